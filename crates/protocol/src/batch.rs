@@ -1,0 +1,253 @@
+//! The v2 record batch: a 61-byte header, then the records, compressed as one.
+
+use std::borrow::Cow;
+
+use bytes::BufMut;
+
+use crate::reader::Reader;
+use crate::{Compression, DecodeError, Record, decompress};
+
+/// The size of a batch's header.
+pub const BATCH_HEADER_LEN: usize = 61;
+
+/// The base offset and the length field, which the length does not count.
+const PREFIX_LEN: usize = 12;
+/// The checksum covers everything from here on.
+const CHECKED_FROM: usize = 21;
+const MAGIC: i8 = 2;
+
+const CODEC_BITS: i16 = 0x07;
+const LOG_APPEND_TIME: i16 = 0x08;
+const TRANSACTIONAL: i16 = 0x10;
+const CONTROL: i16 = 0x20;
+
+/// A record's number within one producer epoch and partition. It has no order: it wraps.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Sequence(pub i32);
+
+impl Sequence {
+    /// Counts in 31 bits, as brokers do: zero follows `i32::MAX`.
+    #[must_use]
+    pub fn after(self, records: u32) -> Self {
+        Self(self.0.wrapping_add_unsigned(records) & i32::MAX)
+    }
+}
+
+/// What a broker recognises a resent batch by.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Stamp {
+    /// The producer id.
+    pub producer_id: i64,
+    /// The producer epoch.
+    pub epoch: i16,
+    /// The sequence of the batch's first record.
+    pub sequence: Sequence,
+    /// Whether the batch belongs to a transaction.
+    pub transactional: bool,
+}
+
+/// A batch's header. It is kept apart from the body, which therefore never changes once sealed.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct BatchHeader {
+    /// The first record's offset; 0 from a producer.
+    pub base_offset: i64,
+    /// The body's codec.
+    pub compression: Compression,
+    /// Whether `max_timestamp` is the broker's time, which then stands for every record's.
+    pub log_append_time: bool,
+    /// Whether the batch holds a transaction marker.
+    pub control: bool,
+    /// The last record's offset, less the first's.
+    pub last_offset_delta: i32,
+    /// The first record's time.
+    pub base_timestamp: i64,
+    /// The latest record's time.
+    pub max_timestamp: i64,
+    /// Present if the producer is idempotent.
+    pub stamp: Option<Stamp>,
+    /// The number of records.
+    pub count: u32,
+}
+
+impl BatchHeader {
+    /// The header's bytes, with the length and the checksum that go with `body`.
+    pub fn encode(&self, body: &[u8]) -> [u8; BATCH_HEADER_LEN] {
+        let flag = |on: bool, bit: i16| if on { bit } else { 0 };
+        let mut bytes = [0; BATCH_HEADER_LEN];
+        let (mut unchecked, checked) = bytes.split_at_mut(CHECKED_FROM);
+
+        let mut out = &mut *checked;
+        out.put_i16(
+            self.compression.id()
+                | flag(self.log_append_time, LOG_APPEND_TIME)
+                | flag(self.stamp.is_some_and(|stamp| stamp.transactional), TRANSACTIONAL)
+                | flag(self.control, CONTROL),
+        );
+        out.put_i32(self.last_offset_delta);
+        out.put_i64(self.base_timestamp);
+        out.put_i64(self.max_timestamp);
+        out.put_i64(self.stamp.map_or(-1, |stamp| stamp.producer_id));
+        out.put_i16(self.stamp.map_or(-1, |stamp| stamp.epoch));
+        out.put_i32(self.stamp.map_or(-1, |stamp| stamp.sequence.0));
+        out.put_u32(self.count);
+
+        unchecked.put_i64(self.base_offset);
+        unchecked.put_u32((BATCH_HEADER_LEN - PREFIX_LEN + body.len()) as u32);
+        unchecked.put_i32(-1); // The leader epoch, which is the broker's to fill in.
+        unchecked.put_i8(MAGIC);
+        unchecked.put_u32(crc32c::crc32c_append(crc32c::crc32c(checked), body));
+        bytes
+    }
+
+    /// The records in `body`, which must already be decompressed.
+    pub fn records<'a>(&self, body: &'a [u8]) -> Records<'a> {
+        Records {
+            reader: Reader::new(body),
+            left: self.count,
+            base_offset: self.base_offset,
+            base_timestamp: self.base_timestamp,
+            append_time: self.log_append_time.then_some(self.max_timestamp),
+        }
+    }
+}
+
+/// A whole batch, as read from the wire.
+#[derive(Clone, Copy, Debug)]
+pub struct Batch<'a> {
+    /// The header's fields.
+    pub header: BatchHeader,
+    bytes: &'a [u8],
+    checksum: u32,
+}
+
+impl<'a> Batch<'a> {
+    /// Reads the header of the batch that `input` starts with. See also [`Batch::verify`].
+    pub fn parse(input: &'a [u8]) -> Result<Self, DecodeError> {
+        let mut reader = Reader::new(input);
+        let base_offset = reader.i64()?;
+        let len = usize::try_from(reader.i32()?)
+            .map_err(|_| DecodeError::Malformed("a batch's length is negative"))?;
+        let mut reader = Reader::new(reader.take(len)?);
+        // Older formats are shorter and keep their number at the same place.
+        if let Some(&magic) = reader.rest().get(4).filter(|&&magic| magic as i8 != MAGIC) {
+            return Err(DecodeError::Magic(magic as i8));
+        }
+        if len < BATCH_HEADER_LEN - PREFIX_LEN {
+            return Err(DecodeError::Malformed("a batch is shorter than its header"));
+        }
+        let _leader_epoch_and_magic = reader.take(5)?;
+        let checksum = reader.i32()? as u32;
+        let attributes = reader.i16()?;
+        let last_offset_delta = reader.i32()?;
+        let (base_timestamp, max_timestamp) = (reader.i64()?, reader.i64()?);
+        let stamp = Stamp {
+            producer_id: reader.i64()?,
+            epoch: reader.i16()?,
+            sequence: Sequence(reader.i32()?),
+            transactional: attributes & TRANSACTIONAL != 0,
+        };
+        let header = BatchHeader {
+            base_offset,
+            compression: Compression::from_id(attributes & CODEC_BITS)
+                .ok_or(DecodeError::Malformed("a batch names an unknown codec"))?,
+            log_append_time: attributes & LOG_APPEND_TIME != 0,
+            control: attributes & CONTROL != 0,
+            last_offset_delta,
+            base_timestamp,
+            max_timestamp,
+            stamp: (stamp.producer_id >= 0).then_some(stamp),
+            count: u32::try_from(reader.i32()?)
+                .map_err(|_| DecodeError::Malformed("a batch's record count is negative"))?,
+        };
+        Ok(Self { header, bytes: &input[..PREFIX_LEN + len], checksum })
+    }
+
+    /// Checks the CRC-32C.
+    pub fn verify(&self) -> Result<(), DecodeError> {
+        let matches = crc32c::crc32c(&self.bytes[CHECKED_FROM..]) == self.checksum;
+        if matches { Ok(()) } else { Err(DecodeError::Checksum) }
+    }
+
+    /// The whole batch, header included.
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// The body as sent, compressed or not.
+    pub fn body(&self) -> &'a [u8] {
+        &self.bytes[BATCH_HEADER_LEN..]
+    }
+
+    /// The body for [`BatchHeader::records`], refused if it expands past `limit` bytes.
+    pub fn decompress(&self, limit: usize) -> Result<Cow<'a, [u8]>, DecodeError> {
+        decompress(self.header.compression, self.body(), limit)
+    }
+}
+
+/// The verified batches of a Fetch response, which may end in a cut-off one: that is left out.
+#[derive(Clone, Debug)]
+pub struct Batches<'a>(&'a [u8]);
+
+impl<'a> Batches<'a> {
+    /// Reads `bytes` from its start.
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+}
+
+impl<'a> Iterator for Batches<'a> {
+    type Item = Result<Batch<'a>, DecodeError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let input = std::mem::take(&mut self.0);
+        match Batch::parse(input).and_then(|batch| batch.verify().map(|()| batch)) {
+            Ok(batch) => {
+                self.0 = &input[batch.bytes.len()..];
+                Some(Ok(batch))
+            }
+            Err(DecodeError::Truncated) => None,
+            Err(error) => Some(Err(error)),
+        }
+    }
+}
+
+/// The records of one batch, each with its offset. It ends after the first error.
+#[derive(Clone, Debug)]
+pub struct Records<'a> {
+    reader: Reader<'a>,
+    left: u32,
+    base_offset: i64,
+    base_timestamp: i64,
+    append_time: Option<i64>,
+}
+
+impl Records<'_> {
+    /// The bytes of the body that are still to be read.
+    pub fn remaining_len(&self) -> usize {
+        self.reader.rest().len()
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Result<(i64, Record<'a>), DecodeError>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let read = match self.left {
+            0 if self.reader.rest().is_empty() => return None,
+            0 => Err(DecodeError::Malformed("a batch holds more than its record count says")),
+            _ => Record::read(&mut self.reader, self.base_timestamp),
+        };
+        match read {
+            Ok((delta, record)) => {
+                self.left -= 1;
+                let record = self.append_time.map_or(record, |time| record.timestamp(time));
+                Some(Ok((self.base_offset.wrapping_add(delta.into()), record)))
+            }
+            Err(error) => {
+                (self.left, self.reader) = (0, Reader::new(&[]));
+                Some(Err(error))
+            }
+        }
+    }
+}

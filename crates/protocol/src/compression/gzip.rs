@@ -1,0 +1,32 @@
+//! RFC 1952 framing around a deflate stream whose state is kept from batch to batch.
+
+use flate2::{Compress, Crc, FlushCompress, Status};
+
+/// Deflate, no flags, no time, an unknown operating system.
+const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
+
+pub(super) struct Gzip(Compress);
+
+impl Gzip {
+    pub(super) fn new(level: Option<i32>) -> Self {
+        let level = level.map_or_else(Default::default, |n| flate2::Compression::new(n as u32));
+        Self(Compress::new(level, false))
+    }
+}
+
+impl super::Encoder for Gzip {
+    fn encode(&mut self, input: &[u8], out: &mut [u8]) -> Option<usize> {
+        out[..HEADER.len()].copy_from_slice(&HEADER);
+        self.0.reset();
+        let status = self.0.compress(input, &mut out[HEADER.len()..], FlushCompress::Finish);
+        if status.ok()? != Status::StreamEnd {
+            return None;
+        }
+        let end = HEADER.len() + self.0.total_out() as usize;
+        let mut crc = Crc::new();
+        crc.update(input);
+        let trailer = [crc.sum().to_le_bytes(), (input.len() as u32).to_le_bytes()];
+        out.get_mut(end..end + 8)?.copy_from_slice(trailer.as_flattened());
+        Some(end + 8)
+    }
+}

@@ -1,0 +1,32 @@
+//! Kafka's wire formats: record batches, codecs, and request and response frames. No I/O.
+//!
+//! This crate is internal to `kurier` and may change in any release. Depend on `kurier`.
+
+#![forbid(unsafe_code)]
+
+mod api;
+mod batch;
+mod compression;
+mod error;
+mod error_code;
+pub mod frame;
+mod header;
+mod produce;
+mod reader;
+mod record;
+mod shape;
+mod topic_name;
+mod varint;
+
+pub use api::{Api, ApiVersions, UnsupportedApi};
+pub use batch::{BATCH_HEADER_LEN, Batch, BatchHeader, Batches, Records, Sequence, Stamp};
+pub use compression::{Compression, Compressor, MAX_DECOMPRESSED_LEN, decompress};
+pub use error::{DecodeError, EncodeError};
+pub use error_code::ErrorCode;
+pub use header::{Header, Headers};
+pub use kafka_protocol::messages;
+pub use kafka_protocol::protocol::StrBytes;
+pub use produce::{ProduceBatch, ProduceEnvelope, ProduceTopic};
+pub use record::{Record, SizedRecord};
+pub use topic_name::{check_topic_name, wire_topic_name};
+pub use uuid::Uuid;
