@@ -1,0 +1,115 @@
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::sync::Arc;
+
+use crate::{Error, ErrorKind, Stage};
+
+const DEFAULT_PORT: u16 = 9092;
+const MAX_HOST_LEN: usize = 255;
+
+/// Where a broker listens, and who said so.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Address {
+    /// A name or an IP literal, without brackets.
+    pub host: Arc<str>,
+    /// The TCP port.
+    pub port: u16,
+    /// The broker that the cluster advertises here; `None` for a bootstrap address.
+    pub broker: Option<i32>,
+}
+
+impl Address {
+    /// Reads `bootstrap.servers`: entries such as `host`, `host:port` or `[::1]:port`, separated by
+    /// commas or white space. A `SCHEME://` prefix is allowed only if it promises no security.
+    pub fn parse_list(list: &str) -> Result<Vec<Self>, String> {
+        let entries = list.split(|c: char| c == ',' || c.is_whitespace()).filter(|e| !e.is_empty());
+        entries.map(Self::parse).collect()
+    }
+
+    fn parse(entry: &str) -> Result<Self, String> {
+        if entry.contains('@') {
+            return Err("an entry holds credentials; give only host:port".to_owned());
+        }
+        let bare = match entry.split_once("://") {
+            None => entry,
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("plaintext") => rest,
+            Some(_) => return Err(format!("{entry:?} has a scheme; give only host:port")),
+        };
+        let (host, port) = match bare.rsplit_once(':') {
+            Some((host, port)) if !bare.ends_with(']') => (host, port.parse().ok()),
+            _ => (bare, Some(DEFAULT_PORT)),
+        };
+        let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+            Some(literal) => literal.parse::<Ipv6Addr>().is_ok().then_some(literal),
+            None => (!host.contains(':')).then_some(host),
+        };
+        (host.zip(port).and_then(|(host, port)| Self::new(host, port, None))).ok_or_else(|| {
+            format!("{entry:?} is not host:port, with a port from 1 to 65535 and IPv6 in brackets")
+        })
+    }
+
+    /// An address from a broker's answer, or `None` if it cannot be one.
+    pub fn advertised(broker: i32, host: &str, port: i32) -> Option<Self> {
+        Self::new(host, u16::try_from(port).ok()?, Some(broker)).filter(|_| broker >= 0)
+    }
+
+    fn new(host: &str, port: u16, broker: Option<i32>) -> Option<Self> {
+        let legal = |c: char| c.is_alphanumeric() || matches!(c, '.' | '-' | '_' | ':' | '%');
+        let usable = (1..=MAX_HOST_LEN).contains(&host.len()) && host.chars().all(legal);
+        (usable && port != 0).then(|| Self { host: host.into(), port, broker })
+    }
+
+    /// The host and the port, as `bootstrap.servers` takes them.
+    pub fn host_and_port(&self) -> String {
+        match self.host.contains(':') {
+            true => format!("[{}]:{}", self.host, self.port),
+            false => format!("{}:{}", self.host, self.port),
+        }
+    }
+
+    /// Says that `error` happened here.
+    pub fn blame(&self, error: Error) -> Error {
+        error.within(self).on_broker(self.broker)
+    }
+
+    /// The error for an address that could not be reached, with where to correct it.
+    pub fn unreachable(&self, stage: Stage, reason: impl fmt::Display) -> Error {
+        let error = self.blame(Error::new(ErrorKind::Connection, reason.to_string())).at(stage);
+        error.advising(match self.broker {
+            None => "check bootstrap.servers, and that the broker is running",
+            Some(_) => {
+                "the cluster advertised this address, so check that the broker is running and \
+                 that its advertised.listeners can be reached from here"
+            }
+        })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.broker {
+            Some(id) => write!(f, "broker {id} at {}", self.host_and_port()),
+            None => write!(f, "bootstrap server {}", self.host_and_port()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_are_read_as_people_write_them() {
+        let list = Address::parse_list(" a, b:1 ,,[::1]:2\t[::1] PLAINTEXT://c_d:3,").unwrap();
+        let read: Vec<_> = list.iter().map(Address::host_and_port).collect();
+        assert_eq!(read, ["a:9092", "b:1", "[::1]:2", "[::1]:9092", "c_d:3"]);
+    }
+
+    #[test]
+    fn doubtful_entries_are_refused_and_credentials_are_not_repeated() {
+        for entry in ["a:", ":1", "a:0", "a:65536", "::1", "a:1;b:2", "SSL://a:1", "[a]:1", "a/b"] {
+            assert!(Address::parse_list(entry).unwrap_err().contains(entry), "{entry}");
+        }
+        assert!(!Address::parse_list("me:hunter2@a:1").unwrap_err().contains("hunter2"));
+    }
+}

@@ -1,0 +1,121 @@
+//! Requests to a cluster that are not part of a stream of records.
+
+mod admin;
+mod description;
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use kurier_protocol::check_topic_name;
+use tokio::sync::oneshot;
+
+pub use admin::NewTopic;
+pub use description::{PartitionDescription, TopicDescription};
+
+use crate::io::{IoThread, Session, block_on, dial};
+use crate::{ClientConfig, Error, ErrorKind};
+
+/// Creates, describes, grows and deletes topics.
+///
+/// Each call starts at once, on the client's own thread, and returns a [`Pending`] result. A call
+/// fails as soon as every bootstrap server has been tried. Clones share the thread.
+#[derive(Clone, Debug)]
+pub struct Client {
+    config: Arc<ClientConfig>,
+    thread: Arc<IoThread>,
+}
+
+impl Client {
+    #[doc(hidden)]
+    pub fn start(config: Arc<ClientConfig>) -> Result<Self, Error> {
+        Ok(Self { config, thread: Arc::new(IoThread::start("kurier-client")?) })
+    }
+
+    /// Creates a topic, and waits until its partitions have leaders.
+    pub fn create_topic(&self, topic: NewTopic) -> Pending<()> {
+        self.about_topic(&topic.name.clone(), move |admin| admin.create(topic))
+    }
+
+    /// A topic's partitions and their replicas. It never creates the topic.
+    pub fn describe_topic(&self, name: &str) -> Pending<TopicDescription> {
+        self.about_topic(name, admin::Admin::describe)
+    }
+
+    /// Adds partitions until the topic has `partitions` in all. Most keys then move to another
+    /// partition, so a key's new records can be read before its old ones.
+    pub fn grow_topic(&self, name: &str, partitions: u32) -> Pending<()> {
+        self.about_topic(name, move |admin| admin.grow(partitions))
+    }
+
+    /// Deletes a topic and its records.
+    pub fn delete_topic(&self, name: &str) -> Pending<()> {
+        self.about_topic(name, admin::Admin::delete)
+    }
+
+    fn about_topic<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
+        &self,
+        name: &str,
+        work: impl FnOnce(admin::Admin) -> F + Send + 'static,
+    ) -> Pending<T> {
+        let (config, topic) = (self.config.clone(), name.to_owned());
+        self.spawn(async move {
+            check_topic_name(&topic).map_err(|why| Error::new(ErrorKind::InvalidTopic, why))?;
+            let entry = bootstrap(&config).await?;
+            work(admin::Admin { config, entry, topic }).await
+        })
+    }
+
+    fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Pending<T> {
+        let (sender, receiver) = oneshot::channel();
+        let thread = self.thread.clone();
+        self.thread.handle().spawn(async move {
+            let _ = sender.send(work.await);
+            drop(thread);
+        });
+        Pending(receiver)
+    }
+}
+
+/// Connects to the first bootstrap server that answers.
+async fn bootstrap(config: &Arc<ClientConfig>) -> Result<Session, Error> {
+    let mut last = Error::new(ErrorKind::Config, "bootstrap.servers is empty");
+    for address in &config.bootstrap {
+        match dial(config.clone(), address.clone(), config.setup_timeout.base).await {
+            Ok(session) => return Ok(session),
+            Err(error) => last = error,
+        }
+    }
+    Err(match config.bootstrap.len() {
+        0 | 1 => last,
+        count => last.within(format_args!("all {count} bootstrap servers failed; the last")),
+    })
+}
+
+/// The result of a [`Client`]'s call: await it, or [`wait`](Pending::wait). Dropping it does not
+/// cancel the call.
+#[derive(Debug)]
+#[must_use = "the call can fail"]
+pub struct Pending<T>(oneshot::Receiver<Result<T, Error>>);
+
+impl<T> Pending<T> {
+    /// Blocks until the result is there.
+    pub fn wait(self) -> Result<T, Error> {
+        block_on(self)
+    }
+}
+
+impl<T> Future for Pending<T> {
+    type Output = Result<T, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let stopped = || Error::new(ErrorKind::Closed, "the call has no result left to give");
+        if self.0.is_terminated() {
+            return Poll::Ready(Err(stopped()));
+        }
+        Pin::new(&mut self.0).poll(cx).map(|result| result.unwrap_or_else(|_| Err(stopped())))
+    }
+}

@@ -1,0 +1,90 @@
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes, BytesMut};
+use kurier_protocol::frame::{Frame, split_frame};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+
+use crate::{Error, ErrorKind, Stage};
+
+/// How many pieces one vectored write takes.
+const PIECES_PER_WRITE: usize = 128;
+const MIN_READ_ROOM: usize = 4096;
+
+/// A byte stream to a broker: TCP, or a layer such as TLS over it.
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+/// Writes and reads frames, each direction at its own pace.
+pub(crate) struct Connection {
+    stream: Box<dyn Stream>,
+    outgoing: VecDeque<Frame>,
+    incoming: BytesMut,
+}
+
+impl Connection {
+    pub(crate) fn new(stream: Box<dyn Stream>) -> Self {
+        Self { stream, outgoing: VecDeque::new(), incoming: BytesMut::new() }
+    }
+
+    pub(crate) fn enqueue(&mut self, frame: Frame) {
+        self.outgoing.push_back(frame);
+    }
+
+    /// The frames that have not wholly left, and so cannot have reached the broker.
+    pub(crate) fn unwritten(&self) -> usize {
+        self.outgoing.len()
+    }
+
+    /// Writes until nothing is queued or the stream is full.
+    pub(crate) fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        while !self.outgoing.is_empty() {
+            let mut slices = [IoSlice::new(&[]); PIECES_PER_WRITE];
+            let pieces = self.outgoing.iter().flat_map(|frame| &frame.pieces);
+            let used = (slices.iter_mut().zip(pieces))
+                .map(|(slice, piece)| *slice = IoSlice::new(piece))
+                .count();
+            let write = Pin::new(&mut self.stream).poll_write_vectored(cx, &slices[..used]);
+            match ready!(write).map_err(broken)? {
+                0 => return Poll::Ready(Err(broken(io::ErrorKind::WriteZero.into()))),
+                written => self.consume(written),
+            }
+        }
+        Pin::new(&mut self.stream).poll_flush(cx).map_err(broken)
+    }
+
+    fn consume(&mut self, mut written: usize) {
+        while let Some(frame) = self.outgoing.front_mut() {
+            while let Some(piece) = frame.pieces.front_mut() {
+                if written < piece.len() {
+                    return piece.advance(written);
+                }
+                written -= piece.len();
+                frame.pieces.pop_front();
+            }
+            self.outgoing.pop_front();
+        }
+    }
+
+    /// The next frame. The buffer grows with the bytes that arrive, never by a stated length.
+    pub(crate) fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Error>> {
+        loop {
+            if let Some(frame) = split_frame(&mut self.incoming)? {
+                return Poll::Ready(Ok(frame));
+            }
+            self.incoming.reserve(MIN_READ_ROOM);
+            let read = pin!(self.stream.read_buf(&mut self.incoming));
+            if ready!(read.poll(cx)).map_err(broken)? == 0 {
+                let closed = Error::new(ErrorKind::Connection, "the peer closed the connection");
+                return Poll::Ready(Err(closed.at(Stage::Tcp)));
+            }
+        }
+    }
+}
+
+fn broken(error: io::Error) -> Error {
+    Error::new(ErrorKind::Connection, format!("the connection broke: {error}")).at(Stage::Tcp)
+}

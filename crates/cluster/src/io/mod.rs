@@ -1,0 +1,11 @@
+//! The part that moves bytes, on Tokio.
+
+mod connection;
+mod dial;
+mod runtime;
+mod sockets;
+
+pub(crate) use connection::Connection;
+pub(crate) use dial::{Session, dial};
+pub use runtime::{IoThread, block_on, block_on_with_checks};
+pub use sockets::Sockets;

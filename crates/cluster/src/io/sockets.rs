@@ -1,0 +1,117 @@
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tracing::{Instrument, Span};
+
+use super::{Connection, Session, dial};
+use crate::state::{Action, ConnectionId, Input};
+use crate::{Address, ClientConfig, Error, Stage};
+
+/// Keeps a broker that never stops talking from starving the others.
+const FRAMES_PER_POLL: usize = 16;
+
+type Dialing = Pin<Box<dyn Future<Output = Result<Session, Error>> + Send>>;
+
+enum Phase {
+    Dialing(Dialing),
+    Open(Connection),
+}
+
+struct Socket {
+    id: ConnectionId,
+    address: Address,
+    phase: Phase,
+    span: Span,
+}
+
+/// Carries out a [`crate::state::Cluster`]'s actions. One task polls every socket, so a request
+/// passes through no channel on its way out or back.
+pub struct Sockets {
+    config: Arc<ClientConfig>,
+    sockets: Vec<Socket>,
+}
+
+impl Sockets {
+    /// No sockets yet.
+    pub fn new(config: Arc<ClientConfig>) -> Self {
+        Self { config, sockets: Vec::new() }
+    }
+
+    /// Takes an action. Bytes move only in [`Sockets::poll`].
+    pub fn apply(&mut self, action: Action) {
+        match action {
+            Action::Connect { id, address, patience } => {
+                let span = tracing::debug_span!("connection", to = %address);
+                let dialing = dial(self.config.clone(), address.clone(), patience);
+                let phase = Phase::Dialing(Box::pin(dialing.instrument(span.clone())));
+                self.sockets.push(Socket { id, address, phase, span });
+            }
+            Action::Write { id, frame } => {
+                let socket = self.sockets.iter_mut().find(|socket| socket.id == id);
+                if let Some(Socket { phase: Phase::Open(connection), .. }) = socket {
+                    connection.enqueue(frame);
+                }
+            }
+            Action::Close { id } => self.sockets.retain(|socket| socket.id != id),
+        }
+    }
+
+    /// Moves what bytes it can. If it reports nothing, `cx` is woken when there is more to do.
+    pub fn poll(&mut self, cx: &mut Context<'_>, report: &mut impl FnMut(ConnectionId, Input)) {
+        self.sockets.retain_mut(|socket| {
+            let id = socket.id;
+            let Err(error) = socket.poll(cx, &mut |input| report(id, input)) else { return true };
+            tracing::debug!(parent: &socket.span, %error, "connection ended");
+            report(id, Input::Failed(error));
+            false
+        });
+    }
+}
+
+impl Socket {
+    fn poll(&mut self, cx: &mut Context<'_>, report: &mut impl FnMut(Input)) -> Result<(), Error> {
+        match &mut self.phase {
+            Phase::Dialing(dialing) => {
+                // Dialing runs the user's resolver.
+                let polled = catch_unwind(AssertUnwindSafe(|| dialing.as_mut().poll(cx)))
+                    .map_err(|_| self.address.unreachable(Stage::Dns, "connecting panicked"))?;
+                if let Poll::Ready(session) = polled? {
+                    tracing::debug!(parent: &self.span, "connected");
+                    self.phase = Phase::Open(session.connection);
+                    report(Input::Connected(session.versions));
+                }
+                Ok(())
+            }
+            Phase::Open(connection) => {
+                exchange(connection, cx, report).map_err(|error| self.address.blame(error))
+            }
+        }
+    }
+}
+
+fn exchange(
+    connection: &mut Connection,
+    cx: &mut Context<'_>,
+    report: &mut impl FnMut(Input),
+) -> Result<(), Error> {
+    let queued = connection.unwritten();
+    let writing = connection.poll_write(cx);
+    if connection.unwritten() < queued {
+        report(Input::Written(queued - connection.unwritten()));
+    }
+    // Read even after a failed write: each answer that has arrived spares a batch some doubt.
+    for _ in 0..FRAMES_PER_POLL {
+        let Poll::Ready(frame) = connection.poll_read(cx)? else { break };
+        report(Input::Received(frame));
+    }
+    if let Poll::Ready(written) = writing { written } else { Ok(()) }
+}
+
+impl fmt::Debug for Sockets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.sockets.iter().map(|socket| &socket.address)).finish()
+    }
+}
