@@ -25,7 +25,7 @@ pub use error::{DecodeError, EncodeError};
 pub use error_code::ErrorCode;
 pub use header::{Header, Headers};
 pub use kafka_protocol::messages;
-pub use kafka_protocol::protocol::StrBytes;
+pub use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 pub use produce::{ProduceBatch, ProduceEnvelope, ProduceTopic};
 pub use record::{Record, SizedRecord};
 pub use topic_name::{check_topic_name, wire_topic_name};

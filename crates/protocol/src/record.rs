@@ -157,6 +157,12 @@ impl<'r, 'a> SizedRecord<'r, 'a> {
         self.record
     }
 
+    /// The encoded size of the key, the value and the headers.
+    #[inline]
+    pub fn fields_len(&self) -> usize {
+        self.fields_len
+    }
+
     #[inline]
     fn body_len(&self, timestamp_delta: i64, offset_delta: u32) -> usize {
         1 + varint::signed_len(timestamp_delta)

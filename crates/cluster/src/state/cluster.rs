@@ -116,9 +116,20 @@ impl<T> Cluster<T> {
         self.links.get(&peer)?.last_error.as_ref()
     }
 
+    /// [`Cluster::last_error`] for any peer, brokers first.
+    pub fn any_error(&self) -> Option<&Error> {
+        self.links.values().rev().find_map(|link| link.last_error.as_ref())
+    }
+
     /// Whether the peer has asked for a pause that has not ended.
     pub fn is_throttled(&self, peer: Peer, now: Time) -> bool {
         self.links.get(&peer).is_some_and(|link| link.is_throttled(now))
+    }
+
+    /// Ends every connection.
+    pub fn close_all(&mut self, now: Time) {
+        let reason = Error::new(ErrorKind::Closed, "the client closed the connection");
+        self.links.values_mut().for_each(|link| link.close(&reason, now, &mut self.outbox));
     }
 
     /// Sends a frame to a peer that [`Cluster::reach`] has just accepted. An [`Event::Reply`]
@@ -270,7 +281,11 @@ impl<T> Cluster<T> {
                     let request = Request { context, version, answered, timeout };
                     return link.send(request, frame, now, &mut self.outbox);
                 }
-                Err(error) => self.reject(peer, error, now),
+                // Without metadata the control connection is of no use; others go on.
+                Err(error) if matches!(context, Purpose::Metadata(_)) => {
+                    self.reject(peer, error, now)
+                }
+                Err(error) => link.address.blame(error),
             },
         };
         self.outbox.replies.push_back((peer, context, Reply::Lost { error, sent: false }));

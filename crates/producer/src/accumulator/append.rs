@@ -1,0 +1,392 @@
+//! The record path: pick a partition, take its lock, and encode into its open batch.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use kurier_cluster::state::MAX_PARTITIONS;
+use kurier_cluster::{Error, ErrorKind};
+use kurier_protocol::{BATCH_HEADER_LEN, Record};
+
+use super::batch::{Incoming, Manifest, OpenBatch};
+use super::budget::{Need, Shortage};
+use super::keyless::Caller;
+use super::locks::{Locked, Locks};
+use super::{Account, RecordAccumulator, STAGING, Slot, TopicBuffer, closed_error};
+use crate::outcome::Cell;
+use crate::{KeylessStrategy, Partitioner, TopicView};
+
+/// Staged records share batches of at least this size, whatever `batch.size` is.
+const MIN_STAGED_BODY: usize = 16 << 10;
+/// How far past twice the known count a partition may be and still wait for a refresh.
+const UNCONFIRMED_PARTITIONS: u32 = 1024;
+
+/// Why a record was not appended.
+pub(super) enum Refusal {
+    /// The budget is spent, or others are waiting for it.
+    Budget,
+    /// This slot's cap is reached, or others are waiting for it.
+    Slot(u32),
+    /// Waiting would not help.
+    Invalid(Error),
+}
+
+/// On whose behalf a record is appended.
+#[derive(Clone, Copy)]
+pub(super) enum Origin<'m> {
+    /// A sender that has not waited, and must not pass any that have.
+    Newcomer,
+    /// The head of the main line, or of this partition's.
+    Waiter(Option<u32>),
+    /// The staged batch that accepted the record. Nothing may refuse it for want of room.
+    Staged(&'m Manifest),
+}
+
+/// One attempt to append one record.
+pub(super) struct Append<'a, 'r, 'b> {
+    pub(super) accumulator: &'a RecordAccumulator,
+    pub(super) topic: &'a TopicBuffer,
+    pub(super) incoming: &'r Incoming<'r, 'b>,
+    pub(super) origin: Origin<'r>,
+    /// The wall clock, if the keyless strategy needs it.
+    pub(super) now_millis: i64,
+}
+
+/// Told where a record went: its partition, its batch's cell and its index there.
+pub(super) trait Accepted<T>: FnMut(u32, &Arc<Cell>, u32) -> T {}
+
+impl<T, F: FnMut(u32, &Arc<Cell>, u32) -> T> Accepted<T> for F {}
+
+impl<'a> Append<'a, '_, '_> {
+    /// Appends to the staging slot, or to a partition once they are known.
+    #[inline]
+    pub(super) fn run<T, const N: usize>(
+        &self,
+        locks: &mut Locks<'a, N>,
+        accepted: &mut impl Accepted<T>,
+    ) -> Result<T, Refusal> {
+        let heads_a_line = matches!(self.origin, Origin::Waiter(Some(_)));
+        if self.topic.staging.held.load(Relaxed) > 0 && !heads_a_line {
+            return Err(Refusal::Slot(STAGING));
+        }
+        let mut partitions = self.topic.partition_count();
+        if partitions == 0 {
+            let locked = locks.get(&self.topic.staging);
+            partitions = self.topic.partition_count();
+            if partitions == 0 {
+                return self.push_slowly(&self.topic.staging, locked, false, accepted);
+            }
+        }
+        self.route(partitions, locks, accepted)
+    }
+
+    #[inline]
+    pub(super) fn route<T, const N: usize>(
+        &self,
+        partitions: u32,
+        locks: &mut Locks<'a, N>,
+        accepted: &mut impl Accepted<T>,
+    ) -> Result<T, Refusal> {
+        let config = &self.accumulator.config;
+        let record = self.incoming.record.record();
+        let chosen = match (record.explicit_partition(), self.origin, &config.partitioner) {
+            (Some(partition), ..) if partition < partitions => Some(partition),
+            (Some(partition), ..) => Some(self.unconfirmed(partition, partitions)?),
+            (None, Origin::Waiter(Some(held_at)), _) if held_at < partitions => Some(held_at),
+            (None, _, Some(partitioner)) => {
+                locks.release();
+                self.ask(&**partitioner, record, partitions).map_err(Refusal::Invalid)?
+            }
+            (None, _, None) => None,
+        };
+        let hashed = || match config.ignore_keys {
+            true => None,
+            false => config.key_hash.partition(record.key_bytes(), partitions),
+        };
+        if let Some(partition) = chosen.or_else(hashed) {
+            return self.to_partition(partition, locks, accepted);
+        }
+        let appended = match config.keyless {
+            KeylessStrategy::RoundRobin => {
+                let partition = self.accumulator.next_in_rotation(self.topic, partitions);
+                self.to_partition(partition, locks, accepted)
+            }
+            _ => self.to_sticky(partitions, locks, accepted),
+        };
+        match appended {
+            Err(Refusal::Slot(_)) => self.to_any_with_room(partitions, locks, accepted),
+            other => other,
+        }
+    }
+
+    /// The topic may just have grown, so the record waits for a refresh before it fails.
+    #[cold]
+    fn unconfirmed(&self, partition: u32, partitions: u32) -> Result<u32, Refusal> {
+        let plausible = partition < (2 * partitions + UNCONFIRMED_PARTITIONS).min(MAX_PARTITIONS);
+        if plausible && !self.accumulator.config.refuse_unknown_partitions {
+            return Ok(partition);
+        }
+        self.accumulator.inbox.refresh(self.topic.index);
+        Err(Refusal::Invalid(no_such_partition(&self.topic.name, partition, partitions)))
+    }
+
+    fn ask(
+        &self,
+        partitioner: &dyn Partitioner,
+        record: &Record<'_>,
+        partitions: u32,
+    ) -> Result<Option<u32>, Error> {
+        let view = TopicView { topic: self.topic, partitions };
+        let failed = |message| Err(Error::new(ErrorKind::Partitioner, message));
+        match catch_unwind(AssertUnwindSafe(|| partitioner.partition(record, &view))) {
+            Ok(Some(partition)) if partition >= partitions => failed(format!(
+                "the custom partitioner chose partition {partition}, and topic {:?} has {partitions}",
+                self.topic.name
+            )),
+            Ok(chosen) => Ok(chosen),
+            Err(_) => failed("the custom partitioner panicked".to_owned()),
+        }
+    }
+
+    #[inline]
+    fn to_partition<T, const N: usize>(
+        &self,
+        partition: u32,
+        locks: &mut Locks<'a, N>,
+        accepted: &mut impl Accepted<T>,
+    ) -> Result<T, Refusal> {
+        let slot = self.topic.slot(partition);
+        let locked = locks.get(slot);
+        match &mut locked.state.open {
+            Some(open) if self.is_easy(slot, open) => {
+                let index = open.push(self.incoming);
+                Ok(accepted(partition, &open.manifest.cell, index))
+            }
+            _ => self.push_slowly(slot, locked, false, accepted),
+        }
+    }
+
+    #[inline]
+    fn to_sticky<T, const N: usize>(
+        &self,
+        partitions: u32,
+        locks: &mut Locks<'a, N>,
+        accepted: &mut impl Accepted<T>,
+    ) -> Result<T, Refusal> {
+        let config = &self.accumulator.config;
+        let caller = Caller::current();
+        let stripe = self.topic.keyless.stripe(caller);
+        let pick = |avoid| {
+            stripe.set(
+                self.accumulator.pick_partition(self.topic, partitions, avoid),
+                self.now_millis,
+            )
+        };
+        let timed = config.keyless == KeylessStrategy::TimedSticky;
+        let expired = || timed && stripe.age_millis(self.now_millis) >= config.sticky_linger_millis;
+        let mut current = stripe.partition(partitions).filter(|_| !expired());
+        let mut just_picked = false;
+        loop {
+            just_picked |= current.is_none();
+            let slot = self.topic.slot(current.unwrap_or_else(|| pick(None)));
+            let mut locked = locks.get(slot);
+            // The I/O task takes this lock too, and a lone sender must not mistake it for company.
+            if std::mem::replace(&mut locked.state.last_caller, caller.id) != caller.id
+                && locked.contended
+            {
+                caller.step_aside();
+            }
+            if let Some(open) = locked.state.open.as_mut().filter(|open| self.is_easy(slot, open)) {
+                let before = open.len();
+                let index = open.push(self.incoming);
+                locked.state.sticky_bytes =
+                    locked.state.sticky_bytes.saturating_add(open.len() - before);
+                return Ok(accepted(slot.partition, &open.manifest.cell, index));
+            }
+
+            let continues = locked.state.open.as_ref().filter(|open| self.fits(slot, open));
+            let growth = continues.map(|open| open.len_with(self.incoming) - open.len());
+            if growth.is_none()
+                && !just_picked
+                && self.turn_is_over(slot, locked.state.sticky_bytes)
+            {
+                self.close_open(slot, &mut locked);
+                locked.state.sticky_bytes = 0;
+                let classic = config.keyless == KeylessStrategy::ClassicSticky;
+                (current, just_picked) = (Some(pick(classic.then_some(slot.partition))), true);
+                caller.rejoin();
+                continue;
+            }
+            let growth =
+                growth.unwrap_or(BATCH_HEADER_LEN + self.incoming.record.encoded_len(0, 0));
+            let state = &mut *locked.state;
+            let pushed = self.push_slowly(slot, Locked { state, ..locked }, true, accepted)?;
+            state.sticky_bytes = state.sticky_bytes.saturating_add(growth);
+            return Ok(pushed);
+        }
+    }
+
+    /// Asked only where a new batch would open, so that a switch never cuts a batch short.
+    fn turn_is_over(&self, slot: &Slot, sticky_bytes: usize) -> bool {
+        slot.leader().is_none()
+            || match self.accumulator.config.keyless {
+                KeylessStrategy::ClassicSticky => true,
+                KeylessStrategy::TimedSticky => false,
+                _ => sticky_bytes >= self.accumulator.config.sticky_window,
+            }
+    }
+
+    /// A keyless record can go anywhere, so it waits for a cap only if every leader is at its own.
+    #[cold]
+    fn to_any_with_room<T, const N: usize>(
+        &self,
+        partitions: u32,
+        locks: &mut Locks<'a, N>,
+        accepted: &mut impl Accepted<T>,
+    ) -> Result<T, Refusal> {
+        let len = self.incoming.record.encoded_len(0, 0);
+        let partition = self.accumulator.partition_with_room(self.topic, partitions, len);
+        let partition = partition.ok_or(Refusal::Slot(STAGING))?;
+        self.topic.keyless.stripe(Caller::current()).set(partition, self.now_millis);
+        self.to_partition(partition, locks, accepted).map_err(|refusal| match refusal {
+            Refusal::Slot(_) => Refusal::Slot(STAGING),
+            other => other,
+        })
+    }
+
+    #[inline]
+    fn is_easy(&self, slot: &Slot, open: &OpenBatch) -> bool {
+        open.len_with(self.incoming) < open.easy_until
+            && open.count() + 1 < self.accumulator.config.batch_records
+            && slot.held.load(Relaxed) == 0
+            && !matches!(self.origin, Origin::Staged(_))
+    }
+
+    fn body_limit(&self, slot: &Slot) -> usize {
+        let floor = if slot.partition == STAGING { MIN_STAGED_BODY } else { 0 };
+        self.topic.body_limit().max(floor)
+    }
+
+    fn fits(&self, slot: &Slot, open: &OpenBatch) -> bool {
+        open.len_with(self.incoming) <= self.body_limit(slot)
+    }
+
+    /// The work that is done once a batch: opening, growing, filling, and telling the core.
+    #[inline(never)]
+    fn push_slowly<T>(
+        &self,
+        slot: &Slot,
+        mut locked: Locked<'_>,
+        sticky: bool,
+        accepted: &mut impl Accepted<T>,
+    ) -> Result<T, Refusal> {
+        let may_pass = match self.origin {
+            Origin::Newcomer => false,
+            Origin::Waiter(held_at) => held_at == Some(slot.partition),
+            Origin::Staged(_) => true,
+        };
+        if slot.held.load(Relaxed) > 0 && !may_pass {
+            return Err(Refusal::Slot(slot.partition));
+        }
+        let rolled = locked.state.open.as_ref().is_some_and(|open| !self.fits(slot, open));
+        if rolled {
+            self.close_open(slot, &mut locked);
+        }
+        let open = match &mut locked.state.open {
+            Some(open) => self.grow(slot, open).map(|()| open)?,
+            None => {
+                let batch = self.open(slot, &mut locked, rolled || sticky)?;
+                locked.state.open.insert(batch)
+            }
+        };
+        if let Origin::Staged(staged) = self.origin {
+            // The batch must not outlast the deadline, or escape the flush, of its oldest record.
+            open.manifest.born = open.manifest.born.min(staged.born);
+            if staged.lease.generation < open.manifest.lease.generation {
+                open.manifest.lease = staged.lease.clone();
+            }
+        }
+
+        let index = open.push(self.incoming);
+        let result = accepted(slot.partition, &open.manifest.cell, index);
+        let limit = self.body_limit(slot);
+        open.easy_until = limit.min(open.buffer.capacity + 1);
+        if open.len() >= limit || open.count() >= self.accumulator.config.batch_records {
+            self.close_open(slot, &mut locked);
+        }
+        Ok(result)
+    }
+
+    fn close_open(&self, slot: &Slot, locked: &mut Locked<'_>) {
+        if let Some(len) = locked.state.close_open() {
+            let (notice, now) = (self.notice(slot, locked), self.accumulator.clock.now());
+            let waker = self.accumulator.inbox.filled(notice, len, now);
+            *locked.wake = waker.or(locked.wake.take());
+        }
+    }
+
+    fn notice(&self, slot: &Slot, locked: &mut Locked<'_>) -> Option<super::LaneKey> {
+        (!std::mem::replace(&mut locked.state.noticed, true))
+            .then(|| self.topic.key(slot.partition))
+    }
+
+    /// `busy` says that the batch is likely to be as large as the one before it.
+    fn open(&self, slot: &Slot, locked: &mut Locked<'_>, busy: bool) -> Result<OpenBatch, Refusal> {
+        let RecordAccumulator { config, clock, ledger, inbox, pulse, .. } = self.accumulator;
+        let len = self.incoming.record.encoded_len(0, 0);
+        let guess = locked.state.last_len.min(self.body_limit(slot));
+        let need = if busy { Need::Normal } else { Need::Speculative };
+        let buffer = self.reserve(slot, len, guess, need)?;
+        let (lease, born) = match self.origin {
+            Origin::Staged(staged) => (staged.lease.clone(), staged.born),
+            _ => (ledger.lease().ok_or_else(|| Refusal::Invalid(closed_error()))?, clock.now()),
+        };
+        slot.queued.fetch_add(1, Relaxed);
+        // Without a leader there is a request to make first, and that should not wait for linger.
+        let due = if slot.leader().is_some() { born + config.linger } else { born };
+        let waker = inbox.opened(self.notice(slot, locked), due);
+        *locked.wake = waker.or(locked.wake.take());
+        Ok(OpenBatch::new(buffer, Cell::new(pulse.clone()), lease, born, self.incoming.timestamp))
+    }
+
+    fn grow(&self, slot: &Slot, open: &mut OpenBatch) -> Result<(), Refusal> {
+        let len = open.len_with(self.incoming);
+        if len > open.buffer.capacity {
+            let doubled = (2 * open.buffer.capacity).min(self.body_limit(slot));
+            open.buffer.grow_into(self.reserve(slot, len, doubled, Need::Normal)?);
+        }
+        Ok(())
+    }
+
+    /// A buffer of `hoped` bytes if that can be had, and of `len` otherwise.
+    fn reserve(
+        &self,
+        slot: &Slot,
+        len: usize,
+        hoped: usize,
+        hope: Need,
+    ) -> Result<super::budget::Buffer, Refusal> {
+        let budget = &self.accumulator.budget;
+        let account = match slot.partition {
+            STAGING => Account::Staging(self.topic.index),
+            _ => Account::Broker(slot.leader()),
+        };
+        if hoped > len
+            && let Ok(buffer) = budget.take(hoped, account, hope)
+        {
+            return Ok(buffer);
+        }
+        let need = if let Origin::Staged(_) = self.origin { Need::Forced } else { Need::Normal };
+        budget.take(len, account, need).map_err(|shortage| match shortage {
+            Shortage::Budget => Refusal::Budget,
+            Shortage::Account => Refusal::Slot(slot.partition),
+        })
+    }
+}
+
+pub(crate) fn no_such_partition(topic: &str, partition: u32, partitions: u32) -> Error {
+    let message = format!(
+        "partition {partition} does not exist: topic {topic:?} has {partitions}, numbered from 0"
+    );
+    Error::new(ErrorKind::UnknownPartition, message)
+}

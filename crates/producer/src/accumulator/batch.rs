@@ -1,0 +1,130 @@
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kurier_cluster::Time;
+use kurier_protocol::{BatchHeader, SizedRecord};
+
+use super::budget::Buffer;
+use super::ledger::Lease;
+use crate::outcome::{Cell, Contents, Forwarding, Outcome, Pins};
+
+/// A record on its way into a batch.
+#[derive(Clone, Copy)]
+pub(super) struct Incoming<'r, 'a> {
+    pub(super) record: SizedRecord<'r, 'a>,
+    /// Not negative, so the difference of two cannot overflow.
+    pub(super) timestamp: i64,
+    pub(super) token: Option<u64>,
+}
+
+/// All that there is to a batch, apart from its bytes.
+pub(crate) struct Manifest {
+    pub(crate) header: BatchHeader,
+    /// When its first record was accepted. Linger and the delivery timeout run from here.
+    pub(crate) born: Time,
+    pub(super) cell: Arc<Cell>,
+    pub(super) lease: Lease,
+    pub(super) pins: Pins,
+    /// One for each record up to the last that had one.
+    pub(super) tokens: Vec<u64>,
+}
+
+/// A batch that records are encoded straight into.
+pub(super) struct OpenBatch {
+    pub(super) buffer: Buffer,
+    pub(super) manifest: Manifest,
+    /// A record that ends before this needs no more memory and does not fill the batch.
+    pub(super) easy_until: usize,
+}
+
+impl OpenBatch {
+    pub(super) fn new(
+        buffer: Buffer,
+        cell: Arc<Cell>,
+        lease: Lease,
+        born: Time,
+        timestamp: i64,
+    ) -> Self {
+        let header = BatchHeader { base_timestamp: timestamp, ..BatchHeader::default() };
+        let manifest =
+            Manifest { header, born, cell, lease, pins: Pins::default(), tokens: Vec::new() };
+        Self { buffer, manifest, easy_until: 0 }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.buffer.bytes.len()
+    }
+
+    #[inline]
+    pub(super) fn count(&self) -> u32 {
+        self.manifest.header.count
+    }
+
+    /// The body's length once `incoming` is in it.
+    #[inline]
+    pub(super) fn len_with(&self, incoming: &Incoming<'_, '_>) -> usize {
+        let header = &self.manifest.header;
+        self.len()
+            + incoming.record.encoded_len(incoming.timestamp - header.base_timestamp, header.count)
+    }
+
+    /// Returns the record's index. The buffer must have room for [`OpenBatch::len_with`].
+    #[inline]
+    pub(super) fn push(&mut self, incoming: &Incoming<'_, '_>) -> u32 {
+        let Manifest { header, pins, tokens, .. } = &mut self.manifest;
+        let index = header.count;
+        incoming.record.write(
+            &mut self.buffer.bytes,
+            incoming.timestamp - header.base_timestamp,
+            index,
+        );
+        header.count += 1;
+        header.max_timestamp = header.max_timestamp.max(incoming.timestamp);
+        pins.push(index, incoming.record.record().explicit_partition());
+        if let Some(token) = incoming.token {
+            tokens.resize(index as usize, 0);
+            tokens.push(token);
+        }
+        index
+    }
+
+    pub(super) fn seal(mut self) -> SealedBatch {
+        self.manifest.header.last_offset_delta = self.count() as i32 - 1;
+        SealedBatch { body: Bytes::from_owner(self.buffer), manifest: self.manifest }
+    }
+}
+
+/// A batch that takes no more records. Its buffer goes back to the pool when the last clone of
+/// `body` is dropped, so never while a socket may still be writing it.
+pub(crate) struct SealedBatch {
+    pub(crate) body: Bytes,
+    pub(crate) manifest: Manifest,
+}
+
+impl SealedBatch {
+    pub(super) fn contents(&self) -> Contents {
+        Contents::new(self.manifest.header, self.body.clone(), self.manifest.pins.clone())
+    }
+
+    /// Hands each record to `relocate`, which puts it in another batch and says where, and then
+    /// points the receipts there.
+    pub(super) fn move_records(
+        self,
+        contents: Contents,
+        mut relocate: impl FnMut(&Manifest, u32, &Incoming<'_, '_>, &mut Forwarding),
+    ) {
+        let mut forwarding = Forwarding::default();
+        for index in 0..contents.count() {
+            let record = contents.record(index);
+            let incoming = Incoming {
+                record: SizedRecord::new(&record),
+                timestamp: record.timestamp_millis().unwrap_or_default(),
+                token: self.manifest.tokens.get(index as usize).copied(),
+            };
+            relocate(&self.manifest, index, &incoming, &mut forwarding);
+        }
+        drop((contents, self.body));
+        self.manifest.cell.resolve(Outcome::Forwarded(forwarding));
+    }
+}

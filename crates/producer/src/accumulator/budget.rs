@@ -1,0 +1,265 @@
+//! The one byte budget, and the pool of buffers that it also covers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use bytes::Bytes;
+
+use super::line::Line;
+use crate::config::Config;
+use crate::sync::{AtomicUsize, Mutex};
+
+/// Charged with each buffer for its batch's bookkeeping, so that tiny batches are bounded too.
+const BATCH_OVERHEAD: usize = 640;
+const MIN_CAPACITY: usize = 256;
+
+/// Whose share of the budget a buffer counts against.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) enum Account {
+    /// The leader of its partition, if there is one.
+    Broker(Option<i32>),
+    /// A topic whose partitions are not yet known.
+    Staging(u32),
+}
+
+/// How badly a buffer is wanted.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Need {
+    /// A guess at future records: only while half the budget is free.
+    Speculative,
+    Normal,
+    /// For records that are already accepted and are moving out of another buffer, which is about
+    /// to be freed. It may overdraw the budget, and senders then wait until that is repaid.
+    Forced,
+}
+
+/// Why there is no buffer.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Shortage {
+    Budget,
+    Account,
+}
+
+pub(crate) struct Budget {
+    limit: usize,
+    broker_limit: Option<usize>,
+    record_limit: Option<usize>,
+    records: AtomicUsize,
+    state: Mutex<State>,
+    pub(crate) line: Line,
+}
+
+#[derive(Default)]
+struct State {
+    used: usize,
+    staged: usize,
+    /// Only accounts that have a cap, and only while they hold something.
+    accounts: BTreeMap<Account, usize>,
+    /// Empty buffers, by capacity.
+    pool: BTreeMap<usize, Vec<Vec<u8>>>,
+    pooled: usize,
+    /// The least that `pooled` has been since the last trim: nobody needed that much.
+    pooled_low: usize,
+    stopped: bool,
+}
+
+impl Budget {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            limit: config.buffer_memory,
+            broker_limit: config.buffer_memory_per_broker,
+            record_limit: config.max_buffered_records,
+            records: AtomicUsize::new(0),
+            state: Mutex::default(),
+            line: Line::default(),
+        }
+    }
+
+    /// The bytes held by batches.
+    pub(crate) fn used(&self) -> usize {
+        self.state.lock().used
+    }
+
+    /// One topic that does not exist may hold a quarter of the budget, and all of them half.
+    fn cap(&self, account: Account) -> Option<usize> {
+        match account {
+            Account::Broker(_) => self.broker_limit,
+            Account::Staging(_) => Some(self.limit / 4),
+        }
+    }
+
+    /// Sizes go up in steps of at most a quarter, so that buffers can be reused.
+    fn capacity_for(&self, len: usize) -> usize {
+        let len = len.max(MIN_CAPACITY);
+        let rounded = len.next_multiple_of(1 << (len.ilog2() - 2));
+        if rounded + BATCH_OVERHEAD <= self.limit { rounded } else { len }
+    }
+
+    /// A buffer for at least `len` bytes.
+    pub(super) fn take(
+        self: &Arc<Self>,
+        len: usize,
+        account: Account,
+        need: Need,
+    ) -> Result<Buffer, Shortage> {
+        let mut state = self.state.lock();
+        let charge = self.capacity_for(len) + BATCH_OVERHEAD;
+        if need != Need::Forced {
+            // An empty account or budget takes anything, so every record that passed the size
+            // check gets through in the end.
+            let exceeds = |held: usize, cap: usize| held > 0 && held.saturating_add(charge) > cap;
+            let held = state.accounts.get(&account).copied().unwrap_or(0);
+            let staging = matches!(account, Account::Staging(_));
+            if self.cap(account).is_some_and(|cap| exceeds(held, cap))
+                || staging && held > 0 && exceeds(state.staged, self.limit / 2)
+            {
+                return Err(Shortage::Account);
+            }
+            if exceeds(
+                state.used,
+                if need == Need::Speculative { self.limit / 2 } else { self.limit },
+            ) {
+                return Err(Shortage::Budget);
+            }
+        }
+        Ok(self.grant(&mut state, len, account))
+    }
+
+    /// [`Budget::take`] with [`Need::Forced`].
+    pub(super) fn overdraw(self: &Arc<Self>, len: usize, account: Account) -> Buffer {
+        self.grant(&mut self.state.lock(), len, account)
+    }
+
+    /// A copy of `bytes` that counts against the budget.
+    pub(crate) fn copy(self: &Arc<Self>, bytes: &[u8], account: Account) -> Bytes {
+        let mut buffer = self.overdraw(bytes.len(), account);
+        buffer.bytes.extend_from_slice(bytes);
+        Bytes::from_owner(buffer)
+    }
+
+    fn grant(self: &Arc<Self>, state: &mut State, len: usize, account: Account) -> Buffer {
+        let capacity = self.capacity_for(len);
+        let charge = capacity + BATCH_OVERHEAD;
+        state.used += charge;
+        if self.cap(account).is_some() {
+            *state.accounts.entry(account).or_default() += charge;
+        }
+        if let Account::Staging(_) = account {
+            state.staged += charge;
+        }
+        let reused = state.pool.get_mut(&capacity).and_then(Vec::pop);
+        state.pooled -= reused.as_ref().map_or(0, |_| charge);
+        state.shrink_pool(self.limit.saturating_sub(state.used));
+        let bytes = reused.unwrap_or_else(|| Vec::with_capacity(capacity));
+        Buffer { bytes, capacity, account, budget: self.clone() }
+    }
+
+    fn release(&self, mut bytes: Vec<u8>, capacity: usize, account: Account) {
+        let charge = capacity + BATCH_OVERHEAD;
+        let mut state = self.state.lock();
+        state.used -= charge;
+        if let Some(held) = state.accounts.get_mut(&account) {
+            *held -= charge;
+            if *held == 0 {
+                state.accounts.remove(&account);
+            }
+        }
+        if let Account::Staging(_) = account {
+            state.staged -= charge;
+        }
+        if !state.stopped && state.used + state.pooled + charge <= self.limit {
+            bytes.clear();
+            state.pooled += charge;
+            state.pool.entry(capacity).or_default().push(bytes);
+        }
+        drop(state);
+        self.line.wake_heads();
+    }
+
+    /// The leaders whose cap leaves no room for a batch of `len` bytes.
+    pub(super) fn full_brokers(&self, len: usize) -> Vec<Option<i32>> {
+        let room = self
+            .broker_limit
+            .map(|cap| cap.saturating_sub(self.capacity_for(len) + BATCH_OVERHEAD));
+        let full = |(account, &held): (&Account, &usize)| match *account {
+            Account::Broker(leader) if held > room? => Some(leader),
+            _ => None,
+        };
+        self.state.lock().accounts.iter().filter_map(full).collect()
+    }
+
+    /// Frees the pooled buffers that went unused since the last call. Returns whether any memory
+    /// is still held.
+    pub(crate) fn trim_pool(&self) -> bool {
+        let mut state = self.state.lock();
+        let keep = state.pooled - state.pooled_low;
+        state.shrink_pool(keep);
+        state.pooled_low = state.pooled;
+        state.pooled + state.used > 0
+    }
+
+    pub(super) fn stop_pooling(&self) {
+        let mut state = self.state.lock();
+        state.stopped = true;
+        state.shrink_pool(0);
+    }
+
+    /// Counts one record against the exact limit on their number, if there is one.
+    #[inline]
+    pub(super) fn take_record(&self) -> bool {
+        let Some(limit) = self.record_limit else { return true };
+        self.records.fetch_update(SeqCst, SeqCst, |held| (held < limit).then_some(held + 1)).is_ok()
+    }
+
+    /// Undoes [`Budget::take_record`]. The caller wakes the line if it has to.
+    pub(super) fn return_records(&self, count: u32) -> bool {
+        self.record_limit.inspect(|_| _ = self.records.fetch_sub(count as usize, SeqCst)).is_some()
+    }
+}
+
+impl State {
+    fn shrink_pool(&mut self, keep: usize) {
+        while self.pooled > keep
+            && let Some(mut largest) = self.pool.last_entry()
+        {
+            match largest.get_mut().pop() {
+                Some(_) => self.pooled -= largest.key() + BATCH_OVERHEAD,
+                None => drop(largest.remove()),
+            }
+        }
+        self.pooled_low = self.pooled_low.min(self.pooled);
+    }
+}
+
+/// Memory from the budget, which goes back when this is dropped.
+pub(super) struct Buffer {
+    pub(super) bytes: Vec<u8>,
+    pub(super) capacity: usize,
+    account: Account,
+    budget: Arc<Budget>,
+}
+
+impl Buffer {
+    /// Moves the bytes into `larger`, and frees the old memory.
+    pub(super) fn grow_into(&mut self, mut larger: Buffer) {
+        larger.bytes.extend_from_slice(&self.bytes);
+        *self = larger;
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        debug_assert!(
+            self.bytes.len() <= self.capacity,
+            "a buffer outgrew what was charged for it"
+        );
+        self.budget.release(std::mem::take(&mut self.bytes), self.capacity, self.account);
+    }
+}

@@ -1,0 +1,143 @@
+//! Giving a batch its one outcome.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kurier_cluster::Error;
+use kurier_protocol::Record;
+
+use super::batch::Manifest;
+use super::ledger::Lease;
+use super::{Budget, RecordAccumulator, SealedBatch, TopicBuffer};
+use crate::outcome::{Contents, Failure, Outcome, Written};
+use crate::{Ack, DeliveryError, Fate};
+
+/// Is handed each failed batch, and each written one if it asks. It runs on the I/O task, so it
+/// only queues the batch for another thread.
+pub(crate) struct CompletionHook {
+    pub(crate) successes: bool,
+    pub(crate) deliver: Box<dyn Fn(CompletedBatch) + Send>,
+}
+
+/// A batch that has its outcome. Until it is dropped it keeps its share of the budget and of the
+/// record limit, and a flush waits for it.
+pub struct CompletedBatch {
+    topic: Arc<str>,
+    outcome: Result<Written, Arc<Failure>>,
+    contents: Contents,
+    tokens: Vec<u64>,
+    _records: RecordQuota,
+    _lease: Lease,
+}
+
+impl CompletedBatch {
+    /// The topic that it was sent to.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// How many records it has.
+    #[allow(clippy::len_without_is_empty, reason = "a batch is never empty")]
+    pub fn len(&self) -> u32 {
+        self.contents.count()
+    }
+
+    /// One record's outcome.
+    pub fn outcome(&self, index: u32) -> Result<Ack, DeliveryError> {
+        match &self.outcome {
+            Ok(written) => Ok(written.ack(index)),
+            Err(failure) => Err(DeliveryError { failure: failure.clone(), index }),
+        }
+    }
+
+    /// One record, as it was sent.
+    pub fn record(&self, index: u32) -> Record<'_> {
+        self.contents.record(index)
+    }
+
+    /// The token that a record was sent with, or 0.
+    pub fn token(&self, index: u32) -> u64 {
+        self.tokens.get(index as usize).copied().unwrap_or(0)
+    }
+}
+
+impl fmt::Debug for CompletedBatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CompletedBatch")
+            .field("topic", &self.topic)
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
+}
+
+struct RecordQuota(Arc<Budget>, u32);
+
+impl Drop for RecordQuota {
+    fn drop(&mut self) {
+        if self.0.return_records(self.1) {
+            self.0.line.wake_heads();
+        }
+    }
+}
+
+impl RecordAccumulator {
+    pub(crate) fn set_hook(&self, hook: CompletionHook) {
+        *self.hook.lock() = Some(hook);
+    }
+
+    pub(crate) fn acknowledge(&self, topic: &TopicBuffer, batch: SealedBatch, written: Written) {
+        tracing::trace!(
+            topic = %topic.name,
+            partition = written.partition,
+            records = batch.manifest.header.count,
+            base_offset = written.base_offset,
+            "batch written"
+        );
+        self.complete(topic, batch, Ok(written));
+    }
+
+    pub(crate) fn fail(
+        &self,
+        topic: &TopicBuffer,
+        partition: Option<u32>,
+        batch: SealedBatch,
+        fate: Fate,
+        cause: Error,
+    ) {
+        let Manifest { header, pins, .. } = &batch.manifest;
+        tracing::warn!(topic = %topic.name, partition, records = header.count, %cause, "a batch {fate}");
+        self.ledger.count_failure(fate, header.count, &cause);
+        // A copy, so that a receipt that is kept for ever does not keep part of the budget.
+        let contents = Contents::new(*header, Bytes::copy_from_slice(&batch.body), pins.clone());
+        let failure = Failure { topic: topic.name.clone(), partition, fate, cause, contents };
+        self.complete(topic, batch, Err(Arc::new(failure)));
+    }
+
+    /// Memory is freed before receipts resolve, and they resolve before a flush returns.
+    fn complete(
+        &self,
+        topic: &TopicBuffer,
+        batch: SealedBatch,
+        outcome: Result<Written, Arc<Failure>>,
+    ) {
+        let SealedBatch { body, manifest: Manifest { header, cell, lease, pins, tokens, .. } } =
+            batch;
+        let records = RecordQuota(self.budget.clone(), header.count);
+        let for_receipts = outcome.clone().map_or_else(Outcome::Failed, Outcome::Written);
+        let wanted =
+            self.hook.lock().as_ref().is_some_and(|hook| hook.successes || outcome.is_err());
+        if !wanted {
+            drop((body, records));
+            cell.resolve(for_receipts);
+            return drop(lease);
+        }
+        cell.resolve(for_receipts);
+        let (topic, contents) = (topic.name.clone(), Contents::new(header, body, pins));
+        let batch =
+            CompletedBatch { topic, outcome, contents, tokens, _records: records, _lease: lease };
+        if let Some(hook) = &*self.hook.lock() {
+            (hook.deliver)(batch);
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The state of the keyless strategies for one topic.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{RecordAccumulator, TopicBuffer};
+use crate::KeylessStrategy;
+use crate::sync::{AtomicU32, AtomicU64, Mutex};
+
+/// How many sticky partitions a topic can have at once when threads collide.
+const STRIPES: usize = 8;
+/// Weights cost a look at every partition, so on a wide topic they serve several picks.
+const PARTITIONS_PER_PICK: u32 = 16;
+const UNSET: u32 = u32::MAX;
+
+static CALLERS: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(1);
+
+thread_local! {
+    static CALLER: Cell<Caller> = const { Cell::new(Caller { id: 0, stripe: 0 }) };
+}
+
+/// A sending thread. All start on stripe 0, and so share one sticky partition.
+#[derive(Clone, Copy)]
+pub(super) struct Caller {
+    pub(super) id: u32,
+    stripe: u32,
+}
+
+impl Caller {
+    #[inline]
+    pub(super) fn current() -> Self {
+        if CALLER.get().id == 0 {
+            CALLER.set(Self { id: CALLERS.fetch_add(1, Relaxed), stripe: 0 });
+        }
+        CALLER.get()
+    }
+
+    /// It met another sender at its partition's lock.
+    pub(super) fn step_aside(self) {
+        CALLER.set(Self { stripe: (self.stripe + 1) % STRIPES as u32, ..self });
+    }
+
+    /// Its partition's turn is over, so it tries sharing again.
+    pub(super) fn rejoin(self) {
+        CALLER.set(Self { stripe: 0, ..self });
+    }
+}
+
+pub(super) struct Keyless {
+    stripes: [Stripe; STRIPES],
+    rotation: AtomicU32,
+    picker: Mutex<Picker>,
+}
+
+/// One sticky partition.
+pub(super) struct Stripe {
+    partition: AtomicU32,
+    /// When it was picked, for the timed strategy.
+    picked_at_millis: AtomicU64,
+}
+
+struct Picker {
+    random: fastrand::Rng,
+    /// Candidates, each with the sum of the weights up to and including its own.
+    table: Vec<(u32, u64)>,
+    partitions: u32,
+    picks_left: u32,
+}
+
+impl Stripe {
+    #[inline]
+    pub(super) fn partition(&self, partitions: u32) -> Option<u32> {
+        Some(self.partition.load(Relaxed)).filter(|&partition| partition < partitions)
+    }
+
+    /// The wall clock can step back, so the distance counts in either direction.
+    #[inline]
+    pub(super) fn age_millis(&self, now_millis: i64) -> u64 {
+        self.picked_at_millis.load(Relaxed).abs_diff(now_millis as u64)
+    }
+
+    pub(super) fn set(&self, partition: u32, now_millis: i64) -> u32 {
+        self.partition.store(partition, Relaxed);
+        self.picked_at_millis.store(now_millis as u64, Relaxed);
+        partition
+    }
+}
+
+impl Keyless {
+    pub(super) fn new(seed: u64) -> Self {
+        let stripe =
+            |_| Stripe { partition: AtomicU32::new(UNSET), picked_at_millis: AtomicU64::new(0) };
+        let random = fastrand::Rng::with_seed(seed);
+        Self {
+            stripes: std::array::from_fn(stripe),
+            rotation: AtomicU32::new(0),
+            picker: Mutex::new(Picker { random, table: Vec::new(), partitions: 0, picks_left: 0 }),
+        }
+    }
+
+    #[inline]
+    pub(super) fn stripe(&self, caller: Caller) -> &Stripe {
+        &self.stripes[caller.stripe as usize % STRIPES]
+    }
+
+    pub(super) fn invalidate(&self) {
+        self.picker.lock().picks_left = 0;
+    }
+}
+
+impl RecordAccumulator {
+    /// The next partition in turn that has a leader.
+    #[inline]
+    pub(super) fn next_in_rotation(&self, topic: &TopicBuffer, partitions: u32) -> u32 {
+        let partition = topic.keyless.rotation.fetch_add(1, Relaxed) % partitions;
+        if topic.slot(partition).leader().is_some() {
+            return partition;
+        }
+        // A random stand-in keeps the spread even at a cost that does not grow with the outage.
+        self.pick_partition(topic, partitions, None)
+    }
+
+    /// A partition with a leader, or any if none has one. It is not `avoid` if there is a choice.
+    pub(super) fn pick_partition(
+        &self,
+        topic: &TopicBuffer,
+        partitions: u32,
+        avoid: Option<u32>,
+    ) -> u32 {
+        let mut picker = topic.keyless.picker.lock();
+        if picker.picks_left == 0 || picker.partitions != partitions {
+            self.weigh(topic, partitions, &mut picker.table);
+            (picker.partitions, picker.picks_left) =
+                (partitions, partitions.div_ceil(PARTITIONS_PER_PICK));
+        }
+        picker.picks_left -= 1;
+        let Picker { random, table, .. } = &mut *picker;
+        loop {
+            let Some(&(_, total)) = table.last() else { return random.u32(..partitions) };
+            let point = random.u64(..total);
+            let (partition, _) = table[table.partition_point(|&(_, sum)| sum <= point)];
+            // Only the classic strategy avoids, and its weights are equal, so this soon ends.
+            if Some(partition) != avoid || table.len() == 1 {
+                return partition;
+            }
+        }
+    }
+
+    /// KIP-794: a partition weighs the longest queue, plus one, less its own.
+    fn weigh(&self, topic: &TopicBuffer, partitions: u32, table: &mut Vec<(u32, u64)>) {
+        let adaptive = self.config.keyless == KeylessStrategy::AdaptiveSticky;
+        let unavailable = self.unavailable_brokers.lock().clone();
+        for unavailable in [&unavailable[..], &[]] {
+            let slots = (0..partitions).map(|partition| topic.slot(partition));
+            let usable =
+                slots.filter(|slot| slot.leader().is_some_and(|id| !unavailable.contains(&id)));
+            table.clear();
+            table.extend(usable.map(|slot| {
+                (slot.partition, if adaptive { slot.queued.load(Relaxed).into() } else { 0 })
+            }));
+            if !table.is_empty() {
+                break;
+            }
+        }
+        let longest = table.iter().map(|&(_, queued)| queued).max().unwrap_or(0);
+        let mut sum = 0;
+        for (_, weight) in table {
+            sum += longest + 1 - *weight;
+            *weight = sum;
+        }
+    }
+
+    /// A partition that neither a cap nor a line would hold a record of `len` bytes back from.
+    pub(super) fn partition_with_room(
+        &self,
+        topic: &TopicBuffer,
+        partitions: u32,
+        len: usize,
+    ) -> Option<u32> {
+        let full = self.budget.full_brokers(len);
+        let start = topic.keyless.picker.lock().random.u32(..partitions);
+        (start..partitions).chain(0..start).find(|&partition| {
+            let slot = topic.slot(partition);
+            slot.leader().is_some()
+                && !full.contains(&slot.leader())
+                && slot.held.load(Relaxed) == 0
+        })
+    }
+}

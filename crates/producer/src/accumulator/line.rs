@@ -1,0 +1,204 @@
+//! Senders that wait for room, in order of arrival.
+//!
+//! All join the main line, and only its head tries for memory. One that is held back by a cap
+//! alone steps into its slot's own line, where it blocks nobody but later senders to that slot.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::task::Waker;
+
+use kurier_cluster::{Error, Time};
+
+use super::{LaneKey, TopicBuffer};
+use crate::sync::{AtomicBool, Mutex, MutexGuard};
+
+#[derive(Default)]
+pub(crate) struct Line {
+    state: Mutex<State>,
+    /// Whether the main line has anyone in it.
+    busy: AtomicBool,
+    /// Whether any line has.
+    occupied: AtomicBool,
+}
+
+type Ticket = u64;
+
+#[derive(Default)]
+struct State {
+    next: Ticket,
+    waiters: BTreeMap<Ticket, Waiter>,
+    main: BTreeSet<Ticket>,
+    held: BTreeMap<LaneKey, BTreeSet<Ticket>>,
+    /// Why those who were sent away must give up, until they next look.
+    dismissed: BTreeMap<Ticket, Error>,
+}
+
+struct Waiter {
+    waker: Waker,
+    deadline: Time,
+    topic: Arc<TopicBuffer>,
+    /// The partition in whose line it stands.
+    held_at: Option<u32>,
+}
+
+/// What a waiter may do.
+pub(super) enum Turn {
+    /// Try for memory. It heads the line of the partition given, if one is.
+    Now(Option<u32>),
+    NotYet,
+    Never(Error),
+}
+
+/// A waiter's place. Dropping it lets the next one in.
+pub(super) struct Place<'a> {
+    line: &'a Line,
+    ticket: Ticket,
+}
+
+impl Line {
+    #[inline]
+    pub(super) fn is_busy(&self) -> bool {
+        self.busy.load(Relaxed)
+    }
+
+    pub(super) fn join(&self, topic: &Arc<TopicBuffer>, deadline: Time) -> Place<'_> {
+        let mut state = self.state.lock();
+        let ticket = state.next;
+        state.next += 1;
+        let waiter =
+            Waiter { waker: Waker::noop().clone(), deadline, topic: topic.clone(), held_at: None };
+        state.waiters.insert(ticket, waiter);
+        state.main.insert(ticket);
+        self.publish(&state);
+        Place { line: self, ticket }
+    }
+
+    /// Memory has been freed. A waiter registers before it tries, so it either sees the memory or
+    /// is seen here.
+    pub(crate) fn wake_heads(&self) {
+        if self.occupied.load(SeqCst) {
+            let state = self.state.lock();
+            let heads =
+                [&state.main].into_iter().chain(state.held.values()).filter_map(BTreeSet::first);
+            let wakers = heads.map(|ticket| state.waiters[ticket].waker.clone()).collect();
+            self.wake_after(state, wakers);
+        }
+    }
+
+    /// When the longest wait runs out. All wait equally long, so that is the first to have come.
+    pub(crate) fn deadline(&self) -> Time {
+        if !self.occupied.load(SeqCst) {
+            return Time::NEVER;
+        }
+        self.state.lock().waiters.values().next().map_or(Time::NEVER, |waiter| waiter.deadline)
+    }
+
+    /// Sends away those whose deadline has come. They lose their place at once, so a future that
+    /// nobody polls any more cannot hold up the rest.
+    pub(crate) fn dismiss(&self, now: Time, reason: impl FnOnce() -> Error) {
+        let (mut state, reason, mut wakers) = (self.state.lock(), reason(), Vec::new());
+        while let Some((&ticket, waiter)) = state.waiters.first_key_value()
+            && waiter.deadline <= now
+        {
+            wakers.push(waiter.waker.clone());
+            state.remove(ticket, &mut wakers);
+            state.dismissed.insert(ticket, reason.clone());
+        }
+        self.wake_after(state, wakers);
+    }
+
+    fn publish(&self, state: &State) {
+        self.busy.store(!state.main.is_empty(), SeqCst);
+        self.occupied.store(!state.waiters.is_empty(), SeqCst);
+    }
+
+    fn wake_after(&self, state: MutexGuard<'_, State>, wakers: Vec<Waker>) {
+        self.publish(&state);
+        drop(state);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl State {
+    fn leave_main(&mut self, ticket: Ticket, wakers: &mut Vec<Waker>) {
+        let next = step_out(&mut self.main, ticket);
+        wakers.extend(next.map(|next| self.waiters[&next].waker.clone()));
+    }
+
+    fn leave_held(&mut self, ticket: Ticket, wakers: &mut Vec<Waker>) {
+        let Some(waiter) = self.waiters.get_mut(&ticket) else { return };
+        let Some(partition) = waiter.held_at.take() else { return };
+        waiter.topic.slot(partition).held.fetch_sub(1, SeqCst);
+        let key = waiter.topic.key(partition);
+        let line = self.held.entry(key).or_default();
+        let next = step_out(line, ticket);
+        if line.is_empty() {
+            self.held.remove(&key);
+        }
+        wakers.extend(next.map(|next| self.waiters[&next].waker.clone()));
+    }
+
+    fn remove(&mut self, ticket: Ticket, wakers: &mut Vec<Waker>) {
+        self.leave_main(ticket, wakers);
+        self.leave_held(ticket, wakers);
+        self.waiters.remove(&ticket);
+    }
+}
+
+/// Returns the line's new head, if `ticket` was its head.
+fn step_out(line: &mut BTreeSet<Ticket>, ticket: Ticket) -> Option<Ticket> {
+    let was_head = line.first() == Some(&ticket);
+    line.remove(&ticket);
+    line.first().copied().filter(|_| was_head)
+}
+
+impl Place<'_> {
+    /// Registers `waker`, and says whose turn it is.
+    pub(super) fn turn(&self, waker: &Waker) -> Turn {
+        let State { waiters, main, held, dismissed, .. } = &mut *self.line.state.lock();
+        let Some(waiter) = waiters.get_mut(&self.ticket) else {
+            return Turn::Never(dismissed.remove(&self.ticket).unwrap_or_else(super::closed_error));
+        };
+        waiter.waker.clone_from(waker);
+        let own_line = waiter.held_at.and_then(|partition| held.get(&waiter.topic.key(partition)));
+        let line = own_line.filter(|_| !main.contains(&self.ticket)).unwrap_or(main);
+        if line.first() == Some(&self.ticket) { Turn::Now(waiter.held_at) } else { Turn::NotYet }
+    }
+
+    /// The whole budget is short: stand in the main line, at the place that its arrival earned.
+    pub(super) fn await_budget(&self) {
+        let mut state = self.line.state.lock();
+        if state.waiters.contains_key(&self.ticket) {
+            state.main.insert(self.ticket);
+            self.line.publish(&state);
+        }
+    }
+
+    /// Only a cap is in the way: step aside. Returns whether this is a new line for it.
+    pub(super) fn await_slot(&self, partition: u32) -> bool {
+        let (mut state, mut wakers) = (self.line.state.lock(), Vec::new());
+        let Some(waiter) = state.waiters.get(&self.ticket) else { return true };
+        let moved = waiter.held_at != Some(partition);
+        if moved {
+            // Counted in the new line before it leaves the old, so that no newcomer slips between.
+            waiter.topic.slot(partition).held.fetch_add(1, SeqCst);
+            let key = waiter.topic.key(partition);
+            state.leave_held(self.ticket, &mut wakers);
+            state.held.entry(key).or_default().insert(self.ticket);
+            state.waiters.entry(self.ticket).and_modify(|waiter| waiter.held_at = Some(partition));
+        }
+        state.leave_main(self.ticket, &mut wakers);
+        self.line.wake_after(state, wakers);
+        moved
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let (mut state, mut wakers) = (self.line.state.lock(), Vec::new());
+        state.remove(self.ticket, &mut wakers);
+        state.dismissed.remove(&self.ticket);
+        self.line.wake_after(state, wakers);
+    }
+}

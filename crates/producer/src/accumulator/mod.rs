@@ -1,0 +1,108 @@
+//! What callers' threads and the I/O task share: open batches, the budget, and the mail between them.
+//!
+//! Locks nest in one order: the topic registry, a topic's staging slot, a partition's slot, and then
+//! any one of the others.
+
+mod append;
+mod batch;
+mod budget;
+mod completion;
+mod inbox;
+mod keyless;
+mod ledger;
+mod line;
+mod locks;
+mod placement;
+mod registry;
+mod send;
+mod slot;
+mod topic;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use kurier_cluster::{Error, ErrorKind, Time};
+use tokio::runtime::Handle;
+
+pub(crate) use append::no_such_partition;
+pub(crate) use batch::SealedBatch;
+pub(crate) use budget::{Account, Budget};
+pub use completion::CompletedBatch;
+pub(crate) use completion::CompletionHook;
+pub(crate) use inbox::{Command, Inbox, Mail};
+pub(crate) use ledger::{FailureCursor, Ledger};
+pub(crate) use slot::Slot;
+pub(crate) use topic::{LaneKey, STAGING, TopicBuffer};
+
+use crate::blocking::Pulse;
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::sync::{AtomicBool, Mutex};
+
+/// Gathers records into batches, one open batch for each partition.
+pub(crate) struct RecordAccumulator {
+    pub(crate) config: Config,
+    pub(crate) clock: Clock,
+    pub(crate) budget: Arc<Budget>,
+    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) inbox: Arc<Inbox>,
+    pub(crate) topics: registry::Registry,
+    pub(crate) pulse: Option<Arc<Pulse>>,
+    /// Brokers that keyless records avoid, under `partitioner.availability.timeout.ms`.
+    pub(crate) unavailable_brokers: Mutex<Vec<i32>>,
+    /// Read for every record. [`Ledger`] has the flag that settles a race with close.
+    closed: AtomicBool,
+    hook: Mutex<Option<CompletionHook>>,
+    /// Made once, since callers of `try_send` may see it for every record.
+    full_error: Error,
+}
+
+impl RecordAccumulator {
+    pub(crate) fn new(config: Config, clock: Clock, runtime: Option<&Handle>, seed: u64) -> Self {
+        let inbox = Arc::new(Inbox::new(&config));
+        Self {
+            budget: Arc::new(Budget::new(&config)),
+            ledger: Arc::new(Ledger::new(inbox.clone())),
+            topics: registry::Registry::new(seed),
+            pulse: runtime.map(|runtime| Arc::new(Pulse::new(runtime, inbox.clone()))),
+            unavailable_brokers: Mutex::default(),
+            closed: AtomicBool::new(false),
+            hook: Mutex::default(),
+            full_error: Error::new(
+                ErrorKind::BufferFull,
+                format!(
+                    "no room for the record; send it again later, or raise buffer.memory ({} bytes)",
+                    config.buffer_memory
+                ),
+            ),
+            inbox,
+            config,
+            clock,
+        }
+    }
+
+    /// Refuses new records from now on, and tells the core to end by `deadline`.
+    pub(crate) fn close(&self, deadline: Time) {
+        self.refuse_records();
+        self.inbox.command(Command::Close { deadline });
+    }
+
+    pub(crate) fn refuse_records(&self) {
+        self.closed.store(true, SeqCst);
+        self.ledger.close();
+        self.budget.line.dismiss(Time::NEVER, closed_error);
+    }
+
+    /// The core has stopped, and every batch that it knew of has its outcome.
+    pub(crate) fn finish(&self) {
+        let hook = self.hook.lock().take();
+        drop(hook);
+        self.budget.stop_pooling();
+        self.ledger.finish();
+    }
+}
+
+#[cold]
+pub(crate) fn closed_error() -> Error {
+    Error::new(ErrorKind::Closed, "the producer is closed; build a new one")
+}

@@ -1,0 +1,124 @@
+//! Moving accepted records into other batches: staged ones to their partitions, and those of a
+//! refused batch into smaller ones.
+
+use std::sync::Arc;
+
+use kurier_cluster::Error;
+
+use super::append::{Append, Origin, Refusal};
+use super::batch::{Incoming, Manifest, OpenBatch};
+use super::locks::Locks;
+use super::{Account, RecordAccumulator, SealedBatch, TopicBuffer, closed_error};
+use crate::Fate;
+use crate::outcome::{Cell, Forwarding};
+
+impl RecordAccumulator {
+    /// Places every staged record, in order, and only then lets senders reach the partitions.
+    pub(crate) fn place_staged(&self, topic: &TopicBuffer, partitions: u32) {
+        let mut staging = topic.staging.lock();
+        while let Some(batch) = staging.pop_oldest() {
+            if self.config.partitioner.is_some() {
+                // The user's code runs under no lock. Senders meanwhile stage behind this batch.
+                drop(staging);
+                self.place(topic, partitions, batch);
+                staging = topic.staging.lock();
+            } else {
+                self.place(topic, partitions, batch);
+            }
+        }
+        topic.set_partition_count(partitions);
+        drop(staging);
+        self.budget.line.wake_heads();
+    }
+
+    fn place(&self, topic: &TopicBuffer, partitions: u32, batch: SealedBatch) {
+        let mut refused: Vec<(Error, OpenBatch)> = Vec::new();
+        let (contents, now_millis) = (batch.contents(), self.clock.wall_millis());
+        let mut locks = Locks::<1>::new();
+        batch.move_records(contents, |staged, _, incoming, forwarding| {
+            let origin = Origin::Staged(staged);
+            let append = Append { accumulator: self, topic, incoming, origin, now_millis };
+            let mut accepted = |_, cell: &Arc<Cell>, index| forwarding.push(cell, index);
+            let error = match append.route(partitions, &mut locks, &mut accepted) {
+                Ok(()) => return,
+                Err(Refusal::Invalid(error)) => error,
+                Err(Refusal::Budget | Refusal::Slot(_)) => self.full_error.clone(),
+            };
+            let account = Account::Broker(None);
+            if refused.last().is_none_or(|(last, _)| last.to_string() != error.to_string()) {
+                refused.push((error, self.start_piece(staged, incoming, account)));
+            }
+            if let Some((_, piece)) = refused.last_mut() {
+                self.add_to_piece(piece, incoming, account, forwarding);
+            }
+        });
+        drop(locks);
+        for (error, piece) in refused {
+            self.fail(topic, None, piece.seal(), Fate::NotWritten, error);
+        }
+    }
+
+    /// Re-encodes a batch as two, by whether `in_second` holds for a record's index. Either may be
+    /// empty. The batch comes back whole if it cannot be read.
+    pub(crate) fn divide(
+        &self,
+        batch: SealedBatch,
+        account: Account,
+        in_second: impl Fn(u32) -> bool,
+    ) -> Result<[Option<SealedBatch>; 2], Box<SealedBatch>> {
+        let contents = batch.contents();
+        if !contents.is_readable() {
+            return Err(Box::new(batch));
+        }
+        let mut pieces = [None, None];
+        batch.move_records(contents, |whole, index, incoming, forwarding| {
+            let piece = &mut pieces[usize::from(in_second(index))];
+            let piece = piece.get_or_insert_with(|| self.start_piece(whole, incoming, account));
+            self.add_to_piece(piece, incoming, account, forwarding);
+        });
+        Ok(pieces.map(|piece| piece.map(OpenBatch::seal)))
+    }
+
+    fn start_piece(
+        &self,
+        whole: &Manifest,
+        first: &Incoming<'_, '_>,
+        account: Account,
+    ) -> OpenBatch {
+        let buffer = self.budget.overdraw(first.record.encoded_len(0, 0), account);
+        let cell = Cell::new(self.pulse.clone());
+        OpenBatch::new(buffer, cell, whole.lease.clone(), whole.born, first.timestamp)
+    }
+
+    fn add_to_piece(
+        &self,
+        piece: &mut OpenBatch,
+        incoming: &Incoming<'_, '_>,
+        account: Account,
+        forwarding: &mut Forwarding,
+    ) {
+        let len = piece.len_with(incoming);
+        if len > piece.buffer.capacity {
+            piece.buffer.grow_into(self.budget.overdraw(len, account));
+        }
+        let index = piece.push(incoming);
+        forwarding.push(&piece.manifest.cell, index);
+    }
+
+    /// Fails the batches still in a topic's slots. None of them was ever sent.
+    pub(crate) fn fail_slots(&self, topic: &TopicBuffer, error: &Error) {
+        for slot in topic.slots() {
+            let partition = Some(slot.partition).filter(|&partition| partition != super::STAGING);
+            while let Some(batch) = { slot.lock().pop_oldest() } {
+                self.fail(topic, partition, batch, Fate::NotWritten, error.clone());
+            }
+        }
+    }
+
+    /// Placing off the I/O task can outlast the core, which then never sees those batches.
+    pub(crate) fn fail_if_abandoned(&self, topic: &TopicBuffer) {
+        if self.ledger.is_finished() {
+            self.fail_slots(topic, &closed_error());
+        }
+    }
+}

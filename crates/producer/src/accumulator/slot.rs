@@ -1,0 +1,103 @@
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+
+use kurier_cluster::Time;
+
+use super::SealedBatch;
+use super::batch::OpenBatch;
+use crate::sync::{AtomicI32, AtomicU32, Mutex, MutexGuard};
+
+/// One partition's side of the accumulator. It has cache lines of its own, so that senders to
+/// neighbouring partitions do not slow each other.
+#[repr(align(64))]
+pub(crate) struct Slot {
+    pub(super) state: Mutex<SlotState>,
+    pub(crate) partition: u32,
+    /// Negative if there is none.
+    leader: AtomicI32,
+    /// Batches not yet sent, which the adaptive strategy weighs.
+    pub(crate) queued: AtomicU32,
+    /// Senders in this slot's own line, whom a newcomer must not pass.
+    pub(super) held: AtomicU32,
+}
+
+#[derive(Default)]
+pub(crate) struct SlotState {
+    pub(super) open: Option<OpenBatch>,
+    /// Batches that take no more records, until the core collects them.
+    full: VecDeque<OpenBatch>,
+    /// Whether the inbox already names this slot.
+    pub(super) noticed: bool,
+    /// The size of the last batch, which is the best guess at the next.
+    pub(super) last_len: usize,
+    /// What keyless records have added since they last came here.
+    pub(super) sticky_bytes: usize,
+    /// The thread that last added a keyless record.
+    pub(super) last_caller: u32,
+}
+
+impl Slot {
+    pub(super) fn new(partition: u32) -> Self {
+        Self {
+            state: Mutex::default(),
+            partition,
+            leader: AtomicI32::new(-1),
+            queued: AtomicU32::new(0),
+            held: AtomicU32::new(0),
+        }
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, SlotState> {
+        self.state.lock()
+    }
+
+    #[inline]
+    pub(crate) fn leader(&self) -> Option<i32> {
+        Some(self.leader.load(Relaxed)).filter(|&id| id >= 0)
+    }
+
+    pub(crate) fn set_leader(&self, leader: Option<i32>) {
+        self.leader.store(leader.unwrap_or(-1), Relaxed);
+    }
+}
+
+impl SlotState {
+    /// Ends the open batch, and returns its size.
+    pub(crate) fn close_open(&mut self) -> Option<usize> {
+        let batch = self.open.take()?;
+        self.last_len = batch.len();
+        self.full.push_back(batch);
+        Some(self.last_len)
+    }
+
+    /// When the open batch got its first record.
+    pub(crate) fn open_born(&self) -> Option<Time> {
+        self.open.as_ref().map(|batch| batch.manifest.born)
+    }
+
+    /// When the oldest batch here got its first record.
+    pub(crate) fn oldest(&self) -> Option<Time> {
+        self.full.front().map(|batch| batch.manifest.born).or(self.open_born())
+    }
+
+    pub(crate) fn has_full(&self) -> bool {
+        !self.full.is_empty()
+    }
+
+    pub(crate) fn pop_full(&mut self) -> Option<SealedBatch> {
+        self.full.pop_front().map(OpenBatch::seal)
+    }
+
+    /// The oldest batch, open or not.
+    pub(crate) fn pop_oldest(&mut self) -> Option<SealedBatch> {
+        if !self.has_full() {
+            self.close_open();
+        }
+        self.pop_full()
+    }
+
+    /// The core has seen the slot as it is now; the next change must tell it again.
+    pub(crate) fn mark_seen(&mut self) {
+        self.noticed = false;
+    }
+}

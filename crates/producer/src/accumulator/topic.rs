@@ -1,0 +1,96 @@
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, OnceLock};
+
+use kurier_cluster::state::MAX_PARTITIONS;
+use kurier_protocol::BATCH_HEADER_LEN;
+
+use super::Slot;
+use super::keyless::Keyless;
+use crate::sync::{AtomicU32, AtomicUsize};
+
+/// Stands for a partition in records that wait for their topic's metadata.
+pub(crate) const STAGING: u32 = u32::MAX;
+
+/// The first segment has `1 << FIRST_BITS` slots, and each later one doubles the total.
+const FIRST_BITS: u32 = 2;
+const SEGMENTS: usize = (MAX_PARTITIONS.ilog2() - FIRST_BITS + 1) as usize;
+
+/// One partition of one topic, or a topic's [`STAGING`] area.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) struct LaneKey {
+    pub(crate) topic: u32,
+    pub(crate) partition: u32,
+}
+
+/// A topic's slots. They never move, so a sender reaches one with no lock and no reference count.
+pub(crate) struct TopicBuffer {
+    pub(crate) name: Arc<str>,
+    pub(crate) index: u32,
+    /// 0 while records must be staged. It leaves 0 only under the staging slot's lock, after the
+    /// last staged record has been placed, so no later send can get ahead of one.
+    partitions: AtomicU32,
+    /// The most bytes of records in one batch. It falls when a broker finds a batch too large.
+    body_limit: AtomicUsize,
+    segments: [OnceLock<Box<[Slot]>>; SEGMENTS],
+    pub(crate) staging: Slot,
+    pub(super) keyless: Keyless,
+}
+
+impl TopicBuffer {
+    pub(super) fn new(name: Arc<str>, index: u32, batch_size: usize, seed: u64) -> Self {
+        Self {
+            name,
+            index,
+            partitions: AtomicU32::new(0),
+            body_limit: AtomicUsize::new(batch_size.saturating_sub(BATCH_HEADER_LEN)),
+            segments: Default::default(),
+            staging: Slot::new(STAGING),
+            keyless: Keyless::new(seed),
+        }
+    }
+
+    pub(crate) fn key(&self, partition: u32) -> LaneKey {
+        LaneKey { topic: self.index, partition }
+    }
+
+    #[inline]
+    pub(crate) fn partition_count(&self) -> u32 {
+        self.partitions.load(Acquire)
+    }
+
+    pub(crate) fn set_partition_count(&self, count: u32) {
+        self.partitions.store(count, Release);
+    }
+
+    pub(super) fn body_limit(&self) -> usize {
+        self.body_limit.load(Relaxed)
+    }
+
+    pub(crate) fn lower_body_limit(&self, bytes: usize) {
+        self.body_limit.fetch_min(bytes, Relaxed);
+    }
+
+    /// Makes the next keyless pick look at the leaders again.
+    pub(crate) fn leaders_changed(&self) {
+        self.keyless.invalidate();
+    }
+
+    /// `partition` is [`STAGING`] or below [`MAX_PARTITIONS`].
+    #[inline]
+    pub(crate) fn slot(&self, partition: u32) -> &Slot {
+        if partition == STAGING {
+            return &self.staging;
+        }
+        let (segment, first) = match partition >> FIRST_BITS {
+            0 => (0, 0),
+            high => (high.ilog2() + 1, 1 << partition.ilog2()),
+        };
+        let make = || (first..first + u32::max(first, 1 << FIRST_BITS)).map(Slot::new).collect();
+        &self.segments[segment as usize].get_or_init(make)[(partition - first) as usize]
+    }
+
+    /// The staging slot, and then every partition's slot that exists.
+    pub(crate) fn slots(&self) -> impl Iterator<Item = &Slot> {
+        [&self.staging].into_iter().chain(self.segments.iter().filter_map(OnceLock::get).flatten())
+    }
+}

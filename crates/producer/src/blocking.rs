@@ -1,0 +1,85 @@
+//! Blocking calls, and noticing the ones that could never return.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+use kurier_cluster::io::block_on_with_checks;
+use kurier_cluster::{Error, ErrorKind};
+use tokio::runtime::{self, Handle, RuntimeFlavor};
+
+use crate::accumulator::Inbox;
+use crate::sync::{AtomicU64, Mutex};
+
+const PROBE_INTERVAL: Duration = Duration::from_millis(400);
+/// Counted one by one, so that a pause of the whole process is not taken for a deadlock.
+const UNANSWERED_PROBES: u32 = 4;
+
+/// Shows whether an I/O task on the caller's runtime is being run.
+///
+/// Tokio cannot say whether a thread is a worker, which must not block, or one of its blocking
+/// pool, which may. So a blocked caller that is in doubt wakes the task and sees if it stirs.
+pub(crate) struct Pulse {
+    runtime: runtime::Id,
+    single_threaded: bool,
+    inbox: Arc<Inbox>,
+    beats: AtomicU64,
+    /// The thread that last ran the task, on a single-threaded runtime.
+    thread: Mutex<Option<ThreadId>>,
+}
+
+impl Pulse {
+    pub(crate) fn new(runtime: &Handle, inbox: Arc<Inbox>) -> Self {
+        Self {
+            runtime: runtime.id(),
+            single_threaded: runtime.runtime_flavor() == RuntimeFlavor::CurrentThread,
+            inbox,
+            beats: AtomicU64::new(0),
+            thread: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn beat(&self) {
+        self.beats.fetch_add(1, Relaxed);
+        if self.single_threaded {
+            *self.thread.lock() = Some(thread::current().id());
+        }
+    }
+
+    fn may_be_blocked_by_this_thread(&self) -> bool {
+        self.single_threaded || Handle::try_current().is_ok_and(|here| here.id() == self.runtime)
+    }
+}
+
+struct Watch {
+    beats: u64,
+    since: Instant,
+    probes: u32,
+}
+
+/// Runs `future` on this thread. `pulse` is present if I/O runs on the caller's runtime.
+pub(crate) fn block_on<F: Future>(pulse: Option<&Pulse>, future: F) -> Result<F::Output, Error> {
+    let mut watch: Option<Watch> = None;
+    block_on_with_checks(future, || {
+        let Some(pulse) = pulse.filter(|pulse| pulse.may_be_blocked_by_this_thread()) else {
+            return Ok(None);
+        };
+        let (beats, now) = (pulse.beats.load(Relaxed), Instant::now());
+        watch.take_if(|watch| watch.beats != beats);
+        let watch = watch.get_or_insert(Watch { beats, since: now, probes: 0 });
+        if now - watch.since >= PROBE_INTERVAL {
+            (watch.since, watch.probes) = (now, watch.probes + 1);
+            pulse.inbox.wake();
+        }
+        if watch.probes > UNANSWERED_PROBES || *pulse.thread.lock() == Some(thread::current().id())
+        {
+            return Err(Error::new(
+                ErrorKind::WouldDeadlock,
+                "the producer's runtime cannot run while this thread blocks; use the async call, \
+                 or build the producer without .runtime()",
+            ));
+        }
+        Ok(Some(PROBE_INTERVAL))
+    })
+}

@@ -1,0 +1,208 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kurier_cluster::io::IoThread;
+use kurier_cluster::{Client, Error, Resolver};
+use kurier_keys::KeyHash;
+use kurier_protocol::Compression;
+use tokio::runtime::Handle;
+
+use crate::accumulator::{CompletedBatch, CompletionHook, RecordAccumulator};
+use crate::callback::{self, FailureCallback};
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::core::Core;
+use crate::driver::Driver;
+use crate::{Acks, DeliveryError, KeylessStrategy, Partitioner, Producer};
+
+/// Settings for a [`Producer`] or a [`Client`]. Of two that set the same thing, the later wins.
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    config: Config,
+    /// The first bad setting, which `build` reports.
+    error: Option<Error>,
+    runtime: Option<Handle>,
+    on_failure: Option<FailureCallback>,
+    on_batch: Option<Arc<dyn Fn(CompletedBatch) + Send + Sync>>,
+}
+
+impl Builder {
+    /// Starts from the defaults. `bootstrap` is `host:port`, or several separated by commas.
+    pub fn new(bootstrap: impl AsRef<str>) -> Self {
+        Self {
+            config: Config::default(),
+            error: None,
+            runtime: None,
+            on_failure: None,
+            on_batch: None,
+        }
+        .set("bootstrap.servers", bootstrap)
+    }
+
+    /// Sets one of Kafka's keys. An unknown key or a bad value fails [`Builder::build`].
+    pub fn set(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        let outcome = self.config.set(key.as_ref(), value.as_ref());
+        self.error = self.error.or(outcome.err());
+        self
+    }
+
+    /// How long a batch that is not full waits for more records (`linger.ms`, 5 ms).
+    pub fn linger(self, linger: Duration) -> Self {
+        self.configure(|config| config.linger = linger)
+    }
+
+    /// The most bytes in a batch, before compression (`batch.size`, 256 KiB).
+    pub fn batch_size(self, bytes: usize) -> Self {
+        self.configure(|config| config.set_batch_size(bytes))
+    }
+
+    /// The most bytes in a request, and so the largest record (`max.request.size`, 1 MiB).
+    pub fn max_request_size(self, bytes: usize) -> Self {
+        self.configure(|config| config.max_request_size = bytes)
+    }
+
+    /// The bytes that all batches may hold together (`buffer.memory`, 32 MiB).
+    pub fn buffer_memory(self, bytes: usize) -> Self {
+        self.configure(|config| config.buffer_memory = bytes)
+    }
+
+    /// The bytes that one broker's partitions may hold, so that a stalled broker cannot take them
+    /// all (`buffer.memory.per.broker`). The default, 0, is no cap.
+    pub fn buffer_memory_per_broker(self, bytes: usize) -> Self {
+        self.configure(|config| config.buffer_memory_per_broker = (bytes > 0).then_some(bytes))
+    }
+
+    /// How long [`Topic::send`](crate::Topic::send) waits for room (`max.block.ms`, 60 s).
+    pub fn max_block(self, wait: Duration) -> Self {
+        self.configure(|config| config.max_block = wait)
+    }
+
+    /// The codec (`compression.type`, none).
+    pub fn compression(self, codec: Compression) -> Self {
+        self.configure(|config| config.compression = codec)
+    }
+
+    /// How many replicas must hold a record (`acks`, all). Fewer turns idempotence off.
+    pub fn acks(self, acks: Acks) -> Self {
+        self.configure(|config| config.acks = acks)
+    }
+
+    /// Whether retries are kept from doubling or reordering records (`enable.idempotence`, on).
+    pub fn idempotence(self, on: bool) -> Self {
+        self.configure(|config| config.idempotence = Some(on))
+    }
+
+    /// The longest from a send to its outcome (`delivery.timeout.ms`, 120 s). Zero waits for ever.
+    pub fn delivery_timeout(self, timeout: Duration) -> Self {
+        self.configure(|config| config.set_delivery_timeout(timeout))
+    }
+
+    /// How long to wait for a broker's answer before reconnecting (`request.timeout.ms`, 30 s).
+    pub fn request_timeout(self, timeout: Duration) -> Self {
+        self.configure(|config| config.client.request_timeout = timeout)
+    }
+
+    /// The name in brokers' logs and quotas (`client.id`).
+    pub fn client_id(self, id: impl Into<String>) -> Self {
+        self.configure(|config| config.client.client_id = id.into())
+    }
+
+    /// How a key picks its partition (`partitioner.key.hash`, murmur2).
+    pub fn key_hash(self, hash: KeyHash) -> Self {
+        self.configure(|config| config.key_hash = hash)
+    }
+
+    /// Where records without a key go (`partitioner.keyless`, adaptive sticky).
+    pub fn keyless(self, strategy: KeylessStrategy) -> Self {
+        self.configure(|config| config.keyless = strategy)
+    }
+
+    /// Chooses partitions in place of the key hash and the keyless strategy.
+    pub fn partitioner(self, partitioner: impl Partitioner) -> Self {
+        self.configure(|config| config.partitioner = Some(Arc::new(partitioner)))
+    }
+
+    /// Looks up brokers' host names in place of the system.
+    pub fn resolver(self, resolver: impl Resolver) -> Self {
+        self.configure(|config| config.client.resolver = Arc::new(resolver))
+    }
+
+    /// Is called for each record that fails, whether or not its receipt was kept.
+    ///
+    /// It runs on a thread of its own, and flush and close wait for it. A batch holds its buffer
+    /// memory until its calls are over, so a slow callback slows senders. A panic in it is caught.
+    /// Inside it, a call that would wait for room, flush or close returns an error.
+    pub fn on_failure(self, callback: impl Fn(&DeliveryError) + Send + Sync + 'static) -> Self {
+        Self { on_failure: Some(Arc::new(callback)), ..self }
+    }
+
+    /// Runs the producer's I/O on this Tokio runtime, which needs its I/O and time drivers, and
+    /// saves a thread hop.
+    ///
+    /// A blocking call that would stop the runtime then returns an error, and the runtime's
+    /// shutdown fails every record that has no outcome yet.
+    pub fn runtime(self, runtime: Handle) -> Self {
+        Self { runtime: Some(runtime), ..self }
+    }
+
+    /// Starts a producer. It waits for no network and needs no runtime.
+    pub fn build(self) -> Result<Producer, Error> {
+        let runtime = self.runtime.clone();
+        let (producer, core) =
+            self.build_parts(Clock::System(Instant::now()), fastrand::u64(..))?;
+        match runtime {
+            Some(runtime) => runtime.spawn(Driver::new(core, None).run()),
+            None => {
+                let thread = IoThread::start("kurier-io")?;
+                thread.handle().clone().spawn(Driver::new(core, Some(thread)).run())
+            }
+        };
+        Ok(producer)
+    }
+
+    /// Starts a [`Client`] with the settings that concern connections.
+    pub fn build_client(self) -> Result<Client, Error> {
+        Client::start(Arc::new(self.resolved()?.client))
+    }
+
+    fn resolved(&self) -> Result<Config, Error> {
+        self.error.clone().map_or_else(|| self.config.clone().resolve(), Err)
+    }
+}
+
+#[doc(hidden)]
+impl Builder {
+    /// Reaches the settings that have no key.
+    pub fn configure(mut self, change: impl FnOnce(&mut Config)) -> Self {
+        change(&mut self.config);
+        self
+    }
+
+    /// Takes every finished batch, in place of the failure callback. It runs on the I/O task, so it
+    /// must only hand the batch on.
+    pub fn on_batch(self, hook: impl Fn(CompletedBatch) + Send + Sync + 'static) -> Self {
+        Self { on_batch: Some(Arc::new(hook)), ..self }
+    }
+
+    /// A producer, and its core for the caller to drive.
+    pub fn build_parts(self, clock: Clock, seed: u64) -> Result<(Producer, Core), Error> {
+        let config = self.resolved()?;
+        let accumulator =
+            Arc::new(RecordAccumulator::new(config, clock, self.runtime.as_ref(), seed));
+        if let Some(hook) = self.on_batch {
+            let deliver = Box::new(move |batch| hook(batch));
+            accumulator.set_hook(CompletionHook { successes: true, deliver });
+        } else if let Some(callback) = self.on_failure {
+            accumulator.set_hook(callback::start(callback, &accumulator)?);
+        }
+        Ok((Producer::new(accumulator.clone()), Core::new(accumulator, !seed)))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("config", &self.config).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,210 @@
+//! The producer's settings, their defaults, and the rules between them.
+
+mod table;
+mod value;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kurier_cluster::{ClientConfig, Error, ErrorKind};
+use kurier_keys::KeyHash;
+use kurier_protocol::Compression;
+
+pub use table::settings_markdown;
+
+use crate::{KeylessStrategy, Partitioner};
+
+/// A broker remembers this many batches of each producer and partition.
+pub(crate) const IDEMPOTENT_WINDOW: usize = 5;
+/// Leaves room, under a frame's 32-bit length, for a request's envelope.
+const MAX_REQUEST_SIZE: usize = 1 << 30;
+const MIN_BUFFER_MEMORY: usize = 1024;
+
+/// How many replicas must hold a record before it counts as written.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+pub enum Acks {
+    /// `acks=0`: it counts once it has left, and is lost silently if the broker refuses it.
+    None,
+    /// `acks=1`: the leader holds it. It is lost if the leader fails before it is copied.
+    Leader,
+    /// `acks=all`: every replica that is in sync holds it.
+    #[default]
+    All,
+}
+
+impl Acks {
+    pub(crate) fn wire(self) -> i16 {
+        match self {
+            Self::None => 0,
+            Self::Leader => 1,
+            Self::All => -1,
+        }
+    }
+}
+
+/// Every setting. [`settings_markdown`] describes the ones that have keys.
+#[derive(Clone)]
+#[allow(missing_docs, reason = "the table of keys describes the fields")]
+pub struct Config {
+    pub client: ClientConfig,
+    pub acks: Acks,
+    /// `None` means on, unless another setting or the cluster rules it out.
+    pub idempotence: Option<bool>,
+    pub max_in_flight: usize,
+    pub retries: u32,
+    pub retry_policy_violation: bool,
+    pub linger: Duration,
+    /// `Duration::MAX` if unlimited.
+    pub delivery_timeout: Duration,
+    pub max_block: Duration,
+    pub batch_size: usize,
+    pub batch_records: u32,
+    pub max_request_size: usize,
+    pub buffer_memory: usize,
+    pub buffer_memory_per_broker: Option<usize>,
+    pub max_buffered_records: Option<usize>,
+    pub compression: Compression,
+    pub gzip_level: Option<i32>,
+    pub zstd_level: Option<i32>,
+    pub key_hash: KeyHash,
+    pub ignore_keys: bool,
+    pub keyless: KeylessStrategy,
+    /// The bytes after which uniform and adaptive sticky move on.
+    pub sticky_window: usize,
+    pub sticky_linger_millis: u64,
+    pub availability_timeout: Option<Duration>,
+    pub partitioner: Option<Arc<dyn Partitioner>>,
+    /// Refuse a partition that cached metadata rules out, without waiting for a refresh.
+    pub refuse_unknown_partitions: bool,
+    pub metadata_max_idle: Duration,
+    pub missing_topic_grace: Duration,
+    delivery_timeout_is_set: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            client: ClientConfig::default(),
+            acks: Acks::All,
+            idempotence: None,
+            max_in_flight: IDEMPOTENT_WINDOW,
+            retries: i32::MAX as u32,
+            retry_policy_violation: false,
+            linger: Duration::from_millis(5),
+            delivery_timeout: Duration::from_secs(120),
+            max_block: Duration::from_secs(60),
+            batch_size: 256 << 10,
+            batch_records: i32::MAX as u32,
+            max_request_size: 1 << 20,
+            buffer_memory: 32 << 20,
+            buffer_memory_per_broker: None,
+            max_buffered_records: None,
+            compression: Compression::None,
+            gzip_level: None,
+            zstd_level: None,
+            key_hash: KeyHash::default(),
+            ignore_keys: false,
+            keyless: KeylessStrategy::default(),
+            sticky_window: 16 << 10,
+            sticky_linger_millis: 10,
+            availability_timeout: None,
+            partitioner: None,
+            refuse_unknown_partitions: false,
+            metadata_max_idle: Duration::from_secs(300),
+            missing_topic_grace: Duration::from_secs(10),
+            delivery_timeout_is_set: false,
+        }
+    }
+}
+
+impl Config {
+    /// Sets one of Kafka's keys.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        table::apply(self, key.trim(), value.trim())
+            .map_err(|why| Error::new(ErrorKind::Config, why))
+    }
+
+    /// As in KIP-794, a batch size that is set is the sticky window too.
+    pub(crate) fn set_batch_size(&mut self, bytes: usize) {
+        (self.batch_size, self.sticky_window) = (bytes, bytes);
+    }
+
+    pub(crate) fn set_delivery_timeout(&mut self, timeout: Duration) {
+        self.delivery_timeout = if timeout.is_zero() { Duration::MAX } else { timeout };
+        self.delivery_timeout_is_set = true;
+    }
+
+    pub(crate) fn compression_level(&self) -> Option<i32> {
+        match self.compression {
+            Compression::Gzip => self.gzip_level,
+            Compression::Zstd => self.zstd_level,
+            _ => None,
+        }
+    }
+
+    /// Checks the settings against each other, and settles those that depend on others.
+    pub(crate) fn resolve(mut self) -> Result<Self, Error> {
+        let obstacle = match (self.acks, self.retries) {
+            (Acks::None | Acks::Leader, _) => Some("acks=all"),
+            (_, 0) => Some("retries above 0"),
+            _ => None,
+        };
+        if let (None, Some(needed)) = (self.idempotence, obstacle) {
+            tracing::info!("idempotence is off: it needs {needed}");
+            self.idempotence = Some(false);
+        }
+        if !self.delivery_timeout_is_set {
+            let least = self.linger.saturating_add(self.client.request_timeout);
+            self.delivery_timeout = self.delivery_timeout.max(least);
+        }
+        // Half the buffer leaves room for a batch to grow beside its old memory.
+        self.batch_size = self.batch_size.min(self.max_request_size).min(self.buffer_memory / 2);
+
+        let idempotent = self.idempotence != Some(false);
+        let problem = if self.client.bootstrap.is_empty() {
+            "bootstrap.servers is empty; give at least one host:port".to_owned()
+        } else if self.client.client_id.len() > i16::MAX as usize {
+            format!("client.id is longer than {} bytes", i16::MAX)
+        } else if self.client.request_timeout < Duration::from_millis(1) {
+            "request.timeout.ms must be at least 1".to_owned()
+        } else if let (true, Some(needed)) = (idempotent, obstacle) {
+            format!("enable.idempotence=true needs {needed}")
+        } else if idempotent && self.max_in_flight > IDEMPOTENT_WINDOW {
+            format!(
+                "max.in.flight.requests.per.connection is {}, and idempotence allows at most \
+                 {IDEMPOTENT_WINDOW}; lower it, or set enable.idempotence=false",
+                self.max_in_flight
+            )
+        } else if self.delivery_timeout <= self.linger && self.delivery_timeout != Duration::MAX {
+            format!(
+                "delivery.timeout.ms ({:?}) must be longer than linger.ms ({:?})",
+                self.delivery_timeout, self.linger
+            )
+        } else if !(1..=MAX_REQUEST_SIZE).contains(&self.max_request_size) {
+            format!("max.request.size must be from 1 to {MAX_REQUEST_SIZE}")
+        } else if self.buffer_memory < MIN_BUFFER_MEMORY {
+            format!("buffer.memory must be at least {MIN_BUFFER_MEMORY} bytes")
+        } else if !self.compression.is_available() {
+            format!("compression.type={0} needs kurier's `{0}` Cargo feature", self.compression)
+        } else {
+            return Ok(self);
+        };
+        Err(Error::new(ErrorKind::Config, problem))
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("client", &self.client)
+            .field("acks", &self.acks)
+            .field("idempotence", &self.idempotence)
+            .field("linger", &self.linger)
+            .field("batch_size", &self.batch_size)
+            .field("compression", &self.compression)
+            .field("key_hash", &self.key_hash)
+            .field("keyless", &self.keyless)
+            .finish_non_exhaustive()
+    }
+}

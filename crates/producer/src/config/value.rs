@@ -1,0 +1,60 @@
+//! Reading a setting's value. Each error says what was expected.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+/// The text after a key.
+#[derive(Clone, Copy)]
+pub(super) struct Value<'a>(pub(super) &'a str);
+
+impl Value<'_> {
+    pub(super) fn number<T: FromStr + PartialOrd + Display>(
+        self,
+        range: RangeInclusive<T>,
+    ) -> Result<T, String> {
+        (self.0.parse().ok().filter(|number| range.contains(number)))
+            .ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
+    }
+
+    pub(super) fn count(self) -> Result<usize, String> {
+        self.number(0..=usize::MAX / 2).map_err(|_| "a whole number, with no unit".to_owned())
+    }
+
+    /// A count for which 0 or -1 means that there is none.
+    pub(super) fn optional_count(self) -> Result<Option<usize>, String> {
+        if matches!(self.0, "0" | "-1") { Ok(None) } else { self.count().map(Some) }
+    }
+
+    pub(super) fn millis(self) -> Result<Duration, String> {
+        let whole = self.0.parse().ok().map(Duration::from_millis);
+        let fractional = || Duration::try_from_secs_f64(self.0.parse::<f64>().ok()? / 1000.0).ok();
+        whole.or_else(fractional).ok_or_else(|| "a number of milliseconds, with no unit".to_owned())
+    }
+
+    /// A time for which 0 or -1 means never.
+    pub(super) fn millis_or_never(self) -> Result<Duration, String> {
+        if matches!(self.0, "0" | "-1") { Ok(Duration::MAX) } else { self.millis() }
+    }
+
+    pub(super) fn flag(self) -> Result<bool, String> {
+        self.choice([("true", true), ("false", false)])
+    }
+
+    /// Letter case does not matter, nor `_` against `-`.
+    pub(super) fn choice<T>(
+        self,
+        choices: impl IntoIterator<Item = (&'static str, T)>,
+    ) -> Result<T, String> {
+        let plain = |name: &str| name.to_ascii_lowercase().replace('_', "-");
+        let mut names = Vec::new();
+        for (name, choice) in choices {
+            if plain(name) == plain(self.0) {
+                return Ok(choice);
+            }
+            names.push(name);
+        }
+        Err(format!("one of {}", names.join(", ")))
+    }
+}

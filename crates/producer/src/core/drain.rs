@@ -1,0 +1,264 @@
+//! Turning ready batches into requests.
+
+use std::collections::VecDeque;
+
+use kurier_cluster::state::Peer;
+use kurier_cluster::{Error, Stage, Time, wire_millis};
+use kurier_protocol::messages::ProduceRequest;
+use kurier_protocol::{BATCH_HEADER_LEN, Compression, ProduceBatch, ProduceEnvelope, ProduceTopic};
+
+use super::lane::{BatchId, Next, Phase};
+use super::replies::{SentProduce, SentTopic};
+use super::sequencing::Clearance;
+use super::{Core, Sent};
+use crate::accumulator::LaneKey;
+use crate::{Acks, KeylessStrategy};
+
+/// The lanes that have something for one broker. When one is due they all go, lingering or not, as
+/// another partition in a request costs far less than another request.
+#[derive(Debug)]
+pub(super) struct BrokerQueue {
+    lanes: VecDeque<LaneKey>,
+    pub(super) due: Time,
+    /// Since when it has been due with the broker unable to take it.
+    blocked_since: Option<Time>,
+}
+
+impl BrokerQueue {
+    pub(super) fn hurry(&mut self) {
+        if !self.lanes.is_empty() {
+            self.due = Time::ZERO;
+        }
+    }
+}
+
+enum Taken {
+    Batch(BatchId, ProduceBatch),
+    Nothing,
+    NoRoom,
+}
+
+impl Core {
+    /// Puts a lane in its leader's queue.
+    pub(super) fn list(&mut self, key: LaneKey, due: Time) {
+        let Some(lane) = self.topics.lane(key) else { return };
+        let Some(broker) = lane.leader() else { return };
+        let empty =
+            || BrokerQueue { lanes: VecDeque::new(), due: Time::NEVER, blocked_since: None };
+        let queue = self.brokers.entry(broker).or_insert_with(empty);
+        queue.due = queue.due.min(due);
+        if lane.listed_on.replace(broker) != Some(broker) {
+            queue.lanes.push_back(key);
+        }
+    }
+
+    pub(super) fn drain(&mut self, now: Time) {
+        let max_in_flight = self.accumulator.config.max_in_flight;
+        let mut cursor = 0;
+        while let Some((&broker, _)) = self.brokers.range(cursor..).next() {
+            // Connecting starts with the first record, and so overlaps its linger.
+            while self.has_lanes(broker, now)
+                && self.cluster.reach(Peer::Broker(broker), max_in_flight, now)
+                && self.brokers.get(&broker).is_some_and(|queue| queue.due <= now)
+            {
+                self.send_request(broker, now);
+            }
+            let Some(next) = broker.checked_add(1) else { break };
+            cursor = next;
+        }
+        self.publish_availability(now);
+    }
+
+    /// Drops lanes from the front that have moved away or lost their batches, so that a broker
+    /// that nothing is waiting for is not dialled for ever.
+    fn has_lanes(&mut self, broker: i32, now: Time) -> bool {
+        let window = self.accumulator.config.max_in_flight;
+        let Some(queue) = self.brokers.get_mut(&broker) else { return false };
+        while let Some(&key) = queue.lanes.front() {
+            if let Some(lane) = self.topics.lane(key).filter(|lane| lane.listed_on == Some(broker))
+            {
+                if lane.leader() == Some(broker) && lane.next(window, now) != Next::Nothing {
+                    return true;
+                }
+                lane.listed_on = None;
+            }
+            queue.lanes.pop_front();
+        }
+        (queue.due, queue.blocked_since) = (Time::NEVER, None);
+        false
+    }
+
+    fn publish_availability(&mut self, now: Time) {
+        let config = &self.accumulator.config;
+        let adaptive = config.keyless == KeylessStrategy::AdaptiveSticky;
+        let Some(timeout) = config.availability_timeout.filter(|_| adaptive) else { return };
+        let mut unavailable = self.accumulator.unavailable_brokers.lock();
+        unavailable.clear();
+        for (&broker, queue) in self.brokers.iter_mut().filter(|(_, queue)| queue.due <= now) {
+            if *queue.blocked_since.get_or_insert(now) + timeout < now {
+                unavailable.push(broker);
+            }
+        }
+    }
+
+    fn send_request(&mut self, broker: i32, now: Time) {
+        let Some(queue) = self.brokers.get_mut(&broker) else { return };
+        (queue.due, queue.blocked_since) = (Time::NEVER, None);
+        let mut waiting = std::mem::take(&mut queue.lanes);
+        let version = self.produce_version(broker, i16::MAX);
+
+        let (mut visited, mut taken) =
+            (Vec::with_capacity(waiting.len()), Vec::with_capacity(waiting.len()));
+        let mut room = None;
+        while let Some(key) = waiting.pop_front() {
+            if self.topics.lane(key).is_none_or(|lane| lane.listed_on != Some(broker)) {
+                continue;
+            }
+            let outcome = match &version {
+                Ok(_) => self.take_batch(key, broker, room, now),
+                Err(error) => self.refuse_lane(key, error, now),
+            };
+            match outcome {
+                Taken::NoRoom => {
+                    waiting.push_front(key);
+                    break;
+                }
+                Taken::Batch(id, batch) => {
+                    let left = room.unwrap_or(self.accumulator.config.max_request_size);
+                    room = Some(left.saturating_sub(BATCH_HEADER_LEN + batch.body.len()));
+                    taken.push((key, id, batch));
+                }
+                Taken::Nothing => {}
+            }
+            self.topics.lane(key).into_iter().for_each(|lane| lane.listed_on = None);
+            visited.push(key);
+        }
+        // Those left out go first next time, and at once.
+        self.brokers.entry(broker).and_modify(|queue| {
+            queue.lanes = waiting;
+            queue.hurry();
+        });
+        if let (Ok(version), false) = (version, taken.is_empty()) {
+            self.write_request(broker, version, taken, now);
+        }
+        visited.into_iter().for_each(|key| self.review(key, now));
+    }
+
+    fn produce_version(&self, broker: i32, max: i16) -> Result<i16, Error> {
+        let zstd = self.accumulator.config.compression == Compression::Zstd;
+        let wanted = if zstd { ProduceEnvelope::ZSTD_SINCE } else { 0 }
+            ..=max.min(self.sequencing.max_produce_version());
+        let none = Default::default();
+        let versions = self.cluster.versions(Peer::Broker(broker)).unwrap_or(&none);
+        versions.highest_within::<ProduceRequest>(wanted).map_err(|unsupported| {
+            let error = Error::from(unsupported).at(Stage::Produce).on_broker(broker);
+            if zstd {
+                error.advising("compression.type=zstd needs Kafka 2.1 or later")
+            } else {
+                error
+            }
+        })
+    }
+
+    fn refuse_lane(&mut self, key: LaneKey, error: &Error, now: Time) -> Taken {
+        self.abandon_lane(key, &|_| true, false, &|_| error.clone(), now);
+        Taken::Nothing
+    }
+
+    /// `room` is `None` for a request's first batch, which goes whatever its size.
+    fn take_batch(&mut self, key: LaneKey, broker: i32, room: Option<usize>, now: Time) -> Taken {
+        let window = self.accumulator.config.max_in_flight;
+        let next = |core: &mut Self| {
+            let lane = core.topics.lane(key).filter(|lane| lane.leader() == Some(broker));
+            lane.map_or(Next::Nothing, |lane| lane.next(window, now))
+        };
+        if let Next::Open(_) = next(self) {
+            // Sealed only now that the broker has room, so that it has grown for as long as it could.
+            self.collect(key, true);
+            self.compress_newest();
+        }
+        let Next::Queued(index) = next(self) else { return Taken::Nothing };
+        let first_sequence = self.topics.first_sequence;
+        let Some(lane) = self.topics.lane(key) else { return Taken::Nothing };
+        let entry = &lane.queue[index];
+        debug_assert_eq!(entry.phase, Phase::Ready);
+        let len = BATCH_HEADER_LEN + entry.batch.as_ref().map_or(0, |batch| batch.body.len());
+        if room.is_some_and(|room| len > room) {
+            return Taken::NoRoom;
+        }
+        if !entry.is_stamped() {
+            match self.sequencing.clear(key, lane.standing(index)) {
+                Clearance::Unstamped => {}
+                Clearance::Stamped(identity) => {
+                    let transactional = self.sequencing.transactional_id().is_some();
+                    lane.stamp(index, identity, (first_sequence, transactional), &mut self.paths);
+                }
+                Clearance::Wait => {
+                    lane.parked = true;
+                    self.parked.push(key);
+                    return Taken::Nothing;
+                }
+                Clearance::Refuse(error) => return self.refuse_lane(key, &error, now),
+            }
+        }
+        lane.launch(index, &mut self.paths)
+            .map_or(Taken::Nothing, |(id, batch)| Taken::Batch(id, batch))
+    }
+
+    fn write_request(
+        &mut self,
+        broker: i32,
+        mut version: i16,
+        mut taken: Vec<(LaneKey, BatchId, ProduceBatch)>,
+        now: Time,
+    ) {
+        taken.sort_unstable_by_key(|&(key, ..)| key);
+        let mut sent = SentProduce::default();
+        for (at, &(key, id, _)) in taken.iter().enumerate() {
+            sent.batches.push((key, id));
+            if let Some(topic) =
+                sent.topics.last_mut().filter(|_| taken[at - 1].0.topic == key.topic)
+            {
+                topic.batches.end = at + 1;
+            } else if let Some(name) =
+                self.topics.get(key.topic).map(|topic| topic.buffer.name.clone())
+            {
+                let id = self.cluster.metadata().topic(&name).and_then(|topic| topic.id());
+                sent.topics.push(SentTopic {
+                    name,
+                    id: id.unwrap_or_default(),
+                    batches: at..at + 1,
+                });
+            }
+        }
+        // Some services offer v13 and give no topic ids.
+        if sent.topics.iter().any(|topic| topic.id.is_nil()) {
+            version = self
+                .produce_version(broker, ProduceEnvelope::TOPIC_IDS_SINCE - 1)
+                .unwrap_or(version);
+        }
+        sent.sort_topics(version);
+
+        let batches: Vec<_> = taken.into_iter().map(|(.., batch)| batch).collect();
+        let names: Vec<_> = sent.topics.iter().map(|topic| topic.name.clone()).collect();
+        let topics: Vec<_> = (sent.topics.iter().zip(&names))
+            .map(|(topic, name)| ProduceTopic {
+                name,
+                id: topic.id,
+                batches: &batches[topic.batches.clone()],
+            })
+            .collect();
+        let config = &self.accumulator.config;
+        let envelope = ProduceEnvelope {
+            transactional_id: self.sequencing.transactional_id(),
+            acks: config.acks.wire(),
+            timeout_ms: wire_millis(config.client.request_timeout),
+            topics: &topics,
+        };
+        sent.span = tracing::debug_span!("produce", broker, version, batches = batches.len());
+        let (peer, answered) = (Peer::Broker(broker), config.acks != Acks::None);
+        self.cluster.send_frame(peer, Sent::Produce(sent), (version, answered), now, |header| {
+            envelope.encode(header)
+        });
+    }
+}

@@ -1,0 +1,305 @@
+//! One partition's batches, from sealed to settled, and the rules that keep them in order.
+//!
+//! - Until the leader has accepted a batch, only one is in flight: a broker with no record of the
+//!   producer takes any sequence, so a second could pass a refused first.
+//! - Nothing goes to a new leader while the old one owes an answer.
+//! - A batch that may have been written stays in doubt until it is acknowledged. It never gets a
+//!   new stamp, and its sequences never go to other records.
+
+mod recovery;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use kurier_cluster::{Error, Time};
+use kurier_protocol::{BATCH_HEADER_LEN, ProduceBatch, Sequence, Stamp};
+
+pub(super) use recovery::Refusal;
+
+use super::path::{Path, Paths};
+use super::sequencing::{Identity, Standing};
+use crate::accumulator::{RecordAccumulator, SealedBatch, TopicBuffer};
+
+/// A broker forgets a producer that has been quiet for long, so trust in a leader lapses.
+const TRUST_FOR: Duration = Duration::from_secs(10);
+
+/// What a lane needs from the core around it.
+pub(super) struct Env<'a> {
+    pub(super) accumulator: &'a RecordAccumulator,
+    pub(super) topic: &'a TopicBuffer,
+    pub(super) now: Time,
+    pub(super) random: &'a mut fastrand::Rng,
+    pub(super) paths: &'a mut Paths,
+    pub(super) tolerates_duplicates: bool,
+}
+
+/// Orders a lane's batches. Unlike a sequence it never wraps, and pieces sort where the whole did.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct BatchId {
+    pub(super) serial: u64,
+    pub(super) first_record: u32,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Phase {
+    Compressing,
+    Ready,
+    InFlight,
+    /// It cannot succeed under its stamp, and keeps its place until the lane takes a new epoch or
+    /// a follower's acknowledgement settles it.
+    Stuck,
+}
+
+pub(super) struct Entry {
+    pub(super) id: BatchId,
+    /// `None` once it has its outcome, while its sequences or its request still matter.
+    pub(super) batch: Option<SealedBatch>,
+    pub(super) phase: Phase,
+    records: u32,
+    stamp: Option<Stamp>,
+    /// Kept for retries, so that the checksum is taken once.
+    header: Option<[u8; BATCH_HEADER_LEN]>,
+    in_doubt: bool,
+    failures: u32,
+    /// Why it is stuck, or was last refused.
+    error: Option<Error>,
+}
+
+impl Entry {
+    fn new(id: BatchId, batch: SealedBatch, phase: Phase) -> Self {
+        let records = batch.manifest.header.count;
+        Self {
+            id,
+            batch: Some(batch),
+            phase,
+            records,
+            stamp: None,
+            header: None,
+            in_doubt: false,
+            failures: 0,
+            error: None,
+        }
+    }
+
+    pub(super) fn is_stamped(&self) -> bool {
+        self.stamp.is_some()
+    }
+
+    /// The batch's latest timestamp, if an earlier attempt may have been written.
+    pub(super) fn time_if_resent(&self) -> Option<i64> {
+        Some(self.batch.as_ref().filter(|_| self.in_doubt)?.manifest.header.max_timestamp)
+    }
+}
+
+/// The lane's place in its sequence.
+#[derive(Clone, Copy, Debug)]
+enum Epoch {
+    New,
+    /// `established` says that the broker has acknowledged a batch of this epoch, and so checks
+    /// the sequences of the rest.
+    Open {
+        identity: Identity,
+        next: Sequence,
+        established: bool,
+    },
+    Broken(Identity),
+    Refused(Identity),
+}
+
+/// What the lane could send.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Next {
+    Nothing,
+    BackingOff(Time),
+    Queued(usize),
+    /// The open batch, which was begun at this time.
+    Open(Time),
+}
+
+pub(super) struct Lane {
+    pub(super) partition: u32,
+    /// In order of acceptance. Those with stamps come first.
+    pub(super) queue: VecDeque<Entry>,
+    /// When the slot's open batch was begun, as last seen.
+    pub(super) open_born: Option<Time>,
+    leader: Option<i32>,
+    in_flight: usize,
+    /// Whether the batches in flight went to the present leader.
+    flying_to_leader: bool,
+    /// Until when batches may be pipelined.
+    trusted_until: Time,
+    retry_at: Time,
+    failures: u32,
+    pub(super) last_error: Option<Error>,
+    epoch: Epoch,
+    /// Whether a batch was refused in a way that a new epoch would not mend.
+    id_refused: bool,
+    /// The log is known to reach at least this offset.
+    log_end: Option<i64>,
+    /// The broker whose queue names this lane.
+    pub(super) listed_on: Option<i32>,
+    pub(super) parked: bool,
+    /// Its earliest entry among the core's timers.
+    pub(super) timer: Time,
+}
+
+impl Lane {
+    pub(super) fn new(partition: u32, leader: Option<i32>) -> Self {
+        Self {
+            partition,
+            queue: VecDeque::new(),
+            open_born: None,
+            leader,
+            in_flight: 0,
+            flying_to_leader: true,
+            trusted_until: Time::ZERO,
+            retry_at: Time::ZERO,
+            failures: 0,
+            last_error: None,
+            epoch: Epoch::New,
+            id_refused: false,
+            log_end: None,
+            listed_on: None,
+            parked: false,
+            timer: Time::NEVER,
+        }
+    }
+
+    pub(super) fn leader(&self) -> Option<i32> {
+        self.leader
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        !self.queue.is_empty() || self.open_born.is_some()
+    }
+
+    pub(super) fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    /// Batches that are not in flight, the open one included.
+    pub(super) fn queued(&self) -> usize {
+        self.queue.len() - self.in_flight + usize::from(self.open_born.is_some())
+    }
+
+    /// When the oldest batch without an outcome was begun.
+    pub(super) fn oldest(&self) -> Option<Time> {
+        let sealed = self.queue.iter().find_map(|entry| entry.batch.as_ref());
+        sealed.map(|batch| batch.manifest.born).or(self.open_born)
+    }
+
+    pub(super) fn push(&mut self, serial: u64, batch: SealedBatch, phase: Phase) -> BatchId {
+        let id = BatchId { serial, first_record: 0 };
+        self.queue.push_back(Entry::new(id, batch, phase));
+        id
+    }
+
+    pub(super) fn position(&self, id: BatchId) -> Option<usize> {
+        self.queue.binary_search_by_key(&id, |entry| entry.id).ok()
+    }
+
+    /// A new leader needs no backoff, and has yet to earn trust.
+    pub(super) fn set_leader(&mut self, leader: Option<i32>, paths: &mut Paths) {
+        if std::mem::replace(&mut self.leader, leader) != leader {
+            (self.trusted_until, self.retry_at) = (Time::ZERO, Time::ZERO);
+            self.flying_to_leader = false;
+            if self.in_flight > 0 {
+                paths.note(Path::AwaitedOldLeader);
+            }
+        }
+    }
+
+    /// The topic was made again, so its broker knows nothing of this lane. Batches keep their
+    /// stamps, because some may already have reached the new topic.
+    pub(super) fn forget_log(&mut self) {
+        (self.trusted_until, self.log_end, self.flying_to_leader) = (Time::ZERO, None, false);
+        if let Epoch::Open { established, .. } = &mut self.epoch {
+            *established = false;
+        }
+    }
+
+    /// `window` counts from the oldest unsettled batch, as the broker's memory of duplicates does.
+    pub(super) fn next(&self, window: usize, now: Time) -> Next {
+        let pipelining = self.in_flight > 0;
+        if self.leader.is_none() || self.parked || pipelining && self.trusted_until <= now {
+            return Next::Nothing;
+        }
+        let waiting = |entry: &Entry| matches!(entry.phase, Phase::Compressing | Phase::Ready);
+        let index = self.queue.iter().position(waiting).unwrap_or(self.queue.len());
+        let next = match (self.queue.get(index), self.open_born) {
+            _ if pipelining && index >= window => return Next::Nothing,
+            (Some(entry), _) if entry.phase == Phase::Ready => Next::Queued(index),
+            (None, Some(born)) => Next::Open(born),
+            _ => return Next::Nothing,
+        };
+        if now < self.retry_at { Next::BackingOff(self.retry_at) } else { next }
+    }
+
+    /// The identity last used, if any.
+    pub(super) fn identity(&self) -> Option<Identity> {
+        match self.epoch {
+            Epoch::New => None,
+            Epoch::Open { identity, .. } | Epoch::Broken(identity) | Epoch::Refused(identity) => {
+                Some(identity)
+            }
+        }
+    }
+
+    /// For the batch at `index`, which has no stamp yet.
+    pub(super) fn standing(&self, index: usize) -> Standing {
+        match self.epoch {
+            Epoch::New => Standing::New,
+            Epoch::Open { identity, established, .. } => {
+                Standing::Current { identity, settled: established && index == 0 }
+            }
+            Epoch::Broken(identity) => Standing::Broken(identity),
+            Epoch::Refused(identity) => Standing::Refused(identity),
+        }
+    }
+
+    pub(super) fn stamp(
+        &mut self,
+        index: usize,
+        identity: Identity,
+        (first, transactional): (Sequence, bool),
+        paths: &mut Paths,
+    ) {
+        let (sequence, established) = match self.epoch {
+            Epoch::Open { identity: current, next, established } if current == identity => {
+                (next, established)
+            }
+            Epoch::New if identity.epoch == 0 => (first, false),
+            _ => (Sequence(0), false),
+        };
+        if let Some(old) = self.identity().filter(|&old| old != identity) {
+            let same_id = old.producer_id == identity.producer_id;
+            paths.note(if same_id { Path::EpochBumped } else { Path::ProducerIdChanged });
+            self.trusted_until = Time::ZERO;
+        }
+        let entry = &mut self.queue[index];
+        debug_assert!(!entry.in_doubt, "a batch in doubt never gets a new stamp");
+        let Identity { producer_id, epoch } = identity;
+        (entry.stamp, entry.header) =
+            (Some(Stamp { producer_id, epoch, sequence, transactional }), None);
+        self.epoch = Epoch::Open { identity, next: sequence.after(entry.records), established };
+    }
+
+    /// Marks the batch at `index` as in flight, and gives what goes in the request.
+    pub(super) fn launch(
+        &mut self,
+        index: usize,
+        paths: &mut Paths,
+    ) -> Option<(BatchId, ProduceBatch)> {
+        if self.queue.front()?.phase == Phase::Stuck {
+            paths.note(Path::Probed);
+        }
+        let entry = self.queue.get_mut(index)?;
+        let SealedBatch { body, manifest } = entry.batch.as_mut()?;
+        manifest.header.stamp = entry.stamp;
+        let header = *entry.header.get_or_insert_with(|| manifest.header.encode(body));
+        entry.phase = Phase::InFlight;
+        self.flying_to_leader |= self.in_flight == 0;
+        self.in_flight += 1;
+        Some((entry.id, ProduceBatch { partition: self.partition, header, body: body.clone() }))
+    }
+}

@@ -1,0 +1,369 @@
+//! The producer's decisions, as a state machine with no I/O: it takes inputs and the time, gives
+//! actions and jobs, and draws its randomness from a seed.
+
+mod compression;
+mod drain;
+mod lane;
+mod path;
+mod replies;
+mod review;
+mod sequencing;
+mod topics;
+mod verdict;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use kurier_cluster::state::{Action, Cluster, ConnectionId, Event, Input, Peer};
+use kurier_cluster::{Error, ErrorKind, Time};
+
+pub(crate) use compression::Compressed;
+use compression::{CompressionJob, Compressions};
+use drain::BrokerQueue;
+pub use path::Path;
+use path::Paths;
+use replies::SentProduce;
+use sequencing::Sequencing;
+use topics::Topics;
+
+use crate::accumulator::{Command, LaneKey, Mail, RecordAccumulator, TopicBuffer};
+
+/// How often idle topics and pooled buffers are looked for.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
+/// What callbacks get, after a close has timed out, to hear of the records that it failed.
+const CALLBACK_GRACE: Duration = Duration::from_secs(1);
+
+/// What a request was for.
+#[derive(Debug)]
+enum Sent {
+    Produce(SentProduce),
+    Sequencing,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+enum Life {
+    Running,
+    Closing {
+        deadline: Time,
+    },
+    /// Every record has its outcome, and a callback still holds some.
+    Lingering {
+        until: Time,
+    },
+    Finished,
+}
+
+/// Everything that is decided for each batch: sequences, retries, leaders and deadlines.
+pub struct Core {
+    accumulator: Arc<RecordAccumulator>,
+    cluster: Cluster<Sent>,
+    sequencing: Box<dyn Sequencing>,
+    topics: Topics,
+    brokers: BTreeMap<i32, BrokerQueue>,
+    /// Lanes to review at a time: for a backoff, a delivery timeout, or a batch grown old.
+    timers: BTreeSet<(Time, LaneKey)>,
+    /// Lanes that wait for [`Core::sequencing`].
+    parked: Vec<LaneKey>,
+    compressions: Compressions,
+    jobs: VecDeque<Job>,
+    mail: Mail,
+    /// Batches opened up to this time do not linger.
+    hurried: Option<Time>,
+    /// While batches are filling fast, when to look for more without being woken.
+    nap_until: Time,
+    sweep_at: Time,
+    /// The latest thing to have gone wrong, for senders that time out waiting for room.
+    last_trouble: Option<Error>,
+    life: Life,
+    next_serial: u64,
+    random: fastrand::Rng,
+    paths: Paths,
+}
+
+impl Core {
+    pub(crate) fn new(accumulator: Arc<RecordAccumulator>, seed: u64) -> Self {
+        let config = &accumulator.config;
+        let mut random = fastrand::Rng::with_seed(seed);
+        Self {
+            cluster: Cluster::new(Arc::new(config.client.clone()), random.u64(..)),
+            sequencing: sequencing::for_config(config, random.u64(..)),
+            topics: Topics::default(),
+            brokers: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            parked: Vec::new(),
+            compressions: Compressions::new(config),
+            jobs: VecDeque::new(),
+            mail: Mail::default(),
+            hurried: None,
+            nap_until: Time::ZERO,
+            sweep_at: Time::NEVER,
+            last_trouble: None,
+            life: Life::Running,
+            next_serial: 0,
+            random,
+            paths: Paths::default(),
+            accumulator,
+        }
+    }
+
+    pub(crate) fn accumulator(&self) -> &Arc<RecordAccumulator> {
+        &self.accumulator
+    }
+
+    /// Takes what happened on a socket. [`Core::run`] acts on it.
+    pub fn handle(&mut self, id: ConnectionId, input: Input, now: Time) {
+        self.cluster.handle(id, input, now);
+    }
+
+    /// Does all that can be done at `now`.
+    pub fn run(&mut self, now: Time) {
+        if self.is_working() {
+            self.take_events(now);
+            self.read_mail(now);
+            self.cluster.run_timers(now);
+            self.take_events(now);
+            self.run_timers(now);
+        }
+        self.advance_close(now);
+        if self.is_working() {
+            self.compress_backlog(now);
+            self.sequencing.request(&mut self.cluster, now);
+            self.drain(now);
+            self.start_compression_jobs();
+            self.cluster.request_metadata(now);
+        }
+    }
+
+    /// The next thing for the sockets to do.
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.cluster.next_action()
+    }
+
+    /// The next piece of work to run off the I/O task.
+    pub fn next_job(&mut self) -> Option<Job> {
+        self.jobs.pop_front()
+    }
+
+    /// When to run again if no input comes. `waker` is woken if a sender needs it sooner.
+    pub fn sleep(&self, now: Time, waker: &Waker) -> Time {
+        let deadline = match self.life {
+            Life::Finished => Time::NEVER,
+            Life::Lingering { until } => until,
+            Life::Closing { deadline } => deadline.min(self.next_deadline(now)),
+            Life::Running => self.next_deadline(now),
+        };
+        self.accumulator.inbox.sleep(deadline, waker)
+    }
+
+    /// Whether the producer has closed, so that there is nothing more to run.
+    pub fn is_finished(&self) -> bool {
+        self.life == Life::Finished
+    }
+
+    /// How often a way of recovering has been taken.
+    pub fn times_taken(&self, path: Path) -> u64 {
+        self.paths.get(path)
+    }
+
+    /// Starts each partition's sequence here, so that a test can reach the wrap.
+    pub fn start_sequences_at(&mut self, sequence: i32) {
+        self.topics.first_sequence.0 = sequence;
+    }
+
+    fn is_working(&self) -> bool {
+        matches!(self.life, Life::Running | Life::Closing { .. })
+    }
+
+    fn next_deadline(&self, now: Time) -> Time {
+        // What is overdue here waits for a connection, which has deadlines and inputs of its own.
+        let waiting = self.brokers.values().map(|queue| queue.due);
+        let waiting =
+            waiting.chain([self.nap_until, self.sequencing.due()]).filter(|&due| due > now);
+        let timer = self.timers.first().map_or(Time::NEVER, |&(at, _)| at);
+        let line = self.accumulator.budget.line.deadline();
+        waiting.chain([timer, line, self.sweep_at]).fold(self.cluster.deadline(now), Time::min)
+    }
+
+    fn read_mail(&mut self, now: Time) {
+        let mut mail = std::mem::take(&mut self.mail);
+        self.accumulator.inbox.collect(&mut mail);
+        if std::mem::take(&mut mail.full_bytes) > 0 {
+            self.nap_until = now + self.accumulator.inbox.nap;
+        }
+        if !mail.lanes.is_empty() || !mail.refresh.is_empty() {
+            self.sweep_at = self.sweep_at.min(now + SWEEP_INTERVAL);
+        }
+        for topic in std::mem::take(&mut mail.refresh) {
+            self.refresh_topic(topic, now);
+        }
+        for key in mail.lanes.drain(..) {
+            self.notice(key, now);
+        }
+        if let Some(until) = mail.hurry.take() {
+            self.hurry(until);
+        }
+        for command in mail.commands.drain(..) {
+            match command {
+                Command::Close { deadline } => {
+                    self.hurry(Time::NEVER);
+                    self.life = match self.life {
+                        Life::Closing { deadline: earlier } if earlier < deadline => self.life,
+                        _ => Life::Closing { deadline },
+                    };
+                }
+                Command::Purge { in_flight } => {
+                    let reason = Error::new(ErrorKind::Purged, "it was withdrawn by a purge");
+                    self.abandon_all(&reason, in_flight, now);
+                }
+                Command::Compressed(done) => self.take_compressed(done, now),
+                Command::Placed { topic } => self.placed(topic, now),
+            }
+        }
+        self.mail = mail;
+    }
+
+    fn hurry(&mut self, until: Time) {
+        self.hurried = self.hurried.max(Some(until));
+        self.brokers.values_mut().for_each(BrokerQueue::hurry);
+    }
+
+    fn take_events(&mut self, now: Time) {
+        while let Some(event) = self.cluster.next_event(now) {
+            match event {
+                Event::Topic { name, asked_at, error } => {
+                    self.take_metadata(&name, asked_at, error, now)
+                }
+                Event::Reply { peer, context: Sent::Produce(sent), reply } => {
+                    self.take_produce_reply(peer, &sent, reply, now);
+                }
+                Event::Reply { peer, context: Sent::Sequencing, reply } => {
+                    self.sequencing.take_reply(&mut self.cluster, peer, reply, now);
+                    self.unpark(now);
+                }
+            }
+        }
+    }
+
+    fn run_timers(&mut self, now: Time) {
+        while let Some(&(at, key)) = self.timers.first().filter(|&&(at, _)| at <= now) {
+            self.timers.pop_first();
+            self.topics.disarm(key, at);
+            self.review(key, now);
+        }
+        let RecordAccumulator { budget, config, topics, .. } = &*self.accumulator;
+        if budget.line.deadline() <= now {
+            let cause = self.cluster.any_error().or(self.last_trouble.as_ref()).cloned();
+            let message = format!(
+                "no room for the record came in {:?} (max.block.ms): records are being sent faster \
+                 than the cluster takes them, and fill their share of buffer.memory ({} bytes)",
+                config.max_block, config.buffer_memory
+            );
+            budget
+                .line
+                .dismiss(now, || Error::new(ErrorKind::BufferFull, message).caused_by(cause));
+        }
+        if self.sweep_at <= now {
+            let holding = budget.trim_pool();
+            let next_idle =
+                self.topics.retire_idle(config, &mut self.cluster, &mut *self.sequencing, now);
+            topics.remove_unused();
+            self.sweep_at = (now + SWEEP_INTERVAL).max(if holding { now } else { next_idle });
+        }
+    }
+
+    fn advance_close(&mut self, now: Time) {
+        let drained = || self.accumulator.ledger.is_empty();
+        if let Life::Closing { deadline } = self.life
+            && (deadline <= now || drained())
+        {
+            self.abandon_all(
+                &Error::new(ErrorKind::Closed, "the producer closed first"),
+                true,
+                now,
+            );
+            self.life = Life::Lingering { until: now + CALLBACK_GRACE };
+            // Nothing more may be written, as what was unsent has been reported so.
+            self.cluster.close_all(now);
+            while self.cluster.next_event(now).is_some() {}
+        }
+        if let Life::Lingering { until } = self.life {
+            self.accumulator.inbox.collect(&mut Mail::default());
+            if until <= now || self.accumulator.ledger.is_empty() {
+                self.finish();
+            }
+        }
+    }
+
+    fn finish(&mut self) {
+        self.life = Life::Finished;
+        self.accumulator.finish();
+        self.accumulator
+            .topics
+            .all()
+            .iter()
+            .for_each(|topic| self.accumulator.fail_if_abandoned(topic));
+    }
+
+    /// Why requests to `broker` are not getting through, if they are not.
+    fn connection_trouble(&self, broker: Option<i32>) -> Option<&Error> {
+        self.cluster.last_error(broker.map_or(Peer::Control, Peer::Broker))
+    }
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        if !self.is_finished() {
+            self.accumulator.refuse_records();
+            let message = "the producer's I/O task stopped: its runtime shut down, or lacks the \
+                           I/O or time driver; call close() before the runtime ends";
+            let now = self.accumulator.clock.now();
+            self.abandon_all(&Error::new(ErrorKind::Closed, message), true, now);
+            self.finish();
+        }
+    }
+}
+
+impl fmt::Debug for Core {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Core").field("life", &self.life).finish_non_exhaustive()
+    }
+}
+
+/// Work that could stall the I/O task. Its result comes back through the core's inbox.
+pub struct Job {
+    accumulator: Arc<RecordAccumulator>,
+    work: Work,
+}
+
+enum Work {
+    Compress(CompressionJob),
+    /// Placing staged records with the user's partitioner.
+    Place {
+        topic: Arc<TopicBuffer>,
+        partitions: u32,
+    },
+}
+
+impl Job {
+    /// Does the work, on any thread.
+    pub fn run(self) {
+        let Self { accumulator, work } = self;
+        accumulator.inbox.command(match work {
+            Work::Compress(job) => Command::Compressed(job.run(&accumulator.budget)),
+            Work::Place { topic, partitions } => {
+                accumulator.place_staged(&topic, partitions);
+                accumulator.fail_if_abandoned(&topic);
+                Command::Placed { topic: topic.index }
+            }
+        });
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").finish_non_exhaustive()
+    }
+}

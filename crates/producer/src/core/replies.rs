@@ -1,0 +1,231 @@
+//! Matching a Produce response to the batches of its request.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use kurier_cluster::state::{Peer, Reply};
+use kurier_cluster::{Address, Error, ErrorKind, Stage, Time};
+use kurier_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kurier_protocol::messages::{ProduceRequest, ProduceResponse};
+use kurier_protocol::{Compression, ErrorCode, ProduceEnvelope, Uuid};
+use tracing::Span;
+
+use super::lane::{BatchId, Phase, Refusal};
+use super::verdict::{Remedy, Verdict};
+use super::{Core, Path};
+use crate::accumulator::LaneKey;
+use crate::outcome::Written;
+
+/// What one Produce request held.
+#[derive(Debug)]
+pub(super) struct SentProduce {
+    pub(super) topics: Vec<SentTopic>,
+    /// In order of lane.
+    pub(super) batches: Vec<(LaneKey, BatchId)>,
+    pub(super) span: Span,
+}
+
+#[derive(Debug)]
+pub(super) struct SentTopic {
+    pub(super) name: Arc<str>,
+    pub(super) id: Uuid,
+    pub(super) batches: Range<usize>,
+}
+
+impl Default for SentProduce {
+    fn default() -> Self {
+        Self { topics: Vec::new(), batches: Vec::new(), span: Span::none() }
+    }
+}
+
+/// What names a topic at this version.
+fn wire_key<'a>(name: &'a str, id: &'a Uuid, version: i16) -> &'a [u8] {
+    if version >= ProduceEnvelope::TOPIC_IDS_SINCE { id.as_bytes() } else { name.as_bytes() }
+}
+
+impl SentProduce {
+    pub(super) fn sort_topics(&mut self, version: i16) {
+        (self.topics).sort_unstable_by(|a, b| {
+            wire_key(&a.name, &a.id, version).cmp(wire_key(&b.name, &b.id, version))
+        });
+    }
+
+    /// For each batch, its entry in the response. Brokers answer in an order of their own.
+    fn answers<'r>(
+        &self,
+        response: &'r ProduceResponse,
+        version: i16,
+    ) -> Vec<Option<&'r PartitionProduceResponse>> {
+        let mut answers = vec![None; self.batches.len()];
+        for TopicProduceResponse { name, topic_id, partition_responses, .. } in &response.responses
+        {
+            let wanted = wire_key(name, topic_id, version);
+            let Ok(topic) =
+                self.topics.binary_search_by(|t| wire_key(&t.name, &t.id, version).cmp(wanted))
+            else {
+                continue;
+            };
+            let range = self.topics[topic].batches.clone();
+            for answer in partition_responses {
+                let batches = &self.batches[range.clone()];
+                if let Ok(at) =
+                    batches.binary_search_by_key(&(answer.index as u32), |(key, _)| key.partition)
+                {
+                    answers[range.start + at] = Some(answer);
+                }
+            }
+        }
+        answers
+    }
+}
+
+impl Core {
+    pub(super) fn take_produce_reply(
+        &mut self,
+        peer: Peer,
+        sent: &SentProduce,
+        reply: Reply,
+        now: Time,
+    ) {
+        let _request = sent.span.enter();
+        let answer = match reply {
+            Reply::Answer { frame, version } => {
+                (self.cluster.decode::<ProduceRequest>(peer, &frame, version, now))
+                    .map(|response| (response, version))
+                    .map_err(|error| (error, true))
+            }
+            Reply::Lost { error, sent } => Err((error, sent)),
+            Reply::Written => {
+                return sent
+                    .batches
+                    .iter()
+                    .for_each(|&(key, id)| self.acknowledge(key, id, None, now));
+            }
+        };
+        let (response, version) = match answer {
+            Ok(answer) => answer,
+            Err((error, left)) => {
+                return sent
+                    .batches
+                    .iter()
+                    .for_each(|&(key, id)| self.lose(key, id, error.clone(), left, now));
+            }
+        };
+
+        self.cluster.throttle(peer, response.throttle_time_ms, now);
+        let endpoints = response.node_endpoints.iter();
+        for address in
+            endpoints.filter_map(|node| Address::advertised(*node.node_id, &node.host, node.port))
+        {
+            self.cluster.learn_broker(address);
+        }
+        let broker = if let Peer::Broker(id) = peer { id } else { -1 };
+        for (&(key, id), answer) in sent.batches.iter().zip(sent.answers(&response, version)) {
+            match answer.map(|answer| (ErrorCode::new(answer.error_code), answer)) {
+                Some((ErrorCode::NONE, answer)) => self.acknowledge(key, id, Some(answer), now),
+                Some((ErrorCode::DUPLICATE_SEQUENCE_NUMBER, _)) => {
+                    self.paths.note(Path::Duplicate);
+                    self.acknowledge(key, id, None, now);
+                }
+                Some((code, answer)) => self.take_error(key, id, (broker, code), answer, now),
+                None => {
+                    let message = format!("broker {broker} left the partition out of its response");
+                    self.lose(
+                        key,
+                        id,
+                        Error::new(ErrorKind::Protocol, message).on_broker(broker),
+                        true,
+                        now,
+                    );
+                }
+            }
+        }
+    }
+
+    fn acknowledge(
+        &mut self,
+        key: LaneKey,
+        id: BatchId,
+        answer: Option<&PartitionProduceResponse>,
+        now: Time,
+    ) {
+        self.last_trouble = None;
+        self.with_lane(key, now, |lane, env| {
+            // For a duplicate, the broker repeats the batch's own time as the append time.
+            let own_time = lane.position(id).and_then(|at| lane.queue[at].time_if_resent());
+            let written = Written {
+                partition: key.partition,
+                base_offset: answer.map(|answer| answer.base_offset).filter(|&offset| offset >= 0),
+                log_append_time: (answer.map(|answer| answer.log_append_time_ms))
+                    .filter(|&time| time >= 0 && Some(time) != own_time),
+            };
+            lane.acknowledge(id, written, env);
+        });
+        self.review(key, now);
+    }
+
+    /// The batch got no answer. It is in doubt if its request `left`.
+    fn lose(&mut self, key: LaneKey, id: BatchId, error: Error, left: bool, now: Time) {
+        let verdict = Verdict { remedy: Remedy::Retry, in_doubt: left };
+        self.refuse(
+            key,
+            id,
+            Refusal { verdict, error, sent: left, culprits: BTreeSet::new() },
+            now,
+        );
+        self.review(key, now);
+    }
+
+    fn take_error(
+        &mut self,
+        key: LaneKey,
+        id: BatchId,
+        (broker, code): (i32, ErrorCode),
+        answer: &PartitionProduceResponse,
+        now: Time,
+    ) {
+        let config = &self.accumulator.config;
+        let verdict = Verdict::of(code, config);
+        let of_record =
+            answer.record_errors.first().and_then(|e| e.batch_index_error_message.as_deref());
+        let words = of_record.or(answer.error_message.as_deref());
+        let mut error = Error::rejected(format_args!("broker {broker} refused it"), code, words);
+        let codecs =
+            [ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT, ErrorCode::UNSUPPORTED_COMPRESSION_TYPE];
+        if codecs.contains(&code) && config.compression != Compression::None {
+            let codec = config.compression;
+            error =
+                error.advising(format_args!("it may not take {codec}; try compression.type=none"));
+        }
+        let error = error.at(Stage::Produce).on_broker(broker);
+        let culprits =
+            answer.record_errors.iter().map(|record| record.batch_index as u32).collect();
+        self.refuse(key, id, Refusal { verdict, error, sent: true, culprits }, now);
+
+        if verdict.remedy == Remedy::RefreshAndRetry {
+            self.follow_hint(
+                key,
+                *answer.current_leader.leader_id,
+                answer.current_leader.leader_epoch,
+            );
+            if let Some(topic) = self.topics.get(key.topic) {
+                self.cluster.refresh(&topic.buffer.name, true);
+            }
+        }
+        self.review(key, now);
+    }
+
+    fn refuse(&mut self, key: LaneKey, id: BatchId, refusal: Refusal, now: Time) {
+        tracing::debug!(key.partition, error = %refusal.error, remedy = ?refusal.verdict.remedy, "batch refused");
+        self.last_trouble = Some(refusal.error.clone());
+        self.with_lane(key, now, |lane, env| lane.refuse(id, refusal, env));
+        // What a refusal leaves of a batch is encoded afresh, and so not yet compressed.
+        let Some(lane) = self.topics.lane(key) else { return };
+        let Some(at) = lane.position(id) else { return };
+        let pieces = lane.queue.range(at..).take(2).filter(|entry| entry.id.serial == id.serial);
+        for piece in pieces.filter(|entry| entry.phase == Phase::Compressing) {
+            self.compressions.add(key, piece.id);
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! The producer: a record accumulator on callers' threads, a core that decides without I/O, and a
+//! driver that moves the bytes.
+//!
+//! This crate is internal to `kurier` and may change in any release. Depend on `kurier`.
+
+#![forbid(unsafe_code)]
+
+mod accumulator;
+mod blocking;
+mod builder;
+mod callback;
+mod clock;
+mod config;
+mod core;
+mod driver;
+mod outcome;
+mod partitioner;
+mod producer;
+mod sync;
+mod topic;
+
+pub use builder::Builder;
+pub use config::Acks;
+pub use outcome::{
+    Ack, DeliveryError, Fate, FlushError, Receipt, Receipts, ReceiptsIter, SendAllError, WaitError,
+};
+pub use partitioner::{KeylessStrategy, Partitioner, TopicView};
+pub use producer::Producer;
+pub use topic::Topic;
+
+/// What sibling crates and the simulator need, and users do not.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::accumulator::CompletedBatch;
+    pub use crate::clock::{Clock, VirtualClock};
+    pub use crate::config::{Config, settings_markdown};
+    pub use crate::core::{Core, Job, Path};
+}

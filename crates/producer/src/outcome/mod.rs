@@ -1,0 +1,14 @@
+//! How a record's outcome reaches its sender.
+
+mod cell;
+mod contents;
+mod errors;
+mod receipt;
+mod receipts;
+
+pub(crate) use cell::{Cell, Forwarding, Outcome, Written};
+pub(crate) use contents::{Contents, Pins};
+pub(crate) use errors::Failure;
+pub use errors::{DeliveryError, Fate, FlushError, SendAllError, WaitError};
+pub use receipt::{Ack, Receipt};
+pub use receipts::{Receipts, ReceiptsIter};

@@ -1,0 +1,89 @@
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use super::{Cell, DeliveryError, WaitError};
+use crate::blocking;
+
+/// A record was written.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Ack {
+    pub(super) partition: u32,
+    pub(super) offset: Option<i64>,
+    pub(super) log_append_time: Option<i64>,
+}
+
+impl Ack {
+    /// The partition that holds it.
+    pub fn partition(&self) -> u32 {
+        self.partition
+    }
+
+    /// Its offset. There is none with `acks=0`, or when its own answer was lost and only the
+    /// acknowledgement of a later record proved that it had been written.
+    pub fn offset(&self) -> Option<i64> {
+        self.offset
+    }
+
+    /// The time that the broker gave it, in milliseconds since 1970, on a `LogAppendTime` topic.
+    pub fn log_append_time(&self) -> Option<i64> {
+        self.log_append_time
+    }
+}
+
+/// The outcome of one accepted record, as a future that any executor can poll.
+///
+/// Dropping it withdraws nothing, and holding it keeps no buffer memory.
+pub struct Receipt {
+    cell: Arc<Cell>,
+    index: u32,
+    seat: Option<u32>,
+}
+
+impl Receipt {
+    #[inline]
+    pub(crate) fn new(cell: &Arc<Cell>, index: u32) -> Self {
+        Self { cell: cell.clone(), index, seat: None }
+    }
+
+    /// The outcome, if it has come.
+    #[inline]
+    pub fn outcome(&self) -> Option<Result<Ack, DeliveryError>> {
+        self.cell.look_up(self.index).ok()
+    }
+
+    /// Blocks until the outcome has come.
+    pub fn wait(mut self) -> Result<Ack, WaitError> {
+        let outcome = match self.outcome() {
+            Some(outcome) => Ok(outcome),
+            None => blocking::block_on(self.cell.pulse.clone().as_deref(), &mut self),
+        };
+        outcome.map_err(|error| WaitError::WouldDeadlock(self, error))?.map_err(WaitError::Failed)
+    }
+}
+
+impl Future for Receipt {
+    type Output = Result<Ack, DeliveryError>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        loop {
+            match this.cell.look_up(this.index) {
+                Ok(outcome) => return Poll::Ready(outcome),
+                Err((cell, index)) if !Arc::ptr_eq(cell, &this.cell) => {
+                    *this = Self::new(cell, index)
+                }
+                Err(_) if this.cell.register(&mut this.seat, cx.waker()) => return Poll::Pending,
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receipt").field("outcome", &self.outcome()).finish()
+    }
+}

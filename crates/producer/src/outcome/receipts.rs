@@ -1,0 +1,109 @@
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Cell, DeliveryError, Receipt, WaitError};
+use crate::blocking;
+
+/// How many recent cells a new record's is looked for among.
+const RECENT: usize = 64;
+
+/// The receipts of one [`Topic::send_all`](crate::Topic::send_all), in the order of its records.
+pub struct Receipts {
+    cells: Vec<Arc<Cell>>,
+    /// For each record, an index into `cells` and its index in that batch.
+    places: Vec<(u32, u32)>,
+    /// By partition, where its cell was last found.
+    recent: Box<[u32; RECENT]>,
+}
+
+impl Receipts {
+    pub(crate) fn with_capacity(records: usize) -> Self {
+        let places = Vec::with_capacity(records);
+        Self { cells: Vec::new(), places, recent: Box::new([0; RECENT]) }
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, partition: u32, cell: &Arc<Cell>, index: u32) {
+        let at = &mut self.recent[partition as usize % RECENT];
+        if !self.cells.get(*at as usize).is_some_and(|known| Arc::ptr_eq(known, cell)) {
+            *at = self.cells.len() as u32;
+            self.cells.push(cell.clone());
+        }
+        self.places.push((*at, index));
+    }
+
+    /// How many records there are.
+    pub fn len(&self) -> usize {
+        self.places.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.places.is_empty()
+    }
+
+    /// The receipt of the record at `index`.
+    pub fn get(&self, index: usize) -> Option<Receipt> {
+        self.places.get(index).map(|&(cell, index)| Receipt::new(&self.cells[cell as usize], index))
+    }
+
+    /// Waits for every record, and returns the first failure if there was one.
+    pub async fn all(&self) -> Result<(), DeliveryError> {
+        let mut result = Ok(());
+        for &(cell, index) in &self.places {
+            let outcome = match self.cells[cell as usize].look_up(index) {
+                Ok(outcome) => outcome,
+                Err((cell, index)) => Receipt::new(cell, index).await,
+            };
+            if let (Err(error), Ok(())) = (outcome, &result) {
+                result = Err(error);
+            }
+        }
+        result
+    }
+
+    /// The blocking twin of [`Receipts::all`].
+    pub fn wait_all(&self) -> Result<(), WaitError> {
+        let Some(first) = self.get(0) else { return Ok(()) };
+        blocking::block_on(self.cells[0].pulse.as_deref(), self.all())
+            .map_err(|error| WaitError::WouldDeadlock(first, error))?
+            .map_err(WaitError::Failed)
+    }
+}
+
+impl fmt::Debug for Receipts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receipts").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
+
+impl IntoIterator for Receipts {
+    type Item = Receipt;
+    type IntoIter = ReceiptsIter;
+
+    fn into_iter(self) -> ReceiptsIter {
+        ReceiptsIter { receipts: self, next: 0 }
+    }
+}
+
+/// Each [`Receipt`] of a [`Receipts`].
+#[derive(Debug)]
+pub struct ReceiptsIter {
+    receipts: Receipts,
+    next: usize,
+}
+
+impl Iterator for ReceiptsIter {
+    type Item = Receipt;
+
+    fn next(&mut self) -> Option<Receipt> {
+        self.receipts.get(self.next).inspect(|_| self.next += 1)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let left = self.receipts.len() - self.next;
+        (left, Some(left))
+    }
+}
+
+impl ExactSizeIterator for ReceiptsIter {}

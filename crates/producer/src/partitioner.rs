@@ -1,0 +1,96 @@
+use std::fmt;
+
+use kurier_protocol::Record;
+
+use crate::accumulator::TopicBuffer;
+
+/// Where records without a key go. It has no bearing on records with one.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+#[non_exhaustive]
+pub enum KeylessStrategy {
+    /// Each record to the next partition. The most even spread, and the smallest batches.
+    RoundRobin,
+    /// One partition until its batch is full or sent, then another (KIP-480). A slow broker's
+    /// batches stay open longer, so it gets more than its share.
+    ClassicSticky,
+    /// One partition for a set number of bytes, then one at random (KIP-794).
+    UniformSticky,
+    /// As uniform, but partitions with shorter queues are picked more often (KIP-794).
+    #[default]
+    AdaptiveSticky,
+    /// One partition for `sticky.partitioning.linger.ms`, then one at random, as in librdkafka.
+    TimedSticky,
+}
+
+impl KeylessStrategy {
+    /// Every strategy.
+    #[doc(hidden)]
+    pub const ALL: &[Self] = &[
+        Self::RoundRobin,
+        Self::ClassicSticky,
+        Self::UniformSticky,
+        Self::AdaptiveSticky,
+        Self::TimedSticky,
+    ];
+
+    /// The name in the `partitioner.keyless` setting.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RoundRobin => "round-robin",
+            Self::ClassicSticky => "classic-sticky",
+            Self::UniformSticky => "uniform-sticky",
+            Self::AdaptiveSticky => "adaptive-sticky",
+            Self::TimedSticky => "timed-sticky",
+        }
+    }
+}
+
+impl fmt::Display for KeylessStrategy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Chooses partitions in place of the key hash and the keyless strategy.
+///
+/// It runs on the sender's thread or, for records sent before the topic's partitions were known, on
+/// a helper thread; never on the I/O task. It is not asked about a record that names its partition,
+/// and may be asked again about one that had to wait for room. If it panics, that record fails.
+pub trait Partitioner: Send + Sync + 'static {
+    /// A partition below [`TopicView::partition_count`], or `None` to leave this record to the key
+    /// hash and the keyless strategy.
+    fn partition(&self, record: &Record<'_>, topic: &TopicView<'_>) -> Option<u32>;
+}
+
+/// What a [`Partitioner`] knows of a topic.
+#[derive(Clone, Copy)]
+pub struct TopicView<'a> {
+    pub(crate) topic: &'a TopicBuffer,
+    pub(crate) partitions: u32,
+}
+
+impl<'a> TopicView<'a> {
+    /// The topic's name.
+    pub fn name(&self) -> &'a str {
+        &self.topic.name
+    }
+
+    /// The number of partitions, with or without a leader. At least 1.
+    pub fn partition_count(&self) -> u32 {
+        self.partitions
+    }
+
+    /// The broker that leads a partition, if one does.
+    pub fn leader(&self, partition: u32) -> Option<i32> {
+        (partition < self.partitions).then(|| self.topic.slot(partition).leader())?
+    }
+}
+
+impl fmt::Debug for TopicView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TopicView")
+            .field("name", &self.name())
+            .field("partition_count", &self.partitions)
+            .finish()
+    }
+}

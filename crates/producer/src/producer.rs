@@ -1,0 +1,155 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kurier_cluster::{Client, Error, Time};
+use kurier_keys::KeyHash;
+
+use crate::accumulator::{Command, FailureCursor, RecordAccumulator};
+use crate::{Builder, FlushError, Topic, blocking, callback};
+
+/// How long records drain after the last handle is dropped, if they have no delivery timeout.
+const ORPHAN_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Sends records to a Kafka cluster. Clones share its buffer and its connections.
+///
+/// End with [`Producer::close`]. Dropping the last [`Producer`] and [`Topic`] does not block:
+/// queued records go on draining, but only for as long as the process lives.
+#[derive(Clone)]
+pub struct Producer {
+    handle: Arc<Handle>,
+    reported: FailureCursor,
+}
+
+/// What callers hold. The core holds the accumulator alone, so this one's drop is the callers' last.
+pub(crate) struct Handle {
+    pub(crate) accumulator: Arc<RecordAccumulator>,
+}
+
+impl Producer {
+    /// Starts on the settings. `bootstrap` is `host:port`, or several separated by commas.
+    pub fn builder(bootstrap: impl AsRef<str>) -> Builder {
+        Builder::new(bootstrap)
+    }
+
+    pub(crate) fn new(accumulator: Arc<RecordAccumulator>) -> Self {
+        Self { reported: accumulator.ledger.cursor(), handle: Arc::new(Handle { accumulator }) }
+    }
+
+    /// A handle for sending to one topic. It fails at once if the name is illegal, and does not
+    /// wait to learn whether the topic exists.
+    pub fn topic(&self, name: &str) -> Result<Topic, Error> {
+        let RecordAccumulator { topics, config, inbox, .. } = self.accumulator();
+        let (buffer, new) = topics.get_or_add(name, config.batch_size)?;
+        if new {
+            inbox.refresh(buffer.index);
+        }
+        Ok(Topic::new(self.handle.clone(), buffer))
+    }
+
+    /// Sends what is lingering, and waits for the outcome of every record accepted before the call,
+    /// through any clone.
+    ///
+    /// # Errors
+    ///
+    /// If any record has failed since this handle last flushed. A clone starts from where its
+    /// original stood, and from then on reports for itself.
+    pub async fn flush(&self) -> Result<(), FlushError> {
+        let accumulator = self.accumulator();
+        let flushed = accumulator.ledger.flushed();
+        accumulator.inbox.hurry(accumulator.clock.now());
+        callback::check_may_wait(accumulator, "for a flush").map_err(FlushError::could_not_wait)?;
+        flushed.await;
+        accumulator.ledger.report(&self.reported)
+    }
+
+    /// The blocking twin of [`Producer::flush`].
+    pub fn flush_blocking(&self) -> Result<(), FlushError> {
+        self.block_on(self.flush())
+    }
+
+    /// Closes every clone: refuses new records, sends the rest, and ends the connections.
+    ///
+    /// At `timeout`, records that were never sent fail as not written, and the others as maybe
+    /// written. A failure callback that is still running then gets one more second.
+    ///
+    /// # Errors
+    ///
+    /// As [`Producer::flush`].
+    pub async fn close(&self, timeout: Duration) -> Result<(), FlushError> {
+        let accumulator = self.accumulator();
+        accumulator.close(accumulator.clock.now() + timeout);
+        callback::check_may_wait(accumulator, "for a close").map_err(FlushError::could_not_wait)?;
+        accumulator.ledger.finished().await;
+        accumulator.ledger.report(&self.reported)
+    }
+
+    /// The blocking twin of [`Producer::close`].
+    pub fn close_blocking(&self, timeout: Duration) -> Result<(), FlushError> {
+        self.block_on(self.close(timeout))
+    }
+
+    /// The part of `buffer.memory` that records without an outcome hold now.
+    pub fn buffered_bytes(&self) -> usize {
+        self.accumulator().budget.used()
+    }
+
+    /// The key hash in use.
+    pub fn key_hash(&self) -> KeyHash {
+        self.accumulator().config.key_hash
+    }
+
+    /// Starts a [`Client`] for the same cluster, with the same connection settings.
+    pub fn client(&self) -> Result<Client, Error> {
+        Client::start(Arc::new(self.accumulator().config.client.clone()))
+    }
+
+    /// Fails the records that are queued and, if asked, those in flight.
+    #[doc(hidden)]
+    pub fn purge(&self, in_flight: bool) {
+        self.accumulator().inbox.command(Command::Purge { in_flight });
+    }
+
+    /// The settings in force.
+    #[doc(hidden)]
+    pub fn config(&self) -> &crate::config::Config {
+        &self.accumulator().config
+    }
+
+    fn accumulator(&self) -> &RecordAccumulator {
+        &self.handle.accumulator
+    }
+
+    fn block_on(
+        &self,
+        call: impl Future<Output = Result<(), FlushError>>,
+    ) -> Result<(), FlushError> {
+        blocking::block_on(self.accumulator().pulse.as_deref(), call)
+            .map_err(FlushError::could_not_wait)?
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer").field("config", self.config()).finish_non_exhaustive()
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let RecordAccumulator { ledger, config, clock, .. } = &*self.accumulator;
+        if ledger.is_finished() {
+            return;
+        }
+        if !ledger.is_empty() {
+            tracing::warn!(
+                "the producer was dropped with records queued; they are lost if the process ends \
+                 before they drain, so call close() first"
+            );
+        }
+        self.accumulator.close(match config.delivery_timeout {
+            Duration::MAX => clock.now() + ORPHAN_TIMEOUT,
+            _ => Time::NEVER,
+        });
+    }
+}

@@ -1,0 +1,103 @@
+use std::fmt;
+use std::sync::Arc;
+
+use kurier_cluster::Error;
+use kurier_protocol::Record;
+
+use crate::accumulator::{RecordAccumulator, TopicBuffer};
+use crate::producer::Handle;
+use crate::{Receipt, Receipts, SendAllError, blocking};
+
+/// Sends records to one topic. It is cheap to clone, and keeps its producer alive.
+///
+/// A send copies the record into a batch and returns. From then on the record is *accepted*: its
+/// place in its partition's order is fixed, and it gets exactly one outcome. A send that returns an
+/// error has queued nothing. No send waits for metadata or for the network.
+#[derive(Clone)]
+pub struct Topic {
+    handle: Arc<Handle>,
+    buffer: Arc<TopicBuffer>,
+}
+
+impl Topic {
+    pub(crate) fn new(handle: Arc<Handle>, buffer: Arc<TopicBuffer>) -> Self {
+        Self { handle, buffer }
+    }
+
+    /// The topic's name.
+    pub fn name(&self) -> &str {
+        &self.buffer.name
+    }
+
+    /// The number of partitions, once the producer has learned it.
+    pub fn partition_count(&self) -> Option<u32> {
+        Some(self.buffer.partition_count()).filter(|&count| count > 0)
+    }
+
+    /// Queues a record, waiting up to `max.block.ms` for room. Senders that wait are admitted in
+    /// the order in which they were first polled. Dropped before it returns, it has queued nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the record is too large or invalid, no room came, or the producer is closed.
+    #[inline]
+    pub fn send<'a>(
+        &'a self,
+        record: Record<'a>,
+    ) -> impl Future<Output = Result<Receipt, Error>> + Send + 'a {
+        self.accumulator().send(&self.buffer, record)
+    }
+
+    /// The blocking twin of [`Topic::send`].
+    pub fn send_blocking(&self, record: Record<'_>) -> Result<Receipt, Error> {
+        blocking::block_on(self.accumulator().pulse.as_deref(), self.send(record))?
+    }
+
+    /// Queues a record if there is room now, and nobody is waiting for it.
+    ///
+    /// # Errors
+    ///
+    /// As [`Topic::send`], with [`BufferFull`](kurier_cluster::ErrorKind::BufferFull) at once.
+    #[inline]
+    pub fn try_send(&self, record: Record<'_>) -> Result<Receipt, Error> {
+        self.accumulator().try_send(&self.buffer, &record, None)
+    }
+
+    /// Queues records in order, with one reading of the clock and few locks, waiting for room as
+    /// [`Topic::send`] does. Dropped before it returns, it may have queued some.
+    ///
+    /// # Errors
+    ///
+    /// At the first record that is refused. Those before it were accepted.
+    pub async fn send_all(&self, records: &[Record<'_>]) -> Result<Receipts, SendAllError> {
+        let mut receipts = Receipts::with_capacity(records.len());
+        let sent = self.accumulator().send_all(&self.buffer, records, &mut receipts).await;
+        RecordAccumulator::bulk_result(receipts, sent)
+    }
+
+    /// The blocking twin of [`Topic::send_all`].
+    pub fn send_all_blocking(&self, records: &[Record<'_>]) -> Result<Receipts, SendAllError> {
+        let mut receipts = Receipts::with_capacity(records.len());
+        let sending = self.accumulator().send_all(&self.buffer, records, &mut receipts);
+        let sent = blocking::block_on(self.accumulator().pulse.as_deref(), sending).flatten();
+        RecordAccumulator::bulk_result(receipts, sent)
+    }
+
+    /// [`Topic::try_send`] with a number that the completion hook gets back.
+    #[doc(hidden)]
+    #[inline]
+    pub fn try_send_with_token(&self, record: Record<'_>, token: u64) -> Result<Receipt, Error> {
+        self.accumulator().try_send(&self.buffer, &record, Some(token))
+    }
+
+    #[inline]
+    fn accumulator(&self) -> &RecordAccumulator {
+        &self.handle.accumulator
+    }
+}
+
+impl fmt::Debug for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Topic").field("name", &self.name()).finish_non_exhaustive()
+    }
+}
