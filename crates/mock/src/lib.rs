@@ -1,0 +1,37 @@
+//! An embedded Kafka cluster for tests. Any client can reach it, over real TCP on 127.0.0.1.
+//!
+//! It stores records and serves them back, enforces Kafka's checksum, size, epoch and sequence
+//! rules, and fails in the ways that you script.
+//!
+//! ```
+//! use kurier_mock::{ErrorCode, Fault, MockCluster};
+//!
+//! let cluster = MockCluster::start(3)?;
+//! cluster.create_topic("orders", 6)?;
+//! cluster.inject(Fault::error(ErrorCode::NOT_ENOUGH_REPLICAS).topic("orders").times(2));
+//! cluster.inject(Fault::lose_reply());
+//!
+//! println!("point the code under test at {}", cluster.bootstrap());
+//! assert!(cluster.records("orders")?.is_empty());
+//! # Ok::<(), kurier_mock::Error>(())
+//! ```
+//!
+//! It has no consumer groups and no disk, and it never compacts a log.
+
+#![forbid(unsafe_code)]
+
+mod builder;
+mod cluster;
+mod error;
+mod fault;
+#[doc(hidden)]
+pub mod model;
+mod server;
+mod stored;
+
+pub use builder::MockBuilder;
+pub use cluster::MockCluster;
+pub use error::Error;
+pub use fault::{Fault, RequestKind};
+pub use kurier_protocol::ErrorCode;
+pub use stored::{PartitionStats, StoredRecord};

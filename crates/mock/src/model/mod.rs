@@ -1,0 +1,297 @@
+//! The brokers' behaviour, with no I/O: a request frame goes in and an [`Answer`] comes out. The
+//! TCP server and kurier's simulator both run it.
+
+mod admin;
+mod fetch;
+mod log;
+mod metadata;
+mod produce;
+mod sequences;
+mod topic;
+mod validate;
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kurier_protocol::frame::{IncomingRequest, encode_response};
+use kurier_protocol::messages::api_versions_response::ApiVersion;
+use kurier_protocol::messages::*;
+use kurier_protocol::{Api, Encodable, ErrorCode, for_each_api};
+
+pub use log::Log;
+use metadata::View;
+pub use topic::{Partition, Topic, TopicConfig};
+
+use crate::fault::{Mishap, Script};
+use crate::{Error, Fault, RequestKind};
+
+/// What a broker does about a request.
+#[derive(Clone, Debug)]
+pub enum Answer {
+    /// Waits for `delay`, writes the frame, and then reads nothing for `pause`.
+    #[allow(missing_docs)]
+    Reply { frame: Bytes, delay: Duration, pause: Duration },
+    /// Writes nothing and goes on, as with `acks=0`.
+    Nothing,
+    /// Closes the connection.
+    HangUp,
+    /// Never reads or writes on the connection again.
+    Stall,
+    /// A Fetch found nothing. Offer it again after an append, or as `overdue` after this long.
+    Wait(Duration),
+}
+
+/// One broker.
+#[derive(Clone, Debug)]
+pub struct Broker {
+    /// The host that metadata names.
+    pub host: String,
+    /// The port that metadata names.
+    pub port: u16,
+    /// Whether metadata lists it.
+    pub listed: bool,
+    /// The metadata that it answers with while it is behind the others.
+    frozen: Option<View>,
+    requests: BTreeMap<RequestKind, u64>,
+}
+
+/// A cluster's whole state.
+#[derive(Debug)]
+pub struct Model {
+    /// By id, from 1.
+    pub brokers: BTreeMap<i32, Broker>,
+    /// By name.
+    pub topics: BTreeMap<String, Topic>,
+    /// The partitions of a topic that is made on first mention; 0 makes none.
+    pub auto_create_partitions: u32,
+    /// Counts batches without checking or keeping their records.
+    pub discard: bool,
+    /// Past this many stored bytes, an append drops its partition's oldest batches.
+    pub retention_bytes: usize,
+    /// The epoch that comes with a new producer id.
+    pub first_epoch: i16,
+    /// Up to Kafka 2.4, an unknown producer must start at sequence 0.
+    pub refuse_unknown_producers: bool,
+    versions: BTreeMap<i16, RangeInclusive<i16>>,
+    script: Script,
+    stored_bytes: usize,
+    ids_given: i64,
+}
+
+/// One request being handled.
+#[derive(Clone, Copy)]
+struct Call {
+    kind: RequestKind,
+    broker: i32,
+    version: i16,
+    correlation_id: i32,
+    now_millis: i64,
+    throttle_millis: i32,
+}
+
+impl Call {
+    fn at(self) -> (RequestKind, i32) {
+        (self.kind, self.broker)
+    }
+
+    fn reply<A: Api<Response: Encodable>>(self, response: &A::Response) -> Option<Answer> {
+        let frame = encode_response::<A>(self.correlation_id, self.version, response).ok()?;
+        Some(Answer::Reply { frame, delay: Duration::ZERO, pause: Duration::ZERO })
+    }
+}
+
+impl Model {
+    /// Brokers 1, 2, … at these addresses, and no topics.
+    pub fn new(addresses: impl IntoIterator<Item = (String, u16)>) -> Self {
+        fn offer<A: Api>(versions: &mut BTreeMap<i16, RangeInclusive<i16>>) {
+            versions.insert(A::KEY, A::VERSIONS);
+        }
+        let mut versions = BTreeMap::new();
+        for_each_api!(offer(&mut versions));
+        // As in Kafka 4: librdkafka infers features from v0, which is offered and never served.
+        versions.insert(ProduceRequest::KEY, 0..=*ProduceRequest::VERSIONS.end());
+        let broker = |(host, port)| Broker {
+            host,
+            port,
+            listed: true,
+            frozen: None,
+            requests: BTreeMap::new(),
+        };
+        Self {
+            brokers: (1..).zip(addresses.into_iter().map(broker)).collect(),
+            topics: BTreeMap::new(),
+            auto_create_partitions: 0,
+            discard: false,
+            retention_bytes: usize::MAX,
+            first_epoch: 0,
+            refuse_unknown_producers: false,
+            versions,
+            script: Script::default(),
+            stored_bytes: 0,
+            ids_given: 0,
+        }
+    }
+
+    /// Adds to the script.
+    pub fn inject(&mut self, fault: Fault) {
+        self.script.add(fault);
+    }
+
+    /// Empties the script.
+    pub fn clear_faults(&mut self) {
+        self.script.clear();
+    }
+
+    /// The faults that have yet to strike for the last time.
+    pub fn pending_faults(&self) -> usize {
+        self.script.len()
+    }
+
+    /// Changes the versions that brokers advertise and accept.
+    pub fn offer_versions(&mut self, request: RequestKind, versions: RangeInclusive<i16>) {
+        self.versions.insert(request as i16, versions);
+    }
+
+    /// How many such requests all brokers have read.
+    pub fn requests(&self, kind: RequestKind) -> u64 {
+        self.brokers.values().filter_map(|broker| broker.requests.get(&kind)).sum()
+    }
+
+    /// A broker, or the error for an id that is none.
+    pub fn broker(&mut self, id: i32) -> Result<&mut Broker, Error> {
+        let count = self.brokers.len();
+        let missing = || Error(format!("there is no broker {id}; they are numbered 1 to {count}"));
+        self.brokers.get_mut(&id).ok_or_else(missing)
+    }
+
+    /// What a broker that has just started remembers: each producer's last batch alone.
+    pub fn restart(&mut self, broker: i32) {
+        let partitions = self.topics.values_mut().flat_map(|topic| &mut topic.partitions);
+        partitions.filter(|p| p.leader == Some(broker)).for_each(|p| p.log.shrink_windows());
+    }
+
+    /// What a broker says in answer to ApiVersions.
+    pub fn api_versions(&self) -> ApiVersionsResponse {
+        let offered = self.versions.iter().filter(|(_, range)| !range.is_empty());
+        let entry = |(&key, range): (&i16, &RangeInclusive<i16>)| {
+            ApiVersion::default()
+                .with_api_key(key)
+                .with_min_version(*range.start())
+                .with_max_version(*range.end())
+        };
+        ApiVersionsResponse::default().with_api_keys(offered.map(entry).collect())
+    }
+
+    /// Handles a frame that `broker` has read. `overdue` says that [`Answer::Wait`] has run out.
+    pub fn handle(&mut self, broker: i32, frame: &Bytes, now_millis: i64, overdue: bool) -> Answer {
+        // Kafka closes the connection on whatever it cannot parse or does not serve.
+        self.try_handle(broker, frame, now_millis, overdue).unwrap_or(Answer::HangUp)
+    }
+
+    fn try_handle(
+        &mut self,
+        broker: i32,
+        frame: &Bytes,
+        now_millis: i64,
+        overdue: bool,
+    ) -> Option<Answer> {
+        let request = IncomingRequest::parse(frame).ok()?;
+        let IncomingRequest { key, version, correlation_id, .. } = request;
+        let kind = RequestKind::from_key(key)?;
+        let mut call =
+            Call { kind, broker, version, correlation_id, now_millis, throttle_millis: 0 };
+        if !self.versions.get(&key)?.contains(&version) {
+            call.version = Some(0).filter(|_| kind == RequestKind::ApiVersions)?;
+            let code = ErrorCode::UNSUPPORTED_VERSION.number();
+            return call.reply::<ApiVersionsRequest>(&self.api_versions().with_error_code(code));
+        }
+        if kind == RequestKind::Fetch
+            && !overdue
+            && let Some(wait) = self.fetch_wait(call, &request.decode().ok()?)
+        {
+            return Some(Answer::Wait(wait));
+        }
+        *self.brokers.get_mut(&broker)?.requests.entry(kind).or_default() += 1;
+
+        let produce = match kind {
+            RequestKind::Produce => Some(self.name_topics(call, request.decode().ok()?)),
+            _ => None,
+        };
+        let mishap = self.script.mishap(call.at(), produce.iter().flat_map(produce::entries));
+        match mishap {
+            Some(Mishap::LoseRequest) => return None,
+            Some(Mishap::Throttle(pause)) => {
+                call.throttle_millis = pause.as_millis().try_into().unwrap_or(i32::MAX);
+            }
+            _ => {}
+        }
+        let mut answer = match produce {
+            Some(produce) => self.produce(call, produce),
+            None => self.dispatch(call, &request),
+        }?;
+        match (mishap, &mut answer) {
+            (Some(Mishap::LoseReply), _) => return None,
+            (Some(Mishap::Stall), _) => return Some(Answer::Stall),
+            (Some(Mishap::Delay(time)), Answer::Reply { delay, .. }) => *delay = time,
+            (Some(Mishap::Throttle(time)), Answer::Reply { pause, .. }) => *pause = time,
+            _ => {}
+        }
+        Some(answer)
+    }
+
+    fn dispatch(&mut self, call: Call, request: &IncomingRequest) -> Option<Answer> {
+        match call.kind {
+            RequestKind::Produce => None,
+            RequestKind::Fetch => self.fetch(call, request.decode().ok()?),
+            RequestKind::ListOffsets => self.list_offsets(call, request.decode().ok()?),
+            RequestKind::Metadata => self.metadata(call, request.decode().ok()?),
+            RequestKind::CreateTopics => self.create_topics(call, request.decode().ok()?),
+            RequestKind::DeleteTopics => self.delete_topics(call, request.decode().ok()?),
+            RequestKind::CreatePartitions => self.create_partitions(call, request.decode().ok()?),
+            RequestKind::FindCoordinator => self.find_coordinator(call, request.decode().ok()?),
+            RequestKind::InitProducerId => self.init_producer_id(call, request.decode().ok()?),
+            RequestKind::ApiVersions => {
+                request.decode::<ApiVersionsRequest>().ok()?;
+                let code = self.scripted(call, None, None).err().unwrap_or(ErrorCode::NONE);
+                let response = self.api_versions().with_error_code(code.number());
+                call.reply::<ApiVersionsRequest>(&response)
+            }
+        }
+    }
+
+    /// The error that the script has for this entry of a request.
+    fn scripted(
+        &mut self,
+        call: Call,
+        topic: Option<&str>,
+        partition: Option<u32>,
+    ) -> Result<(), ErrorCode> {
+        self.script.refusal(call.at(), topic, partition).map_or(Ok(()), |fault| Err(fault.code))
+    }
+
+    fn init_producer_id(&mut self, call: Call, request: InitProducerIdRequest) -> Option<Answer> {
+        let response =
+            InitProducerIdResponse::default().with_throttle_time_ms(call.throttle_millis);
+        let transactional = request.transactional_id.map(|_| ErrorCode::INVALID_REQUEST);
+        let response = match self.scripted(call, None, None).err().or(transactional) {
+            Some(code) => response.with_error_code(code.number()).with_producer_epoch(-1),
+            None => {
+                self.ids_given += 1;
+                response
+                    .with_producer_id(self.ids_given.into())
+                    .with_producer_epoch(self.first_epoch)
+            }
+        };
+        call.reply::<InitProducerIdRequest>(&response)
+    }
+
+    /// librdkafka uses lz4 only if this request is offered.
+    fn find_coordinator(&mut self, call: Call, _: FindCoordinatorRequest) -> Option<Answer> {
+        let response = FindCoordinatorResponse::default()
+            .with_error_code(ErrorCode::COORDINATOR_NOT_AVAILABLE.number())
+            .with_error_message(Some("the embedded cluster has no consumer groups".into()));
+        call.reply::<FindCoordinatorRequest>(&response)
+    }
+}

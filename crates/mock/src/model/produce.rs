@@ -1,0 +1,147 @@
+//! The Produce request.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kurier_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
+    TopicProduceResponse,
+};
+use kurier_protocol::messages::{ProduceRequest, ProduceResponse};
+use kurier_protocol::{ErrorCode, ProduceEnvelope, wire_topic_name};
+
+use super::validate::{Rejection, check_header, check_records};
+use super::{Answer, Call, Model};
+
+/// The first version whose responses can name the new leader.
+const HINTS_SINCE: i16 = 10;
+
+/// The topic and partition of each batch.
+pub(super) fn entries(request: &ProduceRequest) -> impl Iterator<Item = (&str, u32)> + Clone {
+    request.topic_data.iter().flat_map(|topic| {
+        topic.partition_data.iter().map(|entry| (topic.name.as_str(), entry.index as u32))
+    })
+}
+
+impl Model {
+    /// Fills in the names of topics that came as ids. An unknown id's name stays empty.
+    pub(super) fn name_topics(&self, call: Call, mut request: ProduceRequest) -> ProduceRequest {
+        if call.version >= ProduceEnvelope::TOPIC_IDS_SINCE {
+            for entry in &mut request.topic_data {
+                let known = self.topics.iter().find(|(_, topic)| topic.id == entry.topic_id);
+                entry.name = wire_topic_name(known.map_or("", |(name, _)| name));
+            }
+        }
+        request
+    }
+
+    pub(super) fn produce(&mut self, call: Call, request: ProduceRequest) -> Option<Answer> {
+        let mut batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+        if batches.any(|entry| entry.records.is_none()) {
+            return Some(Answer::Nothing);
+        }
+        let mut response = ProduceResponse::default().with_throttle_time_ms(call.throttle_millis);
+        // Kafka answers in an order of its own, so this one answers backwards.
+        for topic in request.topic_data.into_iter().rev() {
+            // Of two batches for one partition, the first is dropped without a word.
+            let batches: BTreeMap<_, _> = (topic.partition_data.into_iter())
+                .filter_map(|entry| Some((entry.index, entry.records?)))
+                .collect();
+            let answer = |(index, bytes): (i32, bytes::Bytes)| {
+                let written = self.write(call, request.acks, (&topic.name, index), &bytes);
+                written.unwrap_or_else(|why| self.refusal(call, (&topic.name, index), why))
+            };
+            let answers = batches.into_iter().rev().map(answer).collect();
+            let entry = TopicProduceResponse::default().with_partition_responses(answers);
+            response.responses.push(entry.with_name(topic.name).with_topic_id(topic.topic_id));
+        }
+
+        let answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+        if request.acks == 0 {
+            // Closing the connection is the only way to tell such a client of an error.
+            return answers.clone().all(|answer| answer.error_code == 0).then_some(Answer::Nothing);
+        }
+        let hinted: BTreeSet<i32> =
+            answers.map(|answer| *answer.current_leader.leader_id).collect();
+        for (&id, broker) in self.brokers.iter().filter(|(id, _)| hinted.contains(id)) {
+            let endpoint = NodeEndpoint::default().with_node_id(id.into());
+            (response.node_endpoints)
+                .push(endpoint.with_host(broker.host.clone().into()).with_port(broker.port.into()));
+        }
+        call.reply::<ProduceRequest>(&response)
+    }
+
+    fn write(
+        &mut self,
+        call: Call,
+        acks: i16,
+        (topic, index): (&str, i32),
+        bytes: &[u8],
+    ) -> Result<PartitionProduceResponse, Rejection> {
+        if !(-1..=1).contains(&acks) {
+            return Err(ErrorCode::INVALID_REQUIRED_ACKS.into());
+        }
+        if topic.is_empty() && call.version >= ProduceEnvelope::TOPIC_IDS_SINCE {
+            return Err(ErrorCode::UNKNOWN_TOPIC_ID.into());
+        }
+        let fault = self.script.refusal(call.at(), Some(topic), Some(index as u32));
+        if let Some(fault) = fault.filter(|fault| !fault.after_append) {
+            return Err(fault.code.into());
+        }
+        let Self { discard, refuse_unknown_producers, stored_bytes, retention_bytes, .. } = *self;
+        let (partition, config) = self.led(call.broker, topic, index)?;
+        let log = &mut partition.log;
+        let batch = check_header(call, bytes, &config)?;
+        let header = if discard { batch.header } else { check_records(call, &batch, &config)? };
+        if header.stamp.is_some_and(|stamp| stamp.transactional) {
+            return Err(ErrorCode::INVALID_TXN_STATE.into());
+        }
+        let judge = |stamp| log.producers.judge(stamp, header.count, refuse_unknown_producers);
+        let held_before = log.stored_bytes();
+        let (offset, time) = match header.stamp.map_or(Ok(None), judge)? {
+            Some(duplicate) => (duplicate.offset, duplicate.max_timestamp),
+            None => (
+                log.append(header, &batch, !discard, fault.is_none()),
+                if config.log_append_time { call.now_millis } else { -1 },
+            ),
+        };
+        if fault.is_none() {
+            log.replicate_through(offset);
+        }
+        let held = stored_bytes + (log.stored_bytes() - held_before);
+        let freed = log.trim(held.saturating_sub(retention_bytes));
+        let response = PartitionProduceResponse::default()
+            .with_index(index)
+            .with_base_offset(offset)
+            .with_log_append_time_ms(time)
+            .with_log_start_offset(log.start_offset());
+        self.stored_bytes = held.saturating_sub(freed);
+        // An error after the append still carries the real offset.
+        Ok(response.with_error_code(fault.map_or(0, |fault| fault.code.number())))
+    }
+
+    fn refusal(
+        &mut self,
+        call: Call,
+        (topic, index): (&str, i32),
+        Rejection { code, culprits }: Rejection,
+    ) -> PartitionProduceResponse {
+        let culprit = |(index, words): (i32, &'static str)| {
+            BatchIndexAndErrorMessage::default()
+                .with_batch_index(index)
+                .with_batch_index_error_message(Some(words.into()))
+        };
+        let mut response = PartitionProduceResponse::default()
+            .with_index(index)
+            .with_error_code(code.number())
+            .with_base_offset(-1)
+            .with_record_errors(culprits.into_iter().map(culprit).collect());
+        if code == ErrorCode::NOT_LEADER_OR_FOLLOWER
+            && call.version >= HINTS_SINCE
+            && let Some((Some(leader), epoch)) = self.leader_seen_by(call.broker, topic, index)
+        {
+            response.current_leader =
+                LeaderIdAndEpoch::default().with_leader_id(leader.into()).with_leader_epoch(epoch);
+        }
+        response
+    }
+}
