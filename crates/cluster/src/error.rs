@@ -61,6 +61,8 @@ pub enum Stage {
     Produce,
     /// Creating, growing or deleting a topic.
     Admin,
+    /// Reading records.
+    Fetch,
 }
 
 /// An error from kurier. Its text names the cause and, where there is one, the fix.

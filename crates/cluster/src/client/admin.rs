@@ -6,15 +6,14 @@ use std::time::Duration;
 use kurier_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kurier_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kurier_protocol::messages::{
-    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest,
-    MetadataResponse,
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, MetadataResponse,
 };
 use kurier_protocol::{Api, ErrorCode, StrBytes, wire_topic_name};
 use tokio::time::{Instant, sleep};
 
 use super::TopicDescription;
 use crate::io::{Session, dial};
-use crate::state::{MAX_PARTITIONS, metadata_request};
+use crate::state::MAX_PARTITIONS;
 use crate::{Address, ClientConfig, Error, ErrorKind, Stage, wire_millis};
 
 /// The first version in which the broker can choose the partition and replica counts.
@@ -139,9 +138,7 @@ impl Admin {
     }
 
     async fn metadata(&mut self) -> Result<MetadataResponse, Error> {
-        let version = self.entry.versions.highest::<MetadataRequest>()?;
-        let request = metadata_request([&*self.topic], false, version);
-        self.entry.call(&request).await.map_err(|error| error.at(Stage::Metadata))
+        self.entry.metadata(&[&self.topic]).await
     }
 
     /// Under the client's own timeout, so that the broker's reason arrives first.

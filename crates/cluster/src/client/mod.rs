@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 pub use admin::NewTopic;
 pub use description::{PartitionDescription, TopicDescription};
 
-use crate::io::{IoThread, Session, block_on, dial};
+use crate::io::{IoThread, block_on, bootstrap};
 use crate::{ClientConfig, Error, ErrorKind};
 
 /// Creates, describes, grows and deletes topics.
@@ -66,7 +66,14 @@ impl Client {
         })
     }
 
-    fn spawn<T: Send + 'static>(
+    #[doc(hidden)]
+    pub fn config(&self) -> &Arc<ClientConfig> {
+        &self.config
+    }
+
+    /// Runs `work` on the client's thread, which lives until it ends.
+    #[doc(hidden)]
+    pub fn spawn<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) -> Pending<T> {
@@ -78,21 +85,6 @@ impl Client {
         });
         Pending(receiver)
     }
-}
-
-/// Connects to the first bootstrap server that answers.
-async fn bootstrap(config: &Arc<ClientConfig>) -> Result<Session, Error> {
-    let mut last = Error::new(ErrorKind::Config, "bootstrap.servers is empty");
-    for address in &config.bootstrap {
-        match dial(config.clone(), address.clone(), config.setup_timeout.base).await {
-            Ok(session) => return Ok(session),
-            Err(error) => last = error,
-        }
-    }
-    Err(match config.bootstrap.len() {
-        0 | 1 => last,
-        count => last.within(format_args!("all {count} bootstrap servers failed; the last")),
-    })
 }
 
 /// The result of a [`Client`]'s call: await it, or [`wait`](Pending::wait). Dropping it does not

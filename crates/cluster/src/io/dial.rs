@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kurier_protocol::frame::{self, RequestHeader};
-use kurier_protocol::messages::ApiVersionsRequest;
+use kurier_protocol::messages::{ApiVersionsRequest, MetadataRequest, MetadataResponse};
 use kurier_protocol::{Api, ApiVersions, ErrorCode};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Connection;
+use crate::state::metadata_request;
 use crate::{Address, ClientConfig, Error, ErrorKind, Stage};
 
 /// Well inside the four minutes after which some load balancers forget a connection.
@@ -23,17 +24,19 @@ const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 const LONGEST_SETUP: Duration = Duration::from_secs(86_400);
 
 /// A ready connection, used one request at a time or handed on to [`super::Sockets`].
-pub(crate) struct Session {
+pub struct Session {
     pub(crate) connection: Connection,
-    pub(crate) versions: ApiVersions,
-    pub(crate) address: Address,
+    /// What the broker speaks.
+    pub versions: ApiVersions,
+    /// Where it is.
+    pub address: Address,
     config: Arc<ClientConfig>,
     last_correlation_id: i32,
 }
 
 /// Connects within `patience`. A security layer wraps the stream after the TCP stage, and a login
 /// follows the negotiation.
-pub(crate) async fn dial(
+pub async fn dial(
     config: Arc<ClientConfig>,
     address: Address,
     patience: Duration,
@@ -53,6 +56,21 @@ pub(crate) async fn dial(
         session.address.blame(error).at(Stage::ApiVersions).advising(advice)
     })?;
     Ok(session)
+}
+
+/// Connects to the first bootstrap server that answers.
+pub async fn bootstrap(config: &Arc<ClientConfig>) -> Result<Session, Error> {
+    let mut last = Error::new(ErrorKind::Config, "bootstrap.servers is empty");
+    for address in &config.bootstrap {
+        match dial(config.clone(), address.clone(), config.setup_timeout.base).await {
+            Ok(session) => return Ok(session),
+            Err(error) => last = error,
+        }
+    }
+    Err(match config.bootstrap.len() {
+        0 | 1 => last,
+        count => last.within(format_args!("all {count} bootstrap servers failed; the last")),
+    })
 }
 
 async fn resolve(
@@ -100,6 +118,12 @@ async fn connect(config: &ClientConfig, target: SocketAddr) -> io::Result<TcpStr
     socket.connect(target).await
 }
 
+impl std::fmt::Debug for Session {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Session").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
 impl Session {
     async fn negotiate(&mut self) -> Result<ApiVersions, Error> {
         let request = ApiVersionsRequest::default()
@@ -122,8 +146,15 @@ impl Session {
         }
     }
 
+    /// Asks about these topics, and creates none.
+    pub async fn metadata(&mut self, topics: &[&str]) -> Result<MetadataResponse, Error> {
+        let version = self.versions.highest::<MetadataRequest>()?;
+        let request = metadata_request(topics.iter().copied(), false, version);
+        self.call(&request).await.map_err(|error| error.at(Stage::Metadata))
+    }
+
     /// Sends `request` at the highest shared version and waits for the response.
-    pub(crate) async fn call<A: Api>(&mut self, request: &A) -> Result<A::Response, Error> {
+    pub async fn call<A: Api>(&mut self, request: &A) -> Result<A::Response, Error> {
         let patience = self.config.request_timeout;
         let call = async {
             let version = self.versions.highest::<A>()?;

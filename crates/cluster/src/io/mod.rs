@@ -6,6 +6,6 @@ mod runtime;
 mod sockets;
 
 pub(crate) use connection::Connection;
-pub(crate) use dial::{Session, dial};
+pub use dial::{Session, bootstrap, dial};
 pub use runtime::{IoThread, block_on, block_on_with_checks};
 pub use sockets::Sockets;

@@ -1,0 +1,182 @@
+//! One exchange with a leader: finding where its partitions start, or fetching from them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kurier_cluster::io::Session;
+use kurier_cluster::{Error, ErrorKind, Stage};
+use kurier_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kurier_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kurier_protocol::messages::{FetchRequest, ListOffsetsRequest};
+use kurier_protocol::{Batches, ErrorCode, wire_topic_name};
+
+use crate::{FetchedBatch, Position};
+
+const FETCH_BYTES: i32 = 4 << 20;
+const PARTITION_BYTES: i32 = 1 << 20;
+const FETCH_WAIT_MILLIS: i32 = 500;
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+
+/// How far a partition has been read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Progress {
+    Unplaced(Position),
+    At { next: i64, end: i64 },
+}
+
+type ByPartition<T> = BTreeMap<u32, Result<T, Error>>;
+
+pub(crate) struct Round {
+    pub(crate) topic: Arc<str>,
+    pub(crate) stop_at_end: bool,
+    /// Those that have waited longest come first, as a broker fills its response in order.
+    pub(crate) partitions: Vec<(u32, Progress)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Harvest {
+    pub(crate) progress: ByPartition<Progress>,
+    pub(crate) batches: Vec<FetchedBatch>,
+}
+
+impl Round {
+    pub(crate) async fn run(&self, session: &mut Session) -> Result<Harvest, Error> {
+        let unplaced: BTreeMap<_, _> = (self.partitions.iter())
+            .filter_map(|&(partition, progress)| match progress {
+                Progress::Unplaced(start) => Some((partition, start)),
+                Progress::At { .. } => None,
+            })
+            .collect();
+        if unplaced.is_empty() {
+            self.fetch(session).await
+        } else {
+            self.place(session, &unplaced).await
+        }
+    }
+
+    async fn place(
+        &self,
+        session: &mut Session,
+        starts: &BTreeMap<u32, Position>,
+    ) -> Result<Harvest, Error> {
+        // The end is asked for first: a record that comes in between is then not passed over.
+        let ends = self.list_offsets(session, starts.keys().map(|&p| (p, LATEST))).await?;
+        let times = starts.iter().map(|(&partition, start)| match *start {
+            Position::Time(millis) => (partition, millis.max(0)),
+            _ => (partition, EARLIEST),
+        });
+        let mut found = self.list_offsets(session, times).await?;
+        let place = |(partition, end): (u32, Result<i64, Error>)| {
+            let (start, found) = (starts.get(&partition)?, found.remove(&partition)?);
+            let progress = end.and_then(|end| {
+                let next = match (*start, found?) {
+                    (Position::Offset(at), first) if !(first..=end).contains(&at) => {
+                        let held = format_args!("it holds offsets {first} up to {end}, not {at}");
+                        return Err(self
+                            .refused(partition, ErrorCode::OFFSET_OUT_OF_RANGE)
+                            .advising(held));
+                    }
+                    (Position::Offset(offset), _) => offset,
+                    (Position::End, _) | (_, ..0) => end,
+                    (_, found) => found,
+                };
+                Ok(Progress::At { next, end: if self.stop_at_end { end } else { i64::MAX } })
+            });
+            Some((partition, progress))
+        };
+        Ok(Harvest { progress: ends.into_iter().filter_map(place).collect(), batches: Vec::new() })
+    }
+
+    async fn list_offsets(
+        &self,
+        session: &mut Session,
+        times: impl Iterator<Item = (u32, i64)>,
+    ) -> Result<ByPartition<i64>, Error> {
+        let entry = |(partition, time): (u32, i64)| {
+            ListOffsetsPartition::default()
+                .with_partition_index(partition as i32)
+                .with_timestamp(time)
+        };
+        let topic = ListOffsetsTopic::default()
+            .with_name(wire_topic_name(&self.topic))
+            .with_partitions(times.map(entry).collect());
+        let request =
+            ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
+        let answers = session.call(&request).await?.topics.into_iter().flat_map(|t| t.partitions);
+        Ok((answers.map(|answer| (answer.partition_index as u32, answer)))
+            .map(|(p, answer)| (p, self.check(p, answer.error_code).map(|()| answer.offset)))
+            .collect())
+    }
+
+    async fn fetch(&self, session: &mut Session) -> Result<Harvest, Error> {
+        let placed = self.partitions.iter().filter_map(|&(partition, progress)| match progress {
+            Progress::At { next, end } => Some((partition, (next, end))),
+            Progress::Unplaced(_) => None,
+        });
+        let entry = |(partition, (next, _)): (u32, (i64, i64))| {
+            FetchPartition::default()
+                .with_partition(partition as i32)
+                .with_fetch_offset(next)
+                .with_partition_max_bytes(PARTITION_BYTES)
+        };
+        let topic = FetchTopic::default()
+            .with_topic(wire_topic_name(&self.topic))
+            .with_partitions(placed.clone().map(entry).collect());
+        let request = FetchRequest::default()
+            .with_max_wait_ms(FETCH_WAIT_MILLIS)
+            .with_min_bytes(1)
+            .with_max_bytes(FETCH_BYTES)
+            .with_topics(vec![topic]);
+        let (mut asked, mut harvest) = (placed.collect::<BTreeMap<_, _>>(), Harvest::default());
+        for data in session.call(&request).await?.responses.into_iter().flat_map(|t| t.partitions) {
+            let partition = data.partition_index as u32;
+            let Some(range) = asked.remove(&partition) else { continue };
+            let records = data.records.unwrap_or_default();
+            let progress = (self.check(partition, data.error_code))
+                .and_then(|()| self.split(partition, range, &records, &mut harvest.batches));
+            harvest.progress.insert(partition, progress);
+        }
+        Ok(harvest)
+    }
+
+    fn split(
+        &self,
+        partition: u32,
+        (mut next, end): (i64, i64),
+        records: &Bytes,
+        batches: &mut Vec<FetchedBatch>,
+    ) -> Result<Progress, Error> {
+        for batch in Batches::new(records) {
+            let batch = batch.map_err(|error| {
+                let place =
+                    format_args!("topic {:?}, partition {partition}, offset {next}", self.topic);
+                Error::from(error).within(place).at(Stage::Fetch)
+            })?;
+            let header = batch.header;
+            let after = header.base_offset.saturating_add(i64::from(header.last_offset_delta) + 1);
+            if !header.control && after > next && header.base_offset < end {
+                let (topic, body) = (self.topic.clone(), records.slice_ref(batch.body()));
+                batches.push(FetchedBatch { topic, partition, header, body, wanted: next..end });
+            }
+            next = next.max(after);
+        }
+        Ok(Progress::At { next, end })
+    }
+
+    fn check(&self, partition: u32, code: i16) -> Result<(), Error> {
+        if code == 0 { Ok(()) } else { Err(self.refused(partition, ErrorCode::new(code))) }
+    }
+
+    fn refused(&self, partition: u32, code: ErrorCode) -> Error {
+        let what = format_args!("cannot read topic {:?}, partition {partition}", self.topic);
+        Error::rejected(what, code, None).at(Stage::Fetch)
+    }
+}
+
+/// Whether trying again could help.
+pub(crate) fn may_pass(error: &Error) -> bool {
+    let network = matches!(error.kind(), ErrorKind::Connection | ErrorKind::TimedOut);
+    error.code().map_or(network, ErrorCode::is_retriable)
+}

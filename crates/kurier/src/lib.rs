@@ -1,0 +1,87 @@
+//! A Kafka producer in pure Rust. It builds with no C compiler, and never silently loses, doubles
+//! or reorders a record.
+//!
+//! ```
+//! use std::time::Duration;
+//! use kurier::{Producer, Record};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let cluster = kurier_mock::MockCluster::start(1)?;
+//! # cluster.create_topic("orders", 12)?;
+//! # let bootstrap = cluster.bootstrap();
+//! let producer = Producer::builder(bootstrap) // "localhost:9092"
+//!     .linger(Duration::from_millis(5))
+//!     .set("compression.type", "lz4")
+//!     .build()?;
+//! let orders = producer.topic("orders")?;
+//!
+//! let receipt = orders.send(Record::new("PAID").key("order-1001")).await?; // its order is fixed
+//! let ack = receipt.await?; // it is stored
+//! assert_eq!((ack.partition(), ack.offset()), (6, Some(0)));
+//!
+//! producer.close(Duration::from_secs(10)).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! # Sending many records
+//!
+//! Awaiting each [`Receipt`] before the next send costs a round trip for every record. Send first
+//! and look later; or drop the receipts and let [`Producer::flush`] say whether any record failed.
+//! No runtime is needed: each async call has a blocking twin.
+//!
+//! ```
+//! use kurier::{Producer, Record};
+//!
+//! # let cluster = kurier_mock::MockCluster::start(3)?;
+//! # cluster.create_topic("clicks", 6)?;
+//! let producer = Producer::builder(cluster.bootstrap()).build()?;
+//! let clicks = producer.topic("clicks")?;
+//! for n in 0..10_000 {
+//!     clicks.send_blocking(Record::new(&format!("click {n}")))?;
+//! }
+//! producer.flush_blocking()?;
+//! assert_eq!(cluster.records("clicks")?.len(), 10_000);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # When a record fails
+//!
+//! A send that returns an [`Error`] has queued nothing. Once a record is accepted it gets exactly
+//! one outcome: an [`Ack`], or a [`DeliveryError`] that gives its [`Fate`], the cause, and the
+//! record itself.
+//!
+//! ```
+//! use kurier::{ErrorCode, Fate, Producer, Record};
+//! use kurier_mock::{Fault, MockCluster};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let cluster = MockCluster::start(1)?;
+//! cluster.create_topic("orders", 1)?;
+//! cluster.inject(Fault::error(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+//!
+//! let orders = Producer::builder(cluster.bootstrap()).build()?.topic("orders")?;
+//! let failure = orders.send(Record::new("PAID")).await?.await.unwrap_err();
+//! assert_eq!(failure.cause().code(), Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+//! if failure.fate() == Fate::NotWritten {
+//!     orders.send(failure.record()).await?.await?; // cannot be a duplicate
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! # Features
+//!
+//! `gzip`, `snappy`, `lz4` and `zstd` each add a codec, and are on by default. None uses C.
+
+#![forbid(unsafe_code)]
+
+pub use kurier_cluster::{
+    Client, Error, ErrorKind, NewTopic, PartitionDescription, Pending, Resolver, Resolving, Stage,
+    TopicDescription,
+};
+pub use kurier_consumer::{Message, Position, Reader, ReaderBuilder};
+pub use kurier_keys::KeyHash;
+pub use kurier_producer::{
+    Ack, Acks, Builder, DeliveryError, Fate, FlushError, KeylessStrategy, Partitioner, Producer,
+    Receipt, Receipts, ReceiptsIter, SendAllError, Topic, TopicView, WaitError,
+};
+pub use kurier_protocol::{Compression, ErrorCode, Header, Headers, Record};
