@@ -18,7 +18,9 @@ mod time;
 
 pub use address::Address;
 pub use backoff::Backoff;
-pub use client::{Client, NewTopic, PartitionDescription, Pending, TopicDescription};
+pub use client::{
+    BrokerDescription, Client, NewTopic, PartitionDescription, Pending, TopicDescription,
+};
 pub use config::ClientConfig;
 pub use error::{Error, ErrorKind, Stage};
 pub use resolver::{Resolver, Resolving};

@@ -75,8 +75,8 @@
 #![forbid(unsafe_code)]
 
 pub use kurier_cluster::{
-    Client, Error, ErrorKind, NewTopic, PartitionDescription, Pending, Resolver, Resolving, Stage,
-    TopicDescription,
+    BrokerDescription, Client, Error, ErrorKind, NewTopic, PartitionDescription, Pending, Resolver,
+    Resolving, Stage, TopicDescription,
 };
 pub use kurier_consumer::{Message, Position, Reader, ReaderBuilder};
 pub use kurier_keys::KeyHash;

@@ -110,6 +110,12 @@ impl Producer {
         self.accumulator().inbox.command(Command::Purge { in_flight });
     }
 
+    /// How many Produce requests have been sent.
+    #[doc(hidden)]
+    pub fn requests_sent(&self) -> u64 {
+        self.accumulator().requests.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     /// The settings in force.
     #[doc(hidden)]
     pub fn config(&self) -> &crate::config::Config {

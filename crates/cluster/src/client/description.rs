@@ -1,5 +1,42 @@
-use kurier_protocol::messages::BrokerId;
 use kurier_protocol::messages::metadata_response::MetadataResponseTopic;
+use kurier_protocol::messages::{BrokerId, MetadataResponse};
+
+use crate::Address;
+
+/// A broker, and the address that it advertises.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct BrokerDescription {
+    id: i32,
+    pub(super) address: Address,
+}
+
+impl BrokerDescription {
+    pub(super) fn list(metadata: &MetadataResponse) -> Vec<Self> {
+        let mut brokers: Vec<_> = (metadata.brokers.iter())
+            .filter_map(|broker| {
+                let id = *broker.node_id;
+                Some(Self { id, address: Address::advertised(id, &broker.host, broker.port)? })
+            })
+            .collect();
+        brokers.sort_by_key(Self::id);
+        brokers
+    }
+
+    /// The broker's id.
+    pub fn id(&self) -> i32 {
+        self.id
+    }
+
+    /// Its host name or IP address.
+    pub fn host(&self) -> &str {
+        &self.address.host
+    }
+
+    /// Its port.
+    pub fn port(&self) -> u16 {
+        self.address.port
+    }
+}
 
 /// A topic, as one broker sees it.
 #[derive(Clone, Debug, Eq, PartialEq)]

@@ -11,7 +11,7 @@ use kurier_protocol::check_topic_name;
 use tokio::sync::oneshot;
 
 pub use admin::NewTopic;
-pub use description::{PartitionDescription, TopicDescription};
+pub use description::{BrokerDescription, PartitionDescription, TopicDescription};
 
 use crate::io::{IoThread, block_on, bootstrap};
 use crate::{ClientConfig, Error, ErrorKind};
@@ -30,6 +30,14 @@ impl Client {
     #[doc(hidden)]
     pub fn start(config: Arc<ClientConfig>) -> Result<Self, Error> {
         Ok(Self { config, thread: Arc::new(IoThread::start("kurier-client")?) })
+    }
+
+    /// The brokers that the cluster lists, by id.
+    pub fn brokers(&self) -> Pending<Vec<BrokerDescription>> {
+        let config = self.config.clone();
+        self.spawn(async move {
+            Ok(BrokerDescription::list(&bootstrap(&config).await?.metadata(&[]).await?))
+        })
     }
 
     /// Creates a topic, and waits until its partitions have leaders.

@@ -37,7 +37,7 @@ pub(crate) use topic::{LaneKey, STAGING, TopicBuffer};
 use crate::blocking::Pulse;
 use crate::clock::Clock;
 use crate::config::Config;
-use crate::sync::{AtomicBool, Mutex};
+use crate::sync::{AtomicBool, AtomicU64, Mutex};
 
 /// Gathers records into batches, one open batch for each partition.
 pub(crate) struct RecordAccumulator {
@@ -50,6 +50,8 @@ pub(crate) struct RecordAccumulator {
     pub(crate) pulse: Option<Arc<Pulse>>,
     /// Brokers that keyless records avoid, under `partitioner.availability.timeout.ms`.
     pub(crate) unavailable_brokers: Mutex<Vec<i32>>,
+    /// How many Produce requests have been sent.
+    pub(crate) requests: AtomicU64,
     /// Read for every record. [`Ledger`] has the flag that settles a race with close.
     closed: AtomicBool,
     hook: Mutex<Option<CompletionHook>>,
@@ -66,6 +68,7 @@ impl RecordAccumulator {
             topics: registry::Registry::new(seed),
             pulse: runtime.map(|runtime| Arc::new(Pulse::new(runtime, inbox.clone()))),
             unavailable_brokers: Mutex::default(),
+            requests: AtomicU64::new(0),
             closed: AtomicBool::new(false),
             hook: Mutex::default(),
             full_error: Error::new(

@@ -79,7 +79,7 @@ pub struct Config {
     pub refuse_unknown_partitions: bool,
     pub metadata_max_idle: Duration,
     pub missing_topic_grace: Duration,
-    delivery_timeout_is_set: bool,
+    pub delivery_timeout_is_set: bool,
 }
 
 impl Default for Config {

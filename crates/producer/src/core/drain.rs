@@ -255,6 +255,7 @@ impl Core {
             timeout_ms: wire_millis(config.client.request_timeout),
             topics: &topics,
         };
+        self.accumulator.requests.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         sent.span = tracing::debug_span!("produce", broker, version, batches = batches.len());
         let (peer, answered) = (Peer::Broker(broker), config.acks != Acks::None);
         self.cluster.send_frame(peer, Sent::Produce(sent), (version, answered), now, |header| {

@@ -1,0 +1,127 @@
+//! `kurier bench`
+
+mod load;
+mod report;
+mod target;
+mod trial;
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::value_parser;
+use kurier::Compression;
+
+use crate::connection::Connection;
+use crate::output::{Progress, json_line};
+use crate::{WrongCall, values};
+use load::{Load, Partitioner};
+use target::Target;
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// A flag that takes a list runs every combination with the other lists.
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What to compare; `hashed` gives each record a key
+    #[arg(
+        long,
+        value_name = "A,B,…",
+        value_delimiter = ',',
+        ignore_case = true,
+        default_value = "round-robin,classic-sticky,uniform-sticky,adaptive-sticky"
+    )]
+    partitioner: Vec<Partitioner>,
+    /// Records a second; 0 is as many as possible
+    #[arg(long, value_name = "N,…", value_delimiter = ',', default_value = "20000")]
+    rate: Vec<u32>,
+    /// The size of each value
+    #[arg(long, value_name = "BYTES,…", value_delimiter = ',', default_value = "100", value_parser = value_parser!(u32).range(..=1_000_000))]
+    record_size: Vec<u32>,
+    /// The topic's partitions
+    #[arg(long, value_name = "N,…", value_delimiter = ',', default_value = "48", value_parser = value_parser!(u32).range(1..=100_000))]
+    partitions: Vec<u32>,
+    /// linger.ms
+    #[arg(long, alias = "linger", value_name = "MS,…", value_delimiter = ',', default_value = "5", value_parser = value_parser!(u32).range(..=60_000))]
+    linger_ms: Vec<u32>,
+    /// batch.size
+    #[arg(long, value_name = "BYTES,…", value_delimiter = ',', default_value = "16384")]
+    batch_size: Vec<u32>,
+    /// The codec
+    #[arg(short = 'z', long, alias = "codec", value_name = "CODEC,…", value_delimiter = ',', default_value = "none", value_parser = values::codec(), ignore_case = true)]
+    compression: Vec<Compression>,
+    /// How long one of the embedded cluster's three brokers takes over each request
+    #[arg(long, value_name = "MS,…", value_delimiter = ',', default_value = "0", value_parser = value_parser!(u32).range(..=10_000))]
+    slow_broker_ms: Vec<u32>,
+    /// How long each run lasts, after its warm-up
+    #[arg(long, alias = "duration", value_name = "S", default_value = "3", value_parser = seconds)]
+    seconds: Duration,
+    /// Print the results as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.01..=3600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0.01 to 3600")
+}
+
+impl Arguments {
+    fn loads(&self) -> Vec<Load> {
+        fn vary<T: Copy>(loads: Vec<Load>, values: &[T], set: fn(&mut Load, T)) -> Vec<Load> {
+            let with = |mut load, value| {
+                set(&mut load, value);
+                load
+            };
+            loads.into_iter().flat_map(|load| values.iter().map(move |&v| with(load, v))).collect()
+        }
+        let loads = vary(vec![Load::default()], &self.slow_broker_ms, |l, v| l.slow_broker_ms = v);
+        let loads = vary(loads, &self.compression, |l, v| l.compression = v);
+        let loads = vary(loads, &self.batch_size, |l, v| l.batch_size = v);
+        let loads = vary(loads, &self.record_size, |l, v| l.record_size = v);
+        let loads = vary(loads, &self.linger_ms, |l, v| l.linger_ms = v);
+        let loads = vary(loads, &self.partitions, |l, v| l.partitions = v);
+        vary(loads, &self.rate, |l, v| l.rate = v)
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let real = arguments.connection.is_given()?;
+    if real && arguments.slow_broker_ms.iter().any(|&millis| millis > 0) {
+        bail!(WrongCall("--slow-broker-ms needs the embedded cluster; leave out -b".into()));
+    }
+    // A run that is cut short still deletes its topic.
+    ctrlc::set_handler(|| {
+        if INTERRUPTED.swap(true, Relaxed) {
+            std::process::exit(1);
+        }
+    })?;
+    let (loads, mut results) = (arguments.loads(), Vec::new());
+    let (runs, mut progress) = (loads.len() * arguments.partitioner.len(), Progress::new(true));
+    for load in loads {
+        for &partitioner in &arguments.partitioner {
+            progress.show(|| format!("run {} of {runs}: {partitioner}", results.len() + 1));
+            let builder = arguments.connection.builder()?;
+            let mut target = if real {
+                Target::kafka(builder, &load)
+            } else {
+                Target::embedded(builder, &load)
+            }?;
+            results.push(trial::run(&mut target, load, partitioner, arguments.seconds)?);
+        }
+    }
+    drop(progress);
+    let report = report::Report {
+        cluster: if real { "kafka" } else { "embedded" },
+        seconds: arguments.seconds.as_secs_f64(),
+        results,
+    };
+    Ok(if arguments.json {
+        json_line(&mut io::stdout(), &report)
+    } else {
+        report.print(&mut io::stdout())
+    }?)
+}

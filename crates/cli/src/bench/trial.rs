@@ -1,0 +1,172 @@
+//! One run: one partitioner under one load.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use cpu_time::ProcessTime;
+use hdrhistogram::Histogram;
+use kurier::{ErrorKind, Producer, Record, Topic};
+use serde::Serialize;
+
+use super::INTERRUPTED;
+use super::load::{Load, Partitioner, Values};
+use super::target::Target;
+
+/// The least that the pacer sleeps. Waking for each record would cost more than sending it.
+const TICK: Duration = Duration::from_micros(500);
+const WARM_UP: Duration = Duration::from_millis(500);
+/// How many unpaced records share one reading of the clock.
+const UNPACED_RUN: u64 = 64;
+/// How many overdue records are sent between looks at the clock.
+const CATCH_UP_RUN: u64 = 4096;
+const KEYS: u64 = 1_000_000;
+
+/// What one run showed. Batches, bytes and shares are the broker's count.
+#[derive(Clone, Debug, Serialize)]
+pub struct Measured {
+    pub partitioner: Partitioner,
+    pub load: Load,
+    pub records: u64,
+    pub batches: u64,
+    pub requests: u64,
+    pub records_per_batch: f64,
+    pub bytes_per_batch: f64,
+    pub bytes_per_record: f64,
+    pub requests_per_second: f64,
+    pub records_per_second: f64,
+    pub p50_ms: f64,
+    pub p99_ms: f64,
+    pub p999_ms: f64,
+    pub cpu_ns_per_record: f64,
+    /// The busiest partition's records over the mean.
+    pub busiest_to_mean: f64,
+    pub records_by_partition: Vec<u64>,
+}
+
+struct Sender<'a> {
+    producer: &'a Producer,
+    topic: Topic,
+    load: Load,
+    keyed: bool,
+    values: Values,
+    epoch: Instant,
+}
+
+pub fn run(
+    target: &mut Target,
+    load: Load,
+    partitioner: Partitioner,
+    length: Duration,
+) -> Result<Measured> {
+    let epoch = Instant::now();
+    let latencies = Arc::new(Mutex::new(Histogram::<u64>::new_with_max(3_600_000_000, 3)?));
+    let recorder = latencies.clone();
+    let producer = (load.configure(target.builder.clone()))
+        .keyless(partitioner.keyless().unwrap_or_default())
+        .on_batch(move |batch| {
+            let now = epoch.elapsed().as_micros() as u64;
+            let mut latencies = recorder.lock().unwrap_or_else(PoisonError::into_inner);
+            (0..batch.len())
+                .for_each(|n| latencies.saturating_record(now.saturating_sub(batch.token(n))));
+        })
+        .build()?;
+    let (topic, keyed) = (producer.topic(&target.topic)?, partitioner == Partitioner::Hashed);
+    let sender = Sender { producer: &producer, topic, load, keyed, values: Values::new(), epoch };
+
+    // Every partition takes a first record, so that a new topic's slow start is not measured.
+    for partition in 0..load.partitions {
+        sender.topic.send_blocking(Record::new("warm-up").partition(partition))?;
+        if partition == 0 {
+            producer.flush_blocking()?;
+        }
+    }
+    producer.flush_blocking()?;
+    sender.send_for(WARM_UP.min(length))?;
+    let before = target.counts(load.partitions)?;
+    latencies.lock().unwrap_or_else(PoisonError::into_inner).reset();
+
+    let (requests_before, cpu, started) =
+        (producer.requests_sent(), ProcessTime::try_now()?, Instant::now());
+    let records = sender.send_for(length)?;
+    let (seconds, cpu) = (started.elapsed().as_secs_f64(), cpu.try_elapsed()?);
+    let requests = producer.requests_sent() - requests_before;
+    producer.close_blocking(Duration::from_secs(10))?;
+
+    let (mut records_by_partition, mut batches, mut bytes) = (Vec::new(), 0, 0);
+    for (after, before) in target.counts(load.partitions)?.iter().zip(before) {
+        records_by_partition.push(after.records.saturating_sub(before.records));
+        batches += after.batches.saturating_sub(before.batches);
+        bytes += after.bytes.saturating_sub(before.bytes);
+    }
+    let stored: u64 = records_by_partition.iter().sum();
+    ensure!(stored == records, "{records} records were sent, and the broker counts {stored}");
+    let latencies = latencies.lock().unwrap_or_else(PoisonError::into_inner);
+    let millis = |quantile| latencies.value_at_quantile(quantile) as f64 / 1000.0;
+    let busiest = records_by_partition.iter().max().copied().unwrap_or(0);
+    Ok(Measured {
+        partitioner,
+        load,
+        records,
+        batches,
+        requests,
+        records_per_batch: records as f64 / batches as f64,
+        bytes_per_batch: bytes as f64 / batches as f64,
+        bytes_per_record: bytes as f64 / records as f64,
+        requests_per_second: requests as f64 / seconds,
+        records_per_second: records as f64 / seconds,
+        p50_ms: millis(0.5),
+        p99_ms: millis(0.99),
+        p999_ms: millis(0.999),
+        cpu_ns_per_record: cpu.as_nanos() as f64 / records as f64,
+        busiest_to_mean: busiest as f64 * f64::from(load.partitions) / records as f64,
+        records_by_partition,
+    })
+}
+
+impl Sender<'_> {
+    /// Each record is due at a fixed time and is timed from then, so a stall cannot hide. Returns
+    /// how many were written.
+    fn send_for(&self, length: Duration) -> Result<u64> {
+        let (rate, start) = (u64::from(self.load.rate), self.epoch.elapsed());
+        let (start, length) = (start.as_micros() as u64, length.as_micros() as u64);
+        let (mut values, mut sent) = (self.values.of_size(self.load.record_size), 0);
+        loop {
+            let elapsed = self.epoch.elapsed().as_micros() as u64 - start;
+            let due = match rate {
+                0 => sent + UNPACED_RUN,
+                _ => (elapsed.min(length - 1) * rate / 1_000_000 + 1).min(sent + CATCH_UP_RUN),
+            };
+            for (number, value) in (sent..due).zip(&mut values) {
+                let key = (number % KEYS).to_be_bytes();
+                let record = Record::from_parts(self.keyed.then_some(&key), Some(value));
+                self.send(
+                    record,
+                    start + (number * 1_000_000).checked_div(rate).unwrap_or(elapsed),
+                )?;
+            }
+            ensure!(!INTERRUPTED.load(Relaxed), "interrupted");
+            if elapsed >= length {
+                self.producer.flush_blocking()?;
+                return Ok(due);
+            }
+            if rate > 0 && due < sent + CATCH_UP_RUN {
+                let next = (due * 1_000_000 / rate).min(length);
+                sleep(TICK.max(Duration::from_micros(next.saturating_sub(elapsed))));
+            }
+            sent = due;
+        }
+    }
+
+    fn send(&self, record: Record<'_>, due_micros: u64) -> Result<()> {
+        loop {
+            match self.topic.try_send_with_token(record, due_micros) {
+                Err(error) if error.kind() == ErrorKind::BufferFull => sleep(TICK),
+                sent => return Ok(sent.map(drop)?),
+            }
+            ensure!(!INTERRUPTED.load(Relaxed), "interrupted");
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The `kurier` program.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod connection;
+mod lines;
+mod mock;
+mod output;
+mod produce;
+mod topic;
+mod values;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{ArgAction, Parser, Subcommand};
+use kurier::ErrorKind;
+use tracing::Level;
+
+/// Produce to Kafka, manage topics, and compare partitioners.
+#[derive(Parser)]
+#[command(name = "kurier", version, after_help = EXIT_STATUS)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Log more to standard error; repeat for still more
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    verbose: u8,
+}
+
+const EXIT_STATUS: &str =
+    "Exit status: 0 if all went well, 1 if anything failed, 2 for a wrong call.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Send one record for each line of a file or of standard input
+    Produce(produce::Arguments),
+    /// Create, describe, grow or delete a topic
+    Topic(topic::Arguments),
+    /// Serve the embedded cluster on 127.0.0.1
+    Mock(mock::Arguments),
+    /// Compare partitioners under one load
+    Bench(bench::Arguments),
+}
+
+/// The command line asks for something that cannot be done.
+#[derive(Debug)]
+struct WrongCall(String);
+
+impl std::fmt::Display for WrongCall {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for WrongCall {}
+
+fn main() -> ExitCode {
+    let Arguments { command, verbose } = Arguments::parse();
+    let levels = [Level::WARN, Level::INFO, Level::DEBUG, Level::TRACE];
+    tracing_subscriber::fmt()
+        .with_max_level(levels[usize::from(verbose).min(3)])
+        .with_writer(io::stderr)
+        .log_internal_errors(false)
+        .with_target(false)
+        .without_time()
+        .init();
+    let result = match command {
+        Command::Produce(arguments) => produce::run(arguments),
+        Command::Topic(arguments) => topic::run(arguments),
+        Command::Mock(arguments) => mock::run(arguments),
+        Command::Bench(arguments) => bench::run(arguments),
+    };
+    result.map_or_else(|error| complain(&error), |()| ExitCode::SUCCESS)
+}
+
+fn complain(error: &anyhow::Error) -> ExitCode {
+    if error
+        .downcast_ref()
+        .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS; // As in `kurier … | head`: the reader has what it wanted.
+    }
+    let _ = writeln!(io::stderr(), "kurier: {error:#}");
+    let kind = error.downcast_ref().map(kurier::Error::kind);
+    let wrong = matches!(kind, Some(ErrorKind::Config | ErrorKind::InvalidTopic));
+    ExitCode::from(if wrong || error.is::<WrongCall>() { 2 } else { 1 })
+}

@@ -1,0 +1,82 @@
+//! Writing results to standard output, and progress to a terminal.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+/// One JSON value on a line of its own.
+pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, value)?;
+    writeln!(out)
+}
+
+/// Lines up rows under their headings. The first `text_columns` are set left, the rest right.
+pub fn table(
+    out: &mut impl Write,
+    headings: &[&str],
+    text_columns: usize,
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> io::Result<()> {
+    let rows: Vec<Vec<String>> = [headings.iter().map(|&heading| heading.to_owned()).collect()]
+        .into_iter()
+        .chain(rows)
+        .collect();
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..headings.len()).map(width).collect();
+    for row in &rows {
+        let cell =
+            |(column, (text, &width)): (usize, (&String, &usize))| match column < text_columns {
+                true => format!("{text:width$}"),
+                false => format!("{text:>width$}"),
+            };
+        let cells: Vec<_> = row.iter().zip(&widths).enumerate().map(cell).collect();
+        writeln!(out, "{}", cells.join("  ").trim_end())?;
+    }
+    Ok(())
+}
+
+/// A whole number with its thousands set apart.
+pub fn grouped(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+/// A count with its noun, such as "1 record" or "2 records".
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// A line on standard error that is rewritten in place. It shows only on a terminal.
+pub struct Progress {
+    enabled: bool,
+    shown: bool,
+    next: Instant,
+}
+
+impl Progress {
+    const INTERVAL: Duration = Duration::from_millis(200);
+
+    pub fn new(wanted: bool) -> Self {
+        Self { enabled: wanted && io::stderr().is_terminal(), shown: false, next: Instant::now() }
+    }
+
+    pub fn show<T: Display>(&mut self, text: impl FnOnce() -> T) {
+        if self.enabled && self.next <= Instant::now() {
+            (self.shown, self.next) = (true, Instant::now() + Self::INTERVAL);
+            let _ = write!(io::stderr(), "\x1b[K{}\r", text());
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.shown {
+            let _ = write!(io::stderr(), "\x1b[K");
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! `cargo xtask kafka`
+
+mod cluster;
+mod jars;
+mod process;
+
+use anyhow::Result;
+
+pub use cluster::{Cluster, Layout};
+
+pub const NEWEST: &str = "4.4.0";
+
+#[derive(clap::Subcommand)]
+pub enum Task {
+    /// Start a cluster with no topics, and print its bootstrap list
+    Up {
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=3))]
+        nodes: u16,
+        /// Any release from 2.1 on
+        #[arg(long, default_value = NEWEST)]
+        version: String,
+        /// A broker setting; may be repeated
+        #[arg(short = 'X', value_name = "KEY=VALUE")]
+        settings: Vec<String>,
+    },
+    /// End that cluster, and delete its data
+    Down,
+    /// Run the real-Kafka suite on three nodes of its own. It also needs kcat
+    Test {
+        #[arg(long, default_value = NEWEST)]
+        version: String,
+        /// Send a twentieth of the records
+        #[arg(long)]
+        short: bool,
+        /// Passed on to the test program, such as a test's name
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+}
+
+impl Task {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Up { nodes, version, settings } => {
+                let mut layout = Layout::new("dev", 19000, nodes, &version);
+                layout.settings = settings;
+                let cluster = Cluster::start(layout)?;
+                println!("{}", cluster.bootstrap());
+                cluster.leave_running();
+                Ok(())
+            }
+            Self::Down => cluster::remove("dev"),
+            Self::Test { version, short, arguments } => test(&version, short, &arguments),
+        }
+    }
+}
+
+fn test(version: &str, short: bool, arguments: &[String]) -> Result<()> {
+    let suite = ["test", "--package", "kurier-tests", "--test", "kafka"];
+    // Built first, so that the compiler and the brokers do not compete.
+    crate::run(crate::cargo().args(suite).arg("--no-run"))?;
+    crate::run(crate::cargo().args(["build", "--package", "kurier-cli"]))?;
+    let cluster = Cluster::start(Layout::new("test", 19100, 3, version))?;
+    crate::run(
+        (crate::cargo().args(suite).arg("--").args(arguments))
+            .env("KURIER_KAFKA", cluster.bootstrap())
+            .env("KURIER_KAFKA_VERSION", version)
+            .env("KURIER_KAFKA_CLASSPATH", jars::classpath(NEWEST)?)
+            .env("KURIER_RECORDS", if short { "50000" } else { "1000000" }),
+    )
+}

@@ -1,0 +1,44 @@
+//! `cargo xtask`: a local Kafka, and the suites that `cargo test` leaves out.
+
+mod kafka;
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Apache Kafka on 127.0.0.1. It needs Java 17 and Maven
+    #[command(subcommand)]
+    Kafka(kafka::Task),
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Kafka(task) => task.run(),
+    }
+}
+
+/// The workspace's folder.
+fn root() -> &'static Path {
+    let here = Path::new(env!("CARGO_MANIFEST_DIR"));
+    here.ancestors().nth(2).unwrap_or(here)
+}
+
+fn cargo() -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.current_dir(root());
+    command
+}
+
+/// Runs a program to its end, and fails if it does.
+fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().to_owned();
+    let status =
+        command.status().with_context(|| format!("cannot run {program:?}; is it installed?"))?;
+    ensure!(status.success(), "{program:?} failed ({status})");
+    Ok(())
+}

@@ -1,0 +1,195 @@
+//! Waiting for room, flush, close, drop, callbacks and runtimes.
+
+use std::pin::pin;
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use kurier::{ErrorCode, ErrorKind, Fate, Producer, Record, WaitError};
+use kurier_mock::{Fault, RequestKind};
+use kurier_tests::{PATIENCE, Sample, assert_mentions, failure, millis, wait_until};
+
+use crate::backend;
+
+fn poll_once<F: Future>(future: std::pin::Pin<&mut F>) -> bool {
+    future.poll(&mut Context::from_waker(Waker::noop())).is_ready()
+}
+
+#[tokio::test]
+async fn waiters_are_admitted_in_order_and_a_dropped_send_queues_nothing() {
+    let test = backend().topic(1);
+    let (producer, topic) = test.informed_producer(|b| b.set("queue.buffering.max.messages", "10"));
+    test.mock().pause_broker(1).unwrap();
+    let values: Vec<_> = (0..1000).map(|n| n.to_string()).collect();
+    let mut waiting = Vec::new();
+    for value in &values {
+        let (topic, value) = (topic.clone(), value.clone());
+        let mut send = Box::pin(async move { topic.send(Record::new(&value)).await });
+        if !poll_once(send.as_mut()) {
+            waiting.push(send);
+            assert!(!poll_once(pin!(
+                producer.topic(&test.name).unwrap().send(Record::new("dropped"))
+            )));
+        }
+    }
+    assert_eq!(waiting.len(), 990);
+    assert_eq!(topic.try_send(Record::new("newcomer")).unwrap_err().kind(), ErrorKind::BufferFull);
+
+    test.mock().resume_broker(1).unwrap();
+    // Spawned backwards: the order was fixed by the first poll.
+    for task in waiting.into_iter().rev().map(tokio::spawn).collect::<Vec<_>>() {
+        task.await.unwrap().unwrap();
+    }
+    producer.flush().await.unwrap();
+    assert_eq!(test.values(), values);
+}
+
+#[test]
+fn a_wait_for_room_ends_with_its_cause() {
+    let test = backend().topic(1);
+    let (_producer, topic) =
+        test.informed_producer(|b| b.buffer_memory(8192).max_block(millis(500)));
+    test.mock().stop_broker(1).unwrap();
+    let error = std::iter::repeat_with(|| topic.send_blocking(Record::new(&[0; 500])))
+        .find_map(Result::err);
+    assert_mentions(
+        error.unwrap(),
+        &["max.block.ms", "buffer.memory", "broker 1", "cannot connect"],
+    );
+}
+
+#[test]
+fn send_all_says_how_many_it_accepted() {
+    let test = backend().topic(1);
+    let (_producer, topic) = test.producer(|b| b.max_request_size(1000));
+    let records = [Record::new("a"), Record::new("b"), Record::new(&[0; 1000]), Record::new("c")];
+    let error = topic.send_all_blocking(&records).unwrap_err();
+    assert_eq!((error.accepted(), error.cause().kind()), (2, ErrorKind::RecordTooLarge));
+    error.into_receipts().wait_all().unwrap();
+    assert_eq!(test.values(), ["a", "b"]);
+}
+
+#[test]
+fn each_clone_hears_of_a_failure_once() {
+    let test = backend().topic(1);
+    let (producer, topic) = test.producer(|b| b);
+    let clone = producer.clone();
+    test.mock().inject(Fault::error(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+    topic.send_all_blocking(&[Record::new("a"); 3]).unwrap();
+    for handle in [producer, clone] {
+        let error = handle.flush_blocking().unwrap_err();
+        assert_eq!((error.not_written(), error.maybe_written()), (3, 0));
+        assert_mentions(error, &["TOPIC_AUTHORIZATION_FAILED", "ACLs"]);
+        handle.flush_blocking().unwrap();
+    }
+}
+
+#[test]
+fn close_at_its_timeout_tells_the_sent_from_the_unsent() {
+    let test = backend().topic(1);
+    let (producer, topic) = test.producer(|b| b);
+    test.mock().inject(Fault::stall());
+    let sent = topic.try_send(Record::new("sent")).unwrap();
+    wait_until("the broker has it", || test.mock().requests(RequestKind::Produce) == 1);
+    let unsent = topic.try_send(Record::new("unsent")).unwrap();
+
+    let error = producer.clone().close_blocking(millis(100)).unwrap_err();
+    assert_eq!((error.not_written(), error.maybe_written()), (1, 1));
+    assert_eq!(
+        [sent, unsent].map(|r| r.outcome().unwrap().unwrap_err().fate()),
+        [Fate::MaybeWritten, Fate::NotWritten]
+    );
+    assert_eq!(topic.try_send(Record::new("late")).unwrap_err().kind(), ErrorKind::Closed);
+    assert_eq!(test.values(), ["sent"]);
+    assert_eq!(producer.buffered_bytes(), 0);
+}
+
+#[test]
+fn records_drain_after_the_last_handle_is_dropped() {
+    let test = backend().topic(1);
+    let sent = Sample::value("x").send(&test.producer(|b| b.linger(Duration::from_secs(50))).1);
+    test.assert_holds([sent]);
+}
+
+#[test]
+fn huge_and_zero_timeouts_are_taken_as_they_are_meant() {
+    let test = backend().topic(1);
+    let (producer, topic) = test.producer(|b| {
+        (b.linger(Duration::MAX).delivery_timeout(Duration::ZERO).max_block(Duration::MAX))
+            .request_timeout(Duration::MAX)
+    });
+    let sent = Sample::value("x").send(&topic);
+    producer.close_blocking(Duration::MAX).unwrap();
+    producer.close_blocking(Duration::ZERO).unwrap();
+    producer.flush_blocking().unwrap();
+    test.assert_holds([sent]);
+}
+
+#[test]
+fn a_failure_callback_can_neither_deadlock_nor_stop_the_producer() {
+    let test = backend().topic(1);
+    let (handle, (seen, heard)) = (Arc::new(Mutex::new(None::<Producer>)), mpsc::channel());
+    let inner = handle.clone();
+    let (producer, topic) = test.producer(|b| {
+        b.on_failure(move |failure| {
+            let flushed = inner.lock().unwrap().take().map(|producer| producer.flush_blocking());
+            let refusal = flushed.map(|result| result.unwrap_err().cause().kind());
+            seen.send((failure.record().value_bytes().unwrap().to_vec(), refusal)).unwrap();
+            panic!("as the test intends");
+        })
+    });
+    *handle.lock().unwrap() = Some(producer.clone());
+    test.mock().inject(Fault::error(ErrorCode::POLICY_VIOLATION));
+    topic.send_all_blocking(&[Record::new("a"), Record::new("b")]).unwrap();
+    assert_eq!(producer.flush_blocking().unwrap_err().not_written(), 2);
+    let heard: Vec<_> = heard.try_iter().collect();
+    assert_eq!(heard, [(b"a".to_vec(), Some(ErrorKind::WouldDeadlock)), (b"b".to_vec(), None)]);
+    test.assert_holds([Sample::value("after").send(&topic)]);
+}
+
+#[tokio::test]
+async fn on_the_callers_runtime_a_blocking_call_is_refused_and_harms_nothing() {
+    let test = backend().topic(1);
+    let (producer, topic) = test.producer(|b| b.runtime(tokio::runtime::Handle::current()));
+    topic.send(Record::new("a")).await.unwrap().await.unwrap();
+    let Err(WaitError::WouldDeadlock(receipt, _)) =
+        topic.try_send(Record::new("b")).unwrap().wait()
+    else {
+        panic!("the wait should have been refused");
+    };
+    assert_eq!(producer.flush_blocking().unwrap_err().cause().kind(), ErrorKind::WouldDeadlock);
+    assert_eq!(receipt.await.unwrap().offset(), Some(1));
+    let elsewhere =
+        tokio::task::spawn_blocking(move || topic.send_blocking(Record::new("c")).unwrap().wait());
+    assert_eq!(elsewhere.await.unwrap().unwrap().offset(), Some(2));
+    producer.close(PATIENCE).await.unwrap();
+}
+
+#[test]
+fn a_runtime_that_shuts_down_resolves_every_receipt() {
+    let (test, kept) = (backend().topic(1), OnceLock::new());
+    test.mock().pause_broker(1).unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let (_, topic) = kept.get_or_init(|| test.producer(|b| b.runtime(runtime.handle().clone())));
+    let receipt = topic.try_send(Record::new("x")).unwrap();
+    drop(runtime);
+    assert_mentions(failure(receipt), &["runtime shut down"]);
+    assert_eq!(topic.try_send(Record::new("y")).unwrap_err().kind(), ErrorKind::Closed);
+}
+
+#[test]
+fn an_unreachable_broker_is_named_and_the_others_go_on() {
+    let test = backend().topic(3);
+    let (_producer, topic) = test.informed_producer(|b| b.delivery_timeout(millis(3000)));
+    test.mock().stop_broker(2).unwrap();
+    let lost = topic.try_send(Record::new("lost").partition(1)).unwrap();
+    let kept = [0, 2].map(|partition| Sample::value("kept").send_to(&topic, Some(partition)));
+    let failure = failure(lost);
+    assert_eq!((failure.fate(), failure.cause().broker()), (Fate::NotWritten, Some(2)));
+    assert_mentions(
+        failure,
+        &["delivery.timeout.ms", &test.mock().port(2).unwrap().to_string(), "refused"],
+    );
+    test.mock().start_broker(2).unwrap();
+    test.assert_holds(kept);
+}

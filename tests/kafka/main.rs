@@ -1,0 +1,14 @@
+//! The suite that Kafka, its Java client and kcat judge. `cargo xtask kafka test` runs it.
+
+mod command_line;
+mod java;
+mod kcat;
+mod programs;
+#[path = "../scenarios/mod.rs"]
+mod scenarios;
+
+use kurier_tests::Backend;
+
+fn backend() -> Backend {
+    Backend::kafka()
+}

@@ -1,0 +1,132 @@
+use std::collections::HashMap;
+
+use kurier::{Builder, Client, Message, NewTopic, Producer, Reader, Receipt, Topic};
+use kurier_mock::MockCluster;
+
+use crate::{PATIENCE, Sample};
+
+/// The cluster that a scenario runs on.
+pub enum Backend {
+    Embedded(MockCluster),
+    Kafka { bootstrap: String, version: Vec<u16> },
+}
+
+impl Backend {
+    pub fn embedded() -> Self {
+        Self::Embedded(MockCluster::builder().brokers(3).auto_create_topics(6).start().unwrap())
+    }
+
+    pub fn kafka() -> Self {
+        let variable =
+            |name| std::env::var(name).expect("run this suite with `cargo xtask kafka test`");
+        let version =
+            variable("KURIER_KAFKA_VERSION").split('.').map(|n| n.parse().unwrap()).collect();
+        Self::Kafka { bootstrap: variable("KURIER_KAFKA"), version }
+    }
+
+    pub fn bootstrap(&self) -> String {
+        match self {
+            Self::Embedded(cluster) => cluster.bootstrap(),
+            Self::Kafka { bootstrap, .. } => bootstrap.clone(),
+        }
+    }
+
+    pub fn is_at_least(&self, release: [u16; 2]) -> bool {
+        !matches!(self, Self::Kafka { version, .. } if version[..2] < release[..])
+    }
+
+    /// A topic of the test's own.
+    pub fn topic(self, partitions: u32) -> Fixture {
+        self.topic_with(partitions, |topic| topic)
+    }
+
+    pub fn topic_with(
+        self,
+        partitions: u32,
+        settings: impl FnOnce(NewTopic) -> NewTopic,
+    ) -> Fixture {
+        let name = format!("test-{:016x}", fastrand::u64(..));
+        let client = Builder::new(self.bootstrap()).build_client().unwrap();
+        client.create_topic(settings(NewTopic::new(&name).partitions(partitions))).wait().unwrap();
+        Fixture { backend: self, client, name }
+    }
+}
+
+pub struct Fixture {
+    pub backend: Backend,
+    pub client: Client,
+    pub name: String,
+}
+
+impl Fixture {
+    pub fn mock(&self) -> &MockCluster {
+        match &self.backend {
+            Backend::Embedded(cluster) => cluster,
+            Backend::Kafka { .. } => panic!("this scenario needs the embedded cluster"),
+        }
+    }
+
+    pub fn builder(&self) -> Builder {
+        Builder::new(self.backend.bootstrap()).delivery_timeout(PATIENCE)
+    }
+
+    pub fn producer(&self, settings: impl FnOnce(Builder) -> Builder) -> (Producer, Topic) {
+        let producer = settings(self.builder()).build().unwrap();
+        let topic = producer.topic(&self.name).unwrap();
+        (producer, topic)
+    }
+
+    /// A producer that already knows the topic's partitions.
+    pub fn informed_producer(
+        &self,
+        settings: impl FnOnce(Builder) -> Builder,
+    ) -> (Producer, Topic) {
+        let (producer, topic) = self.producer(settings);
+        crate::wait_until("the partitions are known", || topic.partition_count().is_some());
+        (producer, topic)
+    }
+
+    /// The whole topic, by partition and then by offset.
+    pub fn read(&self) -> Vec<Message> {
+        let mut reader = Reader::builder(&self.client, &self.name).stop_at_end(true).open();
+        let mut messages: Vec<_> = std::iter::from_fn(|| reader.recv_blocking().unwrap()).collect();
+        messages.sort_by_key(Message::partition);
+        messages
+    }
+
+    pub fn values(&self) -> Vec<String> {
+        self.read()
+            .iter()
+            .map(|m| String::from_utf8(m.value().unwrap().to_vec()).unwrap())
+            .collect()
+    }
+
+    /// The topic must hold these records and no others, each where its receipt says, and each
+    /// partition's in the order sent.
+    #[track_caller]
+    pub fn assert_holds(&self, sent: impl IntoIterator<Item = (Sample, Receipt)>) {
+        let acks: Vec<_> =
+            sent.into_iter().map(|(s, receipt)| (s, receipt.wait().unwrap())).collect();
+        let (log, mut read) = (self.read(), HashMap::new());
+        assert_eq!(log.len(), acks.len(), "records in the log");
+        for (sample, ack) in acks {
+            let first = || log.partition_point(|message| message.partition() < ack.partition());
+            let at = read.entry(ack.partition()).or_insert_with(first);
+            let message = &log[std::mem::replace(at, *at + 1)];
+            assert_eq!(message.partition(), ack.partition());
+            assert!(
+                ack.offset().is_none_or(|offset| offset == message.offset()),
+                "{ack:?} for {message:?}"
+            );
+            assert_eq!(Sample::of(&message.record(), sample.timestamp.is_some()), sample);
+        }
+    }
+}
+
+impl Drop for Fixture {
+    fn drop(&mut self) {
+        if let Backend::Kafka { .. } = self.backend {
+            let _ = self.client.delete_topic(&self.name).wait();
+        }
+    }
+}
