@@ -1,0 +1,60 @@
+//! Where a run's records go, and that side's count of them.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use kurier::{Builder, NewTopic};
+use kurier_mock::MockCluster;
+use rdkafka::ClientConfig;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+
+use crate::job::Job;
+use crate::workload::Workload;
+
+const BROKERS: i32 = 3;
+
+/// A new topic, which `finish` counts and removes.
+pub enum Destination {
+    /// Three brokers that acknowledge and discard.
+    Counting(MockCluster),
+    Kafka(kurier::Client, u32),
+}
+
+impl Destination {
+    /// Points `job` at the new topic.
+    pub fn open(kafka: Option<&str>, workload: Workload, job: &mut Job) -> Result<Self> {
+        job.topic = format!("peers-{:08x}", fastrand::u32(..));
+        let partitions = workload.partitions();
+        if let Some(bootstrap) = kafka {
+            job.bootstrap = bootstrap.to_owned();
+            let client = Builder::new(bootstrap).build_client()?;
+            let topic = NewTopic::new(&job.topic).partitions(partitions);
+            client.create_topic(topic.config("file.delete.delay.ms", "0")).wait()?;
+            return Ok(Self::Kafka(client, partitions));
+        }
+        let cluster = MockCluster::builder().brokers(BROKERS as _).discard_records(true).start()?;
+        cluster.create_topic(&job.topic, partitions)?;
+        for broker in 1..=BROKERS {
+            cluster.set_latency(broker, workload.reply_delay())?;
+        }
+        job.bootstrap = cluster.bootstrap().to_string();
+        Ok(Self::Counting(cluster))
+    }
+
+    pub fn finish(self, job: &Job) -> Result<u64> {
+        let (client, partitions) = match self {
+            Self::Kafka(client, partitions) => (client, partitions),
+            Self::Counting(cluster) => {
+                return Ok(cluster.stats(&job.topic)?.iter().map(|stats| stats.records()).sum());
+            }
+        };
+        let consumer: BaseConsumer =
+            ClientConfig::new().set("bootstrap.servers", &job.bootstrap).create()?;
+        let mut received = 0;
+        for partition in 0..partitions as i32 {
+            received += consumer.fetch_watermarks(&job.topic, partition, Duration::from_secs(30))?.1;
+        }
+        client.delete_topic(&job.topic).wait()?;
+        Ok(received as u64)
+    }
+}

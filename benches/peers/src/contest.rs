@@ -1,0 +1,138 @@
+//! Finds each client's best way of working, then runs them in turn, round after round.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+use crate::broker::Destination;
+use crate::job::{Job, Measured};
+use crate::peer::{Peer, name_of};
+use crate::report::{self, Entry};
+use crate::workload::Workload;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// All of them by default.
+    #[arg(long, value_delimiter = ',')]
+    workloads: Vec<Workload>,
+    /// All of them by default.
+    #[arg(long, value_delimiter = ',')]
+    peers: Vec<Peer>,
+    #[arg(long, default_value = "apart")]
+    cores: Cores,
+    #[arg(long, default_value_t = 5)]
+    rounds: usize,
+    /// The timed part of one run.
+    #[arg(long, default_value_t = 2.0)]
+    seconds: f64,
+    #[arg(long, default_value_t = 16384)]
+    batch_size: usize,
+    /// A running Kafka, in place of the broker that only counts. Pin it to core 0.
+    #[arg(long, value_name = "HOSTS")]
+    kafka: Option<String>,
+    /// Also writes every run to this file.
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+/// Where the client runs. The broker is on core 0.
+#[derive(Clone, Copy, ValueEnum)]
+enum Cores {
+    /// On core 1.
+    Apart,
+    /// On core 0.
+    Together,
+    /// On cores 0 and 1.
+    Both,
+}
+
+fn pin(cores: &[usize]) -> Result<()> {
+    let mut set = CpuSet::new();
+    cores.iter().for_each(|&core| set.set(core));
+    sched_setaffinity(None, &set).context("cannot choose cores: two are needed")
+}
+
+fn chosen<T: ValueEnum + Copy>(asked: &[T]) -> Vec<T> {
+    if asked.is_empty() { T::value_variants() } else { asked }.to_vec()
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    ensure!(options.rounds > 0, "--rounds must be at least 1");
+    let mut entries = Vec::new();
+    for workload in chosen(&options.workloads) {
+        let job = Job { batch_size: options.batch_size, ..workload.job() };
+        let mut field = Vec::new();
+        for peer in chosen(&options.peers).into_iter().filter(|peer| peer.can_run(&job)) {
+            let job = options.best_way(peer, workload, &job)?;
+            field.push(Entry { workload, peer, job, runs: Vec::new() });
+        }
+        for round in 0..options.rounds {
+            // Each round starts one client further on, so that none always follows another.
+            for turn in 0..field.len() {
+                let at = (round + turn) % field.len();
+                let Entry { peer, job, runs, .. } = &mut field[at];
+                runs.push(options.measure(*peer, workload, job.clone(), options.seconds)?);
+            }
+        }
+        report::print(&field, entries.is_empty());
+        entries.extend(field);
+    }
+    if let Some(path) = &options.json {
+        std::fs::write(path, serde_json::to_string_pretty(&entries)?)?;
+    }
+    Ok(())
+}
+
+impl Options {
+    fn best_way(&self, peer: Peer, workload: Workload, job: &Job) -> Result<Job> {
+        let ways = peer.ways(job);
+        let mut tried = Vec::new();
+        for &(way, yield_every) in &ways {
+            let job = Job { way: way.to_owned(), yield_every, ..job.clone() };
+            if ways.len() == 1 {
+                return Ok(job);
+            }
+            let run = self.measure(peer, workload, job.clone(), self.seconds / 2.0)?;
+            let cost = match workload {
+                Workload::Single | Workload::Distant => 1.0 / run.rate(),
+                _ => run.cpu_nanos_per_record(),
+            };
+            tried.push((cost, job));
+        }
+        Ok(tried.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).context("no way to run")?.1)
+    }
+
+    fn measure(&self, peer: Peer, workload: Workload, job: Job, seconds: f64) -> Result<Measured> {
+        let mut job = Job { seconds, warm_up_seconds: 0.3, ..job };
+        let name = format!("{} on {}", name_of(peer), name_of(workload));
+        // Threads and processes inherit the cores of the thread that starts them.
+        pin(&[0])?;
+        let destination = Destination::open(self.kafka.as_deref(), workload, &mut job)?;
+        pin(match self.cores {
+            Cores::Apart => &[1],
+            Cores::Together => &[0],
+            Cores::Both => &[0, 1],
+        })?;
+        let output = peer.command()?.args(job.flags()).stderr(Stdio::inherit()).output()?;
+        let received = destination.finish(&job)?;
+        ensure!(output.status.success(), "{name} ended with {}", output.status);
+        let run: Measured = serde_json::from_slice(&output.stdout)?;
+        ensure!(
+            run.sent == run.acknowledged && run.sent == received,
+            "{name}: sent {}, acknowledged {}, received {received}",
+            run.sent,
+            run.acknowledged,
+        );
+        eprintln!(
+            "{name} {} {}: {:.0} a second, {:.0} ns each",
+            job.way,
+            job.yield_every,
+            run.rate(),
+            run.cpu_nanos_per_record(),
+        );
+        Ok(run)
+    }
+}

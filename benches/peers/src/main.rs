@@ -1,0 +1,46 @@
+//! Runs kurier beside other producers, interleaved, and prints a table.
+//!
+//! Each run is a process of its own, so that its CPU time is one client's and nothing else's.
+
+mod broker;
+mod client;
+mod contest;
+mod job;
+mod load;
+mod peer;
+mod report;
+mod workload;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(about, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(flatten)]
+    contest: contest::Options,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// One run of one Rust client, for the contest or for a profiler.
+    Client {
+        #[arg(long)]
+        peer: peer::Peer,
+        #[command(flatten)]
+        job: job::Job,
+    },
+}
+
+fn main() -> Result<()> {
+    let cli = Cli::parse();
+    match cli.command {
+        None => contest::run(&cli.contest),
+        Some(Command::Client { peer, job }) => {
+            println!("{}", serde_json::to_string(&client::run(peer, job)?)?);
+            Ok(())
+        }
+    }
+}
