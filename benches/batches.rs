@@ -74,7 +74,8 @@ fn decode(bencher: Bencher, compression: Compression) {
         let batch = Batch::parse(black_box(&bytes)).unwrap();
         batch.verify().unwrap();
         let body = batch.decompress(MAX_DECOMPRESSED_LEN).unwrap();
-        let decoded = batch.header.records(&body).map(|record| black_box(record.unwrap())).count();
+        let decoded =
+            batch.header.records(&body).filter(|record| black_box(record).is_ok()).count();
         assert_eq!(decoded, RECORDS as usize);
     });
 }

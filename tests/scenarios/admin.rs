@@ -44,3 +44,15 @@ fn a_missing_topic_is_created_for_a_record() {
     topic.send_blocking(Record::new("first")).unwrap().wait().unwrap();
     assert_eq!(test.values(), ["first"]);
 }
+
+#[test]
+fn ready_passes_for_a_topic_that_exists_and_creates_none() {
+    let test = backend().topic(3);
+    let (producer, topic) = test.producer(|b| b);
+    producer.ready().wait().unwrap();
+    kurier_tests::wait_until("every broker knows the topic", || topic.ready().wait().is_ok());
+    let missing = producer.topic(&format!("{}-missing", test.name)).unwrap();
+    for _ in 0..2 {
+        assert_eq!(missing.ready().wait().unwrap_err().kind(), ErrorKind::UnknownTopic);
+    }
+}

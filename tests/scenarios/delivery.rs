@@ -113,3 +113,19 @@ fn every_keyless_strategy_reaches_every_partition() {
         test.assert_holds(sent);
     }
 }
+
+#[test]
+fn sequences_wrap_whether_a_batch_ends_on_the_last_or_straddles_it() {
+    // Before 2.5 a broker takes a new producer only at sequence 0.
+    let first = if backend().is_at_least([2, 5]) { [i32::MAX - 5, i32::MAX - 4] } else { [0; 2] };
+    for first in first {
+        let test = backend().topic(1);
+        let producer = test.informed_producer(|b| {
+            let b = b.set("batch.num.messages", "3").linger(kurier_tests::millis(30_000));
+            b.configure(|config| config.first_sequence.0 = first)
+        });
+        let mut run = kurier_tests::Trial::new(producer, kurier_checker::Promise::OnceInOrder);
+        run.send(0, 15);
+        assert_eq!(run.judge(&test), [15, 0, 0]);
+    }
+}

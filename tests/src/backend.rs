@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use kurier::{Builder, Client, Message, NewTopic, Producer, Reader, Receipt, Topic};
+use kurier::{Builder, Client, Message, NewTopic, Position, Producer, Reader, Receipt, Topic};
 use kurier_mock::MockCluster;
 
 use crate::{PATIENCE, Sample};
@@ -92,6 +92,13 @@ impl Fixture {
         let mut messages: Vec<_> = std::iter::from_fn(|| reader.recv_blocking().unwrap()).collect();
         messages.sort_by_key(Message::partition);
         messages
+    }
+
+    pub fn read_partition(&self, partition: u32) -> impl Iterator<Item = Message> {
+        let reader =
+            Reader::builder(&self.client, &self.name).partition(partition, Position::Beginning);
+        let mut reader = reader.stop_at_end(true).open();
+        std::iter::from_fn(move || reader.recv_blocking().unwrap())
     }
 
     pub fn values(&self) -> Vec<String> {

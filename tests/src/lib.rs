@@ -3,12 +3,17 @@
 #![allow(missing_docs, missing_debug_implementations, reason = "only tests use it")]
 
 mod backend;
+mod proxy;
 mod sample;
+mod trial;
 
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 pub use backend::{Backend, Fixture};
+pub use proxy::{Chunk, Proxy, Treatment};
 pub use sample::{Sample, varied_keys};
+pub use trial::Trial;
 
 /// Longer than anything should take. Reaching it means a hang, never a slow machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -37,4 +42,18 @@ pub fn assert_mentions(text: impl ToString, phrases: &[&str]) {
 pub fn failure(receipt: kurier::Receipt) -> kurier::DeliveryError {
     wait_until("the record has its outcome", || receipt.outcome().is_some());
     receipt.outcome().unwrap().expect_err("the record should have failed")
+}
+
+/// A resolver that asks a function, and never answers if that gives `None`.
+pub struct Names<F>(pub F);
+
+impl<F: Fn(&str, u16) -> Option<Vec<SocketAddr>> + Send + Sync + 'static> kurier::Resolver
+    for Names<F>
+{
+    fn resolve<'a>(&'a self, host: &'a str, port: u16) -> kurier::Resolving<'a> {
+        match (self.0)(host, port) {
+            Some(found) => Box::pin(async { Ok(found) }),
+            None => Box::pin(std::future::pending()),
+        }
+    }
 }

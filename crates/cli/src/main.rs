@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod check;
 mod connection;
 mod lines;
 mod mock;
@@ -38,6 +39,8 @@ enum Command {
     Produce(produce::Arguments),
     /// Create, describe, grow or delete a topic
     Topic(topic::Arguments),
+    /// Try each stage of reaching a cluster, and name the one that fails
+    Check(check::Arguments),
     /// Serve the embedded cluster on 127.0.0.1
     Mock(mock::Arguments),
     /// Compare partitioners under one load
@@ -69,6 +72,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Produce(arguments) => produce::run(arguments),
         Command::Topic(arguments) => topic::run(arguments),
+        Command::Check(arguments) => check::run(arguments),
         Command::Mock(arguments) => mock::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
     };

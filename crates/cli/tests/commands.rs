@@ -175,3 +175,19 @@ fn bench_runs_each_partitioner_under_each_load() {
     assert_eq!(results.iter().map(|run| &run["records"]).collect::<Vec<_>>(), [100; 4]);
     assert_eq!(results[2]["records_by_partition"], json!([25, 25, 25, 25]));
 }
+
+#[test]
+fn check_names_the_stage_that_fails() {
+    let (cluster, flags) = cluster();
+    let ran = kurier(&format!("check {flags}"), b"");
+    assert!(ran.status == Some(0) && ran.out.contains("DNS, TCP, versions"), "{}", ran.out);
+    let failed = |flags: &str| {
+        let ran = kurier(&format!("check {flags} --json"), b"");
+        assert_eq!((ran.status, &ran.json_lines()[0]["ok"]), (Some(1), &json!(false)));
+        let steps = ran.json_lines()[0]["steps"].as_array().unwrap().clone();
+        steps.iter().find(|step| step["status"] == "failed").unwrap()["stage"].clone()
+    };
+    assert_eq!(failed(&format!("{flags}-missing")), "metadata");
+    cluster.stop_broker(1).unwrap();
+    assert_eq!(failed(&flags), "tcp");
+}

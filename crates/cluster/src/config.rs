@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::resolver::SystemResolver;
-use crate::{Address, Backoff, Resolver};
+use crate::{Address, Backoff, Resolver, Stage};
 
 /// The settings that concern connections and metadata. Each field names its key.
 #[derive(Clone)]
@@ -34,6 +34,13 @@ pub struct ClientConfig {
     pub receive_buffer: Option<usize>,
     /// Looks up host names.
     pub resolver: Arc<dyn Resolver>,
+}
+
+impl ClientConfig {
+    /// The stages of opening a connection, in order.
+    pub(crate) fn stages(&self) -> impl Iterator<Item = Stage> {
+        [Stage::Dns, Stage::Tcp, Stage::ApiVersions].into_iter()
+    }
 }
 
 impl Default for ClientConfig {

@@ -35,6 +35,8 @@ pub enum ErrorKind {
     Unsupported,
     /// A broker sent something that makes no sense.
     Protocol,
+    /// An earlier record failed, and `stop.on.failure` is set. [`Error::cause`] is its error.
+    Stopped,
     /// The record was withdrawn on request.
     Purged,
     /// The call would have waited for work that its own thread has to do.
@@ -63,6 +65,21 @@ pub enum Stage {
     Admin,
     /// Reading records.
     Fetch,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Dns => "DNS",
+            Self::Tcp => "TCP",
+            Self::ApiVersions => "versions",
+            Self::Metadata => "metadata",
+            Self::ProducerId => "producer id",
+            Self::Produce => "produce",
+            Self::Admin => "admin",
+            Self::Fetch => "fetch",
+        })
+    }
 }
 
 /// An error from kurier. Its text names the cause and, where there is one, the fix.

@@ -19,7 +19,7 @@ mod time;
 pub use address::Address;
 pub use backoff::Backoff;
 pub use client::{
-    BrokerDescription, Client, NewTopic, PartitionDescription, Pending, TopicDescription,
+    BrokerDescription, Client, NewTopic, PartitionDescription, Pending, Step, TopicDescription,
 };
 pub use config::ClientConfig;
 pub use error::{Error, ErrorKind, Stage};

@@ -82,6 +82,6 @@ pub use kurier_consumer::{Message, Position, Reader, ReaderBuilder};
 pub use kurier_keys::KeyHash;
 pub use kurier_producer::{
     Ack, Acks, Builder, DeliveryError, Fate, FlushError, KeylessStrategy, Partitioner, Producer,
-    Receipt, Receipts, ReceiptsIter, SendAllError, Topic, TopicView, WaitError,
+    Receipt, Receipts, ReceiptsIter, SendAllError, Stop, Topic, TopicView, WaitError,
 };
 pub use kurier_protocol::{Compression, ErrorCode, Header, Headers, Record};

@@ -94,6 +94,12 @@ impl Builder {
         self.configure(|config| config.idempotence = Some(on))
     }
 
+    /// Stops a partition at its first failed record, so that its log has no gap (`stop.on.failure`,
+    /// off). See [`Topic::resume`](crate::Topic::resume).
+    pub fn stop_on_failure(self, on: bool) -> Self {
+        self.configure(|config| config.stop_on_failure = on)
+    }
+
     /// The longest from a send to its outcome (`delivery.timeout.ms`, 120 s). Zero waits for ever.
     pub fn delivery_timeout(self, timeout: Duration) -> Self {
         self.configure(|config| config.set_delivery_timeout(timeout))

@@ -13,12 +13,15 @@ mod clock;
 mod config;
 mod core;
 mod driver;
+#[cfg(test)]
+mod interleavings;
 mod outcome;
 mod partitioner;
 mod producer;
 mod sync;
 mod topic;
 
+pub use accumulator::Stop;
 pub use builder::Builder;
 pub use config::Acks;
 pub use outcome::{

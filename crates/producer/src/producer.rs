@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kurier_cluster::{Client, Error, Time};
+use kurier_cluster::{Client, Error, Pending, Time};
 use kurier_keys::KeyHash;
 
 use crate::accumulator::{Command, FailureCursor, RecordAccumulator};
@@ -45,6 +45,14 @@ impl Producer {
             inbox.refresh(buffer.index);
         }
         Ok(Topic::new(self.handle.clone(), buffer))
+    }
+
+    /// Checks that a bootstrap server and every broker that the cluster advertises can be reached,
+    /// on connections of its own. The error names the first stage that fails, and its fix.
+    ///
+    /// Sending does not need it. Call it at start-up to learn of a wrong setting at once.
+    pub fn ready(&self) -> Pending<()> {
+        self.handle.ready(None)
     }
 
     /// Sends what is lingering, and waits for the outcome of every record accepted before the call,
@@ -101,7 +109,7 @@ impl Producer {
 
     /// Starts a [`Client`] for the same cluster, with the same connection settings.
     pub fn client(&self) -> Result<Client, Error> {
-        Client::start(Arc::new(self.accumulator().config.client.clone()))
+        self.handle.client()
     }
 
     /// Fails the records that are queued and, if asked, those in flight.
@@ -138,6 +146,16 @@ impl Producer {
 impl fmt::Debug for Producer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Producer").field("config", self.config()).finish_non_exhaustive()
+    }
+}
+
+impl Handle {
+    fn client(&self) -> Result<Client, Error> {
+        Client::start(Arc::new(self.accumulator.config.client.clone()))
+    }
+
+    pub(crate) fn ready(&self, topic: Option<&str>) -> Pending<()> {
+        self.client().map_or_else(Pending::failed, |client| client.ready(topic))
     }
 }
 

@@ -1,16 +1,21 @@
-//! The locks and atomics that callers and the I/O task share.
+//! The locks and atomics that callers and the I/O task share. Unit tests get shuttle's.
 
-pub(crate) use std::sync::MutexGuard;
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
+#[cfg(not(test))]
+use std::sync as source;
 use std::sync::{PoisonError, TryLockError};
+
+#[cfg(test)]
+use shuttle::sync as source;
+pub(crate) use source::MutexGuard;
+pub(crate) use source::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
 
 /// A mutex that ignores poisoning: one caller's panic must not spread to all the others.
 #[derive(Debug, Default)]
-pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
+pub(crate) struct Mutex<T>(source::Mutex<T>);
 
 impl<T> Mutex<T> {
     pub(crate) fn new(value: T) -> Self {
-        Self(value.into())
+        Self(source::Mutex::new(value))
     }
 
     #[inline]

@@ -1,12 +1,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use kurier_cluster::Error;
+use kurier_cluster::{Error, Pending};
 use kurier_protocol::Record;
 
 use crate::accumulator::{RecordAccumulator, TopicBuffer};
 use crate::producer::Handle;
-use crate::{Receipt, Receipts, SendAllError, blocking};
+use crate::{Receipt, Receipts, SendAllError, Stop, blocking};
 
 /// Sends records to one topic. It is cheap to clone, and keeps its producer alive.
 ///
@@ -81,6 +81,28 @@ impl Topic {
         let sending = self.accumulator().send_all(&self.buffer, records, &mut receipts);
         let sent = blocking::block_on(self.accumulator().pulse.as_deref(), sending).flatten();
         RecordAccumulator::bulk_result(receipts, sent)
+    }
+
+    /// Checks now what a send would find out later: that the cluster can be reached, as in
+    /// [`Producer::ready`](crate::Producer::ready), and that the topic exists, has leaders, and
+    /// may be written to. It never creates the topic.
+    pub fn ready(&self) -> Pending<()> {
+        self.handle.ready(Some(self.name()))
+    }
+
+    /// The partitions that `stop.on.failure` has stopped.
+    pub fn stops(&self) -> Vec<Stop> {
+        self.buffer.stops.list()
+    }
+
+    /// Lets a stopped partition take records again. Give it the `partition()` of a [`Stop`] or of
+    /// a [`DeliveryError`](crate::DeliveryError).
+    ///
+    /// Records that were accepted behind the failed one stay failed, and their receipts hand them
+    /// back. To leave no gap: keep other senders away, flush, resume, and send the failed records
+    /// again in order. One that may have been written can then be in the log twice.
+    pub fn resume(&self, partition: impl Into<Option<u32>>) {
+        self.buffer.stops.lift(partition.into());
     }
 
     /// [`Topic::try_send`] with a number that the completion hook gets back.

@@ -25,8 +25,10 @@ pub use error::{DecodeError, EncodeError};
 pub use error_code::ErrorCode;
 pub use header::{Header, Headers};
 pub use kafka_protocol::messages;
-pub use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
+pub use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
 pub use produce::{ProduceBatch, ProduceEnvelope, ProduceTopic};
 pub use record::{Record, SizedRecord};
+#[cfg(feature = "samples")]
+pub use shape::sample::sample;
 pub use topic_name::{check_topic_name, wire_topic_name};
 pub use uuid::Uuid;

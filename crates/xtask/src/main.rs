@@ -1,5 +1,7 @@
 //! `cargo xtask`: a local Kafka, and the suites that `cargo test` leaves out.
 
+mod chaos;
+mod fuzz;
 mod kafka;
 
 use std::path::Path;
@@ -14,11 +16,26 @@ enum Task {
     /// Apache Kafka on 127.0.0.1. It needs Java 17 and Maven
     #[command(subcommand)]
     Kafka(kafka::Task),
+    /// Send numbered records to three Kafka nodes while they are killed, paused and cut off
+    Chaos(chaos::Arguments),
+    /// Fuzz the decoders. It needs a nightly toolchain and cargo-fuzz
+    Fuzz(fuzz::Arguments),
+    /// Run the producer through faults on virtual time
+    #[command(disable_help_flag = true)]
+    Simulate {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Kafka(task) => task.run(),
+        Task::Chaos(arguments) => chaos::run(arguments),
+        Task::Fuzz(arguments) => fuzz::run(arguments),
+        Task::Simulate { arguments } => run(cargo()
+            .args(["run", "--profile=checked", "--package=kurier-sim", "--"])
+            .args(arguments)),
     }
 }
 

@@ -56,7 +56,7 @@ impl Client for Krafka {
     }
 
     async fn round_trip(&self, load: &mut Cursor) -> Result<()> {
-        self.send(load).await?.await?;
+        let _ = self.send(load).await?.await?;
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Requests to a cluster that are not part of a stream of records.
 
 mod admin;
+mod check;
 mod description;
 
 use std::pin::Pin;
@@ -11,6 +12,7 @@ use kurier_protocol::check_topic_name;
 use tokio::sync::oneshot;
 
 pub use admin::NewTopic;
+pub use check::Step;
 pub use description::{BrokerDescription, PartitionDescription, TopicDescription};
 
 use crate::io::{IoThread, block_on, bootstrap};
@@ -74,6 +76,23 @@ impl Client {
         })
     }
 
+    /// Tries every stage, for the cluster and for `topic`.
+    #[doc(hidden)]
+    pub fn check(&self, topic: Option<&str>) -> Pending<Vec<Step>> {
+        let checking = check::run(self.config.clone(), topic.map(str::to_owned));
+        self.spawn(async { Ok(checking.await) })
+    }
+
+    /// The first failure of [`Client::check`] that would hinder a producer.
+    #[doc(hidden)]
+    pub fn ready(&self, topic: Option<&str>) -> Pending<()> {
+        let checking = self.check(topic);
+        self.spawn(async {
+            let mut required = checking.await?.into_iter().filter(|step| step.required);
+            required.try_for_each(|step| step.result.map(drop))
+        })
+    }
+
     #[doc(hidden)]
     pub fn config(&self) -> &Arc<ClientConfig> {
         &self.config
@@ -95,13 +114,20 @@ impl Client {
     }
 }
 
-/// The result of a [`Client`]'s call: await it, or [`wait`](Pending::wait). Dropping it does not
+/// The result of a call that has already started: await it, or [`wait`](Pending::wait). Dropping it does not
 /// cancel the call.
 #[derive(Debug)]
 #[must_use = "the call can fail"]
 pub struct Pending<T>(oneshot::Receiver<Result<T, Error>>);
 
 impl<T> Pending<T> {
+    #[doc(hidden)]
+    pub fn failed(error: Error) -> Self {
+        let (sender, receiver) = oneshot::channel();
+        let _ = sender.send(Err(error));
+        Self(receiver)
+    }
+
     /// Blocks until the result is there.
     pub fn wait(self) -> Result<T, Error> {
         block_on(self)

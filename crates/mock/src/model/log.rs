@@ -100,6 +100,11 @@ impl Log {
         self.producers.keep_last_batches();
     }
 
+    /// The producers that it remembers.
+    pub fn producer_ids(&self) -> impl Iterator<Item = i64> {
+        self.producers.ids()
+    }
+
     /// Forgets every producer, as `producer.id.expiration.ms` does.
     pub fn forget_producers(&mut self) {
         self.producers = Producers::default();

@@ -74,6 +74,10 @@ pub struct Model {
     pub first_epoch: i16,
     /// Up to Kafka 2.4, an unknown producer must start at sequence 0.
     pub refuse_unknown_producers: bool,
+    /// Whether a batch that did not wait for replicas is still on the leader alone.
+    pub followers_lag: bool,
+    /// The highest producer id that is no longer honoured, and the error for it.
+    revoked: Option<(i64, ErrorCode)>,
     versions: BTreeMap<i16, RangeInclusive<i16>>,
     script: Script,
     stored_bytes: usize,
@@ -127,6 +131,8 @@ impl Model {
             retention_bytes: usize::MAX,
             first_epoch: 0,
             refuse_unknown_producers: false,
+            followers_lag: false,
+            revoked: None,
             versions,
             script: Script::default(),
             stored_bytes: 0,
@@ -147,6 +153,11 @@ impl Model {
     /// The faults that have yet to strike for the last time.
     pub fn pending_faults(&self) -> usize {
         self.script.len()
+    }
+
+    /// Refuses every producer id given so far, as some Kafka-compatible services do.
+    pub fn revoke_producer_ids(&mut self, code: ErrorCode) {
+        self.revoked = Some((self.ids_given, code));
     }
 
     /// Changes the versions that brokers advertise and accept.

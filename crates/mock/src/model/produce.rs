@@ -88,6 +88,10 @@ impl Model {
             return Err(fault.code.into());
         }
         let Self { discard, refuse_unknown_producers, stored_bytes, retention_bytes, .. } = *self;
+        let revoked = self.revoked;
+        // DUPLICATE_SEQUENCE_NUMBER is the one error that vouches for the batch.
+        let replicated = fault.is_none_or(|f| f.code == ErrorCode::DUPLICATE_SEQUENCE_NUMBER)
+            && (acks == -1 || !self.followers_lag);
         let (partition, config) = self.led(call.broker, topic, index)?;
         let log = &mut partition.log;
         let batch = check_header(call, bytes, &config)?;
@@ -95,16 +99,21 @@ impl Model {
         if header.stamp.is_some_and(|stamp| stamp.transactional) {
             return Err(ErrorCode::INVALID_TXN_STATE.into());
         }
+        if let Some((stamp, (highest, code))) = header.stamp.zip(revoked)
+            && stamp.producer_id <= highest
+        {
+            return Err(code.into());
+        }
         let judge = |stamp| log.producers.judge(stamp, header.count, refuse_unknown_producers);
         let held_before = log.stored_bytes();
         let (offset, time) = match header.stamp.map_or(Ok(None), judge)? {
             Some(duplicate) => (duplicate.offset, duplicate.max_timestamp),
             None => (
-                log.append(header, &batch, !discard, fault.is_none()),
+                log.append(header, &batch, !discard, replicated),
                 if config.log_append_time { call.now_millis } else { -1 },
             ),
         };
-        if fault.is_none() {
+        if replicated {
             log.replicate_through(offset);
         }
         let held = stored_bytes + (log.stored_bytes() - held_before);

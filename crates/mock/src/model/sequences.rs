@@ -71,6 +71,10 @@ impl Producers {
         producer.batches.push_back(batch);
     }
 
+    pub(super) fn ids(&self) -> impl Iterator<Item = i64> {
+        self.0.keys().copied()
+    }
+
     pub(super) fn keep_last_batches(&mut self) {
         for Producer { batches, .. } in self.0.values_mut() {
             batches.drain(..batches.len().saturating_sub(1));

@@ -280,6 +280,10 @@ impl<'a> Append<'a, '_, '_> {
         sticky: bool,
         accepted: &mut impl Accepted<T>,
     ) -> Result<T, Refusal> {
+        // A stop leaves no batch open, so the easy path never needs to ask.
+        if self.accumulator.config.stop_on_failure {
+            self.topic.stops.check(slot.partition).map_err(Refusal::Invalid)?;
+        }
         let may_pass = match self.origin {
             Origin::Newcomer => false,
             Origin::Waiter(held_at) => held_at == Some(slot.partition),

@@ -92,11 +92,12 @@ impl Ledger {
     pub(crate) fn flushed(&self) -> impl Future<Output = ()> {
         let wait = Wait::new(self);
         poll_fn(move |cx| {
+            let wait = &wait; // All of it is captured, so that its drop comes with the future's.
             let mut state = wait.ledger.state.lock();
             if state.finished || state.oldest() > wait.generation {
                 return Poll::Ready(());
             }
-            state.flushes.insert(wait.generation(), cx.waker().clone());
+            state.flushes.insert(wait.generation, cx.waker().clone());
             Poll::Pending
         })
     }
@@ -105,11 +106,12 @@ impl Ledger {
     pub(crate) fn finished(&self) -> impl Future<Output = ()> {
         let wait = Wait::new(self);
         poll_fn(move |cx| {
+            let wait = &wait; // All of it is captured, so that its drop comes with the future's.
             let mut state = wait.ledger.state.lock();
             if state.finished {
                 return Poll::Ready(());
             }
-            state.closes.insert(wait.generation(), cx.waker().clone());
+            state.closes.insert(wait.generation, cx.waker().clone());
             Poll::Pending
         })
     }
@@ -161,10 +163,6 @@ impl<'a> Wait<'a> {
         let mut state = ledger.state.lock();
         state.current += 1;
         Self { ledger, generation: state.current - 1 }
-    }
-
-    fn generation(&self) -> Generation {
-        self.generation
     }
 }
 

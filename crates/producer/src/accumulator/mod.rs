@@ -16,6 +16,7 @@ mod placement;
 mod registry;
 mod send;
 mod slot;
+mod stops;
 mod topic;
 
 use std::sync::Arc;
@@ -32,6 +33,8 @@ pub(crate) use completion::CompletionHook;
 pub(crate) use inbox::{Command, Inbox, Mail};
 pub(crate) use ledger::{FailureCursor, Ledger};
 pub(crate) use slot::Slot;
+pub use stops::Stop;
+pub(crate) use stops::stopped_error;
 pub(crate) use topic::{LaneKey, STAGING, TopicBuffer};
 
 use crate::blocking::Pulse;

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use kurier_cluster::Error;
+use kurier_cluster::{Error, ErrorKind};
 
 use super::append::{Append, Origin, Refusal};
 use super::batch::{Incoming, Manifest, OpenBatch};
@@ -16,6 +16,7 @@ impl RecordAccumulator {
     /// Places every staged record, in order, and only then lets senders reach the partitions.
     pub(crate) fn place_staged(&self, topic: &TopicBuffer, partitions: u32) {
         let mut staging = topic.staging.lock();
+        topic.stops.set_placing(true);
         while let Some(batch) = staging.pop_oldest() {
             if self.config.partitioner.is_some() {
                 // The user's code runs under no lock. Senders meanwhile stage behind this batch.
@@ -26,6 +27,10 @@ impl RecordAccumulator {
                 self.place(topic, partitions, batch);
             }
         }
+        if !topic.stops.is_empty() {
+            (topic.slots().skip(1)).for_each(|slot| _ = slot.lock().close_open());
+        }
+        topic.stops.set_placing(false);
         topic.set_partition_count(partitions);
         drop(staging);
         self.budget.line.wake_heads();
@@ -44,6 +49,9 @@ impl RecordAccumulator {
                 Err(Refusal::Invalid(error)) => error,
                 Err(Refusal::Budget | Refusal::Slot(_)) => self.full_error.clone(),
             };
+            if self.config.stop_on_failure && error.kind() == ErrorKind::Partitioner {
+                topic.stops.add(None, &error);
+            }
             let account = Account::Broker(None);
             if refused.last().is_none_or(|(last, _)| last.to_string() != error.to_string()) {
                 refused.push((error, self.start_piece(staged, incoming, account)));
@@ -110,7 +118,7 @@ impl RecordAccumulator {
         for slot in topic.slots() {
             let partition = Some(slot.partition).filter(|&partition| partition != super::STAGING);
             while let Some(batch) = { slot.lock().pop_oldest() } {
-                self.fail(topic, partition, batch, Fate::NotWritten, error.clone());
+                self.fail_first(topic, partition, batch, Fate::NotWritten, error.clone());
             }
         }
     }

@@ -77,6 +77,7 @@ impl Registry {
         let State { indexes, topics, vacant, .. } = &mut *self.0.lock();
         let unused = |topic: &mut Arc<TopicBuffer>| {
             Arc::strong_count(topic) == 1
+                && topic.stops.is_empty()
                 && topic.slots().all(|slot| slot.lock().oldest().is_none())
         };
         for topic in topics.iter_mut().filter_map(|entry| entry.take_if(unused)) {

@@ -6,6 +6,7 @@ use kurier_protocol::BATCH_HEADER_LEN;
 
 use super::Slot;
 use super::keyless::Keyless;
+use super::stops::Stops;
 use crate::sync::{AtomicU32, AtomicUsize};
 
 /// Stands for a partition in records that wait for their topic's metadata.
@@ -34,6 +35,7 @@ pub(crate) struct TopicBuffer {
     segments: [OnceLock<Box<[Slot]>>; SEGMENTS],
     pub(crate) staging: Slot,
     pub(super) keyless: Keyless,
+    pub(crate) stops: Stops,
 }
 
 impl TopicBuffer {
@@ -46,6 +48,7 @@ impl TopicBuffer {
             segments: Default::default(),
             staging: Slot::new(STAGING),
             keyless: Keyless::new(seed),
+            stops: Stops::default(),
         }
     }
 

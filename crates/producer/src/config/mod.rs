@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use kurier_cluster::{ClientConfig, Error, ErrorKind};
 use kurier_keys::KeyHash;
-use kurier_protocol::Compression;
+use kurier_protocol::{Compression, Sequence};
 
 pub use table::settings_markdown;
 
@@ -54,6 +54,9 @@ pub struct Config {
     pub max_in_flight: usize,
     pub retries: u32,
     pub retry_policy_violation: bool,
+    pub stop_on_failure: bool,
+    /// Where each partition starts, so that a test can reach the wrap.
+    pub first_sequence: Sequence,
     pub linger: Duration,
     /// `Duration::MAX` if unlimited.
     pub delivery_timeout: Duration,
@@ -67,6 +70,10 @@ pub struct Config {
     pub compression: Compression,
     pub gzip_level: Option<i32>,
     pub zstd_level: Option<i32>,
+    /// How many compression jobs may run at once. `None` goes by the cores.
+    pub compression_jobs: Option<usize>,
+    /// What the I/O task compresses in one run. `None` goes by the codec.
+    pub inline_compression_bytes: Option<usize>,
     pub key_hash: KeyHash,
     pub ignore_keys: bool,
     pub keyless: KeylessStrategy,
@@ -91,6 +98,8 @@ impl Default for Config {
             max_in_flight: IDEMPOTENT_WINDOW,
             retries: i32::MAX as u32,
             retry_policy_violation: false,
+            stop_on_failure: false,
+            first_sequence: Sequence(0),
             linger: Duration::from_millis(5),
             delivery_timeout: Duration::from_secs(120),
             max_block: Duration::from_secs(60),
@@ -103,6 +112,8 @@ impl Default for Config {
             compression: Compression::None,
             gzip_level: None,
             zstd_level: None,
+            compression_jobs: None,
+            inline_compression_bytes: None,
             key_hash: KeyHash::default(),
             ignore_keys: false,
             keyless: KeylessStrategy::default(),
@@ -150,6 +161,16 @@ impl Config {
             (_, 0) => Some("retries above 0"),
             _ => None,
         };
+        if self.stop_on_failure {
+            let needed = obstacle.or((self.idempotence == Some(false)).then_some("idempotence"));
+            if let Some(needed) = needed {
+                return Err(Error::new(
+                    ErrorKind::Config,
+                    format!("stop.on.failure=true needs {needed}"),
+                ));
+            }
+            self.idempotence = Some(true);
+        }
         if let (None, Some(needed)) = (self.idempotence, obstacle) {
             tracing::info!("idempotence is off: it needs {needed}");
             self.idempotence = Some(false);

@@ -51,6 +51,9 @@ const DELIVERY: &[Setting] = settings! {
     "enable.idempotence" = "",
         "Keeps retries from doubling or reordering records. On unless `acks` is below `all` or `retries` is 0.",
         |c, v| c.idempotence = Some(v.flag()?);
+    "stop.on.failure" | "enable.gapless.guarantee" = "false",
+        "Stops a partition at its first failed record, until `Topic::resume`. It needs idempotence.",
+        |c, v| c.stop_on_failure = v.flag()?;
     "max.in.flight.requests.per.connection" | "max.in.flight" = "5",
         "Requests awaiting an answer from one broker. At most 5 with idempotence.",
         |c, v| c.max_in_flight = v.number(1..=1_000_000)?;

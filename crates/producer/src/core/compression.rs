@@ -26,6 +26,7 @@ pub(super) struct Compressions {
     idle: Vec<Compressor>,
     running: usize,
     max_running: usize,
+    inline_bytes: usize,
     /// What the I/O task may still compress in this run.
     allowance: usize,
 }
@@ -57,27 +58,22 @@ impl Compressions {
             backlog: VecDeque::new(),
             idle: Vec::new(),
             running: 0,
-            max_running: if config.compression == Compression::None {
-                1
-            } else {
-                cores().min(MAX_JOBS)
+            max_running: match config.compression {
+                Compression::None => 1,
+                _ => config.compression_jobs.unwrap_or_else(|| cores().min(MAX_JOBS)),
             },
+            // About a third of a millisecond's work.
+            inline_bytes: config.inline_compression_bytes.unwrap_or(match config.compression {
+                Compression::Gzip => 32 << 10,
+                Compression::Zstd => 96 << 10,
+                _ => 272 << 10,
+            }),
             allowance: 0,
         }
     }
 
     pub(super) fn add(&mut self, key: LaneKey, id: BatchId) {
         self.backlog.push_back((key, id));
-    }
-
-    /// About a third of a millisecond's work.
-    fn inline_bytes(&self) -> usize {
-        match self.codec {
-            Compression::None => usize::MAX,
-            Compression::Gzip => 32 << 10,
-            Compression::Zstd => 96 << 10,
-            _ => 272 << 10,
-        }
     }
 
     fn compressor(&mut self) -> Option<Compressor> {
@@ -115,7 +111,10 @@ impl CompressionJob {
 impl Core {
     /// Starts a run with a fresh allowance, and spends it on the backlog.
     pub(super) fn compress_backlog(&mut self, now: Time) {
-        self.compressions.allowance = self.compressions.inline_bytes();
+        self.compressions.allowance = match self.compressions.codec {
+            Compression::None => usize::MAX,
+            _ => self.compressions.inline_bytes,
+        };
         while let Some(&(key, id)) = self.compressions.backlog.front()
             && self.compress_here(key, id)
         {

@@ -178,7 +178,7 @@ impl Core {
             self.compress_newest();
         }
         let Next::Queued(index) = next(self) else { return Taken::Nothing };
-        let first_sequence = self.topics.first_sequence;
+        let first_sequence = self.accumulator.config.first_sequence;
         let Some(lane) = self.topics.lane(key) else { return Taken::Nothing };
         let entry = &lane.queue[index];
         debug_assert_eq!(entry.phase, Phase::Ready);
@@ -187,7 +187,7 @@ impl Core {
             return Taken::NoRoom;
         }
         if !entry.is_stamped() {
-            match self.sequencing.clear(key, lane.standing(index)) {
+            match self.sequencing.clear(key, lane.standing(index), now) {
                 Clearance::Unstamped => {}
                 Clearance::Stamped(identity) => {
                     let transactional = self.sequencing.transactional_id().is_some();

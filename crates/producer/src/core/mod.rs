@@ -130,8 +130,9 @@ impl Core {
         self.advance_close(now);
         if self.is_working() {
             self.compress_backlog(now);
-            self.sequencing.request(&mut self.cluster, now);
             self.drain(now);
+            // After the drain, which is where a lane finds that it needs a new id.
+            self.sequencing.request(&mut self.cluster, now);
             self.start_compression_jobs();
             self.cluster.request_metadata(now);
         }
@@ -166,11 +167,6 @@ impl Core {
     /// How often a way of recovering has been taken.
     pub fn times_taken(&self, path: Path) -> u64 {
         self.paths.get(path)
-    }
-
-    /// Starts each partition's sequence here, so that a test can reach the wrap.
-    pub fn start_sequences_at(&mut self, sequence: i32) {
-        self.topics.first_sequence.0 = sequence;
     }
 
     fn is_working(&self) -> bool {

@@ -49,6 +49,8 @@ paths! {
     AbandonedUnsent,
     /// A batch was given up after it may have reached a broker.
     AbandonedInDoubt,
+    /// A batch was given up because one before it had failed.
+    Halted,
     /// A Produce response named the new leader.
     LeaderHint,
     /// A partition's leader changed while the old one still owed answers.

@@ -85,7 +85,9 @@ impl Core {
             self.expire(key, now);
         }
         let Some((next, open_born, oldest)) = self.with_lane(key, now, |lane, env| {
+            lane.fail_halted(env);
             lane.unstick(env);
+            lane.fail_halted(env);
             env.topic.slot(key.partition).queued.store(lane.queued() as u32, Relaxed);
             (lane.next(window, now), lane.open_born, lane.oldest())
         }) else {
@@ -233,7 +235,13 @@ impl Core {
             staging.oldest().filter(|&born| doomed(born)).and_then(|_| staging.pop_oldest())
         };
         while let Some(batch) = next() {
-            self.accumulator.fail(&topic.buffer, None, batch, Fate::NotWritten, error.clone());
+            self.accumulator.fail_first(
+                &topic.buffer,
+                None,
+                batch,
+                Fate::NotWritten,
+                error.clone(),
+            );
         }
     }
 

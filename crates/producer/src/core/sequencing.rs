@@ -44,10 +44,10 @@ pub(super) enum Clearance {
 
 pub(super) trait Sequencing: Send {
     /// The drain gate, and the rule for epoch bumps. Asked before a batch is first stamped.
-    fn clear(&mut self, lane: LaneKey, standing: Standing) -> Clearance;
+    fn clear(&mut self, lane: LaneKey, standing: Standing, now: Time) -> Clearance;
 
-    /// A partition that used `identity` is being forgotten.
-    fn retire(&mut self, _identity: Identity) {}
+    /// A partition is being forgotten.
+    fn retire(&mut self, _standing: Standing) {}
 
     /// Whether the user has accepted that an unstamped retry can double or reorder records.
     fn tolerates_duplicates(&self) -> bool {
@@ -97,7 +97,7 @@ pub(super) fn for_config(config: &Config, seed: u64) -> Box<dyn Sequencing> {
 struct Unsequenced;
 
 impl Sequencing for Unsequenced {
-    fn clear(&mut self, _: LaneKey, _: Standing) -> Clearance {
+    fn clear(&mut self, _: LaneKey, _: Standing, _: Time) -> Clearance {
         Clearance::Unstamped
     }
 
@@ -118,7 +118,6 @@ enum Supply {
     Denied {
         error: Error,
         retry_at: Time,
-        stale: bool,
     },
     /// The same, when idempotence was only the default.
     DoingWithout,
@@ -166,13 +165,13 @@ impl Idempotence {
                  that may have been written is not sent again"
             );
         }
-        let denied = Supply::Denied { error, retry_at, stale: false };
+        let denied = Supply::Denied { error, retry_at };
         self.supply = if self.required { denied } else { Supply::DoingWithout };
     }
 }
 
 impl Sequencing for Idempotence {
-    fn clear(&mut self, _: LaneKey, standing: Standing) -> Clearance {
+    fn clear(&mut self, _: LaneKey, standing: Standing, now: Time) -> Clearance {
         match standing {
             Standing::New => {}
             // Unlike a new epoch, a new id does not fence off late requests under the old one. So
@@ -196,7 +195,9 @@ impl Sequencing for Idempotence {
         match &self.supply {
             Supply::Held(identity) => Clearance::Stamped(*identity),
             Supply::Wanted { .. } | Supply::Asked => Clearance::Wait,
-            Supply::Denied { error, stale: false, .. } => Clearance::Refuse(error.clone()),
+            Supply::Denied { error, retry_at } if now < *retry_at => {
+                Clearance::Refuse(error.clone())
+            }
             Supply::Denied { .. } => {
                 self.supply = Supply::Wanted { at: Time::ZERO };
                 Clearance::Wait
@@ -207,7 +208,12 @@ impl Sequencing for Idempotence {
 
     /// If the partition comes back it starts at sequence 0, and under an epoch that it has used
     /// the broker could take its new batches for duplicates.
-    fn retire(&mut self, used: Identity) {
+    fn retire(&mut self, standing: Standing) {
+        let used = match standing {
+            Standing::New => return,
+            Standing::Refused(identity) => return self.give_up_id(identity.producer_id),
+            Standing::Current { identity, .. } | Standing::Broken(identity) => identity,
+        };
         match (&mut self.supply, used.epoch.checked_add(1)) {
             (Supply::Held(held), Some(next)) if held.producer_id == used.producer_id => {
                 held.epoch = held.epoch.max(next);
@@ -217,9 +223,6 @@ impl Sequencing for Idempotence {
     }
 
     fn request(&mut self, cluster: &mut Cluster<Sent>, now: Time) {
-        if let Supply::Denied { retry_at, stale, .. } = &mut self.supply {
-            *stale = *retry_at <= now;
-        }
         if self.due() > now || !cluster.reach_control(now) {
             return;
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kurier_cluster::state::Cluster;
 use kurier_cluster::{Error, ErrorKind, Stage, Time};
-use kurier_protocol::{ErrorCode, Sequence};
+use kurier_protocol::ErrorCode;
 
 use super::lane::Lane;
 use super::sequencing::Sequencing;
@@ -46,6 +46,7 @@ impl TopicState {
 
     fn is_idle(&self) -> bool {
         !self.placing
+            && self.buffer.stops.is_empty()
             && self.lanes.iter().flatten().all(|lane| !lane.has_work())
             && self.buffer.staging.lock().oldest().is_none()
     }
@@ -55,7 +56,6 @@ impl TopicState {
 #[derive(Default)]
 pub(super) struct Topics {
     states: Vec<Option<Box<TopicState>>>,
-    pub(super) first_sequence: Sequence,
 }
 
 impl Topics {
@@ -95,8 +95,7 @@ impl Topics {
                 topic.buffer.set_partition_count(0);
                 topic.buffer.slots().for_each(|slot| slot.set_leader(None));
                 cluster.unwatch(&topic.buffer.name);
-                let identities = topic.lanes.iter().flatten().filter_map(|lane| lane.identity());
-                identities.for_each(|identity| sequencing.retire(identity));
+                topic.lanes.iter().flatten().for_each(|lane| sequencing.retire(lane.standing(0)));
             }
         }
         self.states.iter().flatten().map(|topic| idle_at(topic)).min().unwrap_or(Time::NEVER)

@@ -6,6 +6,8 @@
 
 pub(crate) mod requests;
 pub(crate) mod responses;
+#[cfg(feature = "samples")]
+pub(crate) mod sample;
 
 use crate::DecodeError;
 use crate::reader::Reader;

@@ -6,6 +6,7 @@
 //! - A batch that may have been written stays in doubt until it is acknowledged. It never gets a
 //!   new stamp, and its sequences never go to other records.
 
+mod failing;
 mod recovery;
 
 use std::collections::VecDeque;
@@ -136,6 +137,7 @@ pub(super) struct Lane {
     id_refused: bool,
     /// The log is known to reach at least this offset.
     log_end: Option<i64>,
+    halts: Vec<failing::Halt>,
     /// The broker whose queue names this lane.
     pub(super) listed_on: Option<i32>,
     pub(super) parked: bool,
@@ -159,6 +161,7 @@ impl Lane {
             epoch: Epoch::New,
             id_refused: false,
             log_end: None,
+            halts: Vec::new(),
             listed_on: None,
             parked: false,
             timer: Time::NEVER,
@@ -236,7 +239,7 @@ impl Lane {
     }
 
     /// The identity last used, if any.
-    pub(super) fn identity(&self) -> Option<Identity> {
+    fn identity(&self) -> Option<Identity> {
         match self.epoch {
             Epoch::New => None,
             Epoch::Open { identity, .. } | Epoch::Broken(identity) | Epoch::Refused(identity) => {

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use kurier_cluster::{Error, ErrorKind, Stage, Time};
 
 use super::{BatchId, Entry, Env, Epoch, Lane, Phase, TRUST_FOR};
-use crate::Fate;
 use crate::accumulator::{Account, SealedBatch};
 use crate::core::path::Path;
 use crate::core::verdict::{Remedy, Verdict};
@@ -84,7 +83,7 @@ impl Lane {
                                    batch first, so a retry would break the order";
                     let error =
                         Error::new(ErrorKind::Rejected, message).caused_by(entry.error.take());
-                    self.report(batch, entry.in_doubt, error.at(Stage::Produce), env);
+                    self.report(entry.id, batch, entry.in_doubt, error.at(Stage::Produce), env);
                 }
             }
         }
@@ -166,33 +165,6 @@ impl Lane {
         self.last_error = Some(error);
     }
 
-    fn report(&self, batch: SealedBatch, in_doubt: bool, error: Error, env: &Env<'_>) {
-        let fate = if in_doubt { Fate::MaybeWritten } else { Fate::NotWritten };
-        env.accumulator.fail(env.topic, Some(self.partition), batch, fate, error);
-    }
-
-    /// Stops sending a batch. One in doubt waits for its outcome, which a follower may yet settle.
-    fn give_up(&mut self, index: usize, error: Error, env: &Env<'_>) {
-        let entry = &mut self.queue[index];
-        let in_doubt = entry.in_doubt;
-        if in_doubt && entry.is_stamped() {
-            (entry.phase, entry.error) = (Phase::Stuck, Some(error));
-        } else if let Some(batch) = entry.batch.take() {
-            self.report(batch, in_doubt, error, env);
-            self.retire(index);
-        }
-    }
-
-    /// For an entry that has its outcome and is not in flight. A stamped one leaves a hole.
-    fn retire(&mut self, index: usize) {
-        if self.queue[index].is_stamped() {
-            self.queue[index].phase = Phase::Stuck;
-            self.trusted_until = Time::ZERO;
-        } else {
-            self.queue.remove(index);
-        }
-    }
-
     /// The halves keep each record's sequence. So if the whole was written after all, the broker
     /// refuses them, and nothing is doubled.
     fn split(&mut self, index: usize, error: Error, env: &mut Env<'_>) {
@@ -230,15 +202,23 @@ impl Lane {
         error: Error,
         env: &mut Env<'_>,
     ) {
-        let named = culprits.first().is_some_and(|&first| first < self.queue[index].records);
-        let pieces = named.then(|| self.divide(index, |record| culprits.contains(&record), env));
+        let Entry { id, stamp, records, .. } = self.queue[index];
+        let first = culprits.first().copied().unwrap_or(records);
+        let stops = env.accumulator.config.stop_on_failure;
+        let fails = |record| culprits.contains(&record) || stops && record > first;
+        let pieces = (first < records).then(|| self.divide(index, fails, env));
         let Some([innocent, Some(guilty)]) = pieces.flatten() else {
             return self.give_up(index, error, env);
         };
         env.paths.note(Path::CulpritsRemoved);
-        self.report(guilty, false, error, env);
+        self.report(
+            BatchId { first_record: id.first_record + first, ..id },
+            guilty,
+            false,
+            error,
+            env,
+        );
         let Some(innocent) = innocent else { return self.retire(index) };
-        let Entry { id, stamp, .. } = self.queue[index];
         let phase = if stamp.is_some() { Phase::Stuck } else { Phase::Compressing };
         self.queue[index] = Entry { stamp, ..Entry::new(id, innocent, phase) };
     }
@@ -253,41 +233,6 @@ impl Lane {
         let slot = &mut self.queue[index].batch;
         let divided = env.accumulator.divide(slot.take()?, Account::Broker(self.leader), in_second);
         divided.map_err(|whole| *slot = Some(*whole)).ok()
-    }
-
-    /// Gives an outcome to the oldest batches, for as long as `doomed` holds for their birth.
-    /// `explain` is told the last error that each met.
-    pub(in crate::core) fn abandon(
-        &mut self,
-        doomed: impl Fn(Time) -> bool,
-        in_flight_too: bool,
-        explain: impl Fn(Option<Error>) -> Error,
-        env: &mut Env<'_>,
-    ) {
-        let mut index = 0;
-        while let Some(entry) = self.queue.get_mut(index) {
-            let (flying, len) = (entry.phase == Phase::InFlight, index + 1);
-            if entry.batch.as_ref().is_some_and(|batch| !doomed(batch.manifest.born)) {
-                break;
-            }
-            let stays = flying || entry.is_stamped();
-            if let Some(batch) = entry.batch.take_if(|_| in_flight_too || !flying) {
-                let in_doubt = entry.in_doubt || flying;
-                let error = explain(entry.error.take());
-                env.paths.note(if in_doubt {
-                    Path::AbandonedInDoubt
-                } else {
-                    Path::AbandonedUnsent
-                });
-                self.report(batch, in_doubt, error, env);
-                if !flying {
-                    self.retire(index);
-                }
-            }
-            if stays {
-                index = len;
-            }
-        }
     }
 
     /// If the oldest batch is stuck, and no follower is left whose answer could settle a doubt,
@@ -315,11 +260,14 @@ impl Lane {
                     entry.phase = Phase::Ready;
                 }
                 index += 1;
-            } else if let Some(Entry { batch: Some(batch), error, .. }) = self.queue.remove(index) {
+            } else if let Some(Entry { id, batch: Some(batch), error, .. }) =
+                self.queue.remove(index)
+            {
                 env.paths.note(Path::FailedInDoubt);
                 let error = error
                     .unwrap_or_else(|| Error::new(ErrorKind::Rejected, "an earlier batch failed"));
                 self.report(
+                    id,
                     batch,
                     true,
                     error.within("no answer showed whether it was stored"),

@@ -1,0 +1,244 @@
+//! Holding a history against the logs.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kurier::Fate;
+
+use crate::history::Entry;
+use crate::{Excuse, History, Id, Outcome, Promise};
+
+/// A broken promise.
+#[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant has its text")]
+pub enum Violation {
+    #[error("record {0} was accepted and has no outcome")]
+    NoOutcome(Id),
+    #[error("record {0} has two outcomes")]
+    SecondOutcome(Id),
+    #[error("record {0} got its outcome after {1:?}, past the delivery timeout")]
+    Late(Id, Duration),
+    #[error("record {0} was never accepted, and was sent all the same")]
+    NeverAccepted(Id),
+    #[error("record {0} was reported as not written, and is in the log")]
+    WrittenAfterAll(Id),
+    #[error("record {0} was reported as {1:?}, and is not there")]
+    Lost(Id, Outcome),
+    #[error("record {0} is in the log twice")]
+    Doubled(Id),
+    #[error("record {0} is in the log after record {1}, which was accepted later")]
+    Reordered(Id, Id),
+    #[error("record {0} is in the log, and record {1} before it is not")]
+    Gap(Id, Id),
+}
+
+/// What a history that passed came to.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+#[allow(missing_docs, reason = "the fields count records by outcome")]
+pub struct Tally {
+    pub written: u64,
+    pub not_written: u64,
+    pub maybe_written: u64,
+    /// The violations that were let pass.
+    pub excused: BTreeMap<Excuse, u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Seen {
+    /// The partition that it was last seen in.
+    partition: Option<u32>,
+    where_reported: bool,
+}
+
+/// Is shown each partition's log once, and then gives its verdict.
+#[derive(Debug)]
+pub struct Judge<'a> {
+    history: &'a History,
+    seen: Vec<Seen>,
+    tally: Tally,
+}
+
+impl<'a> Judge<'a> {
+    pub(crate) fn new(history: &'a History) -> Self {
+        let seen = vec![Seen::default(); history.entries.len()];
+        Self { history, seen, tally: Tally::default() }
+    }
+
+    /// Takes one partition's whole log: each offset, in order, with the record there.
+    pub fn read(
+        &mut self,
+        partition: u32,
+        log: impl IntoIterator<Item = (i64, Id)>,
+    ) -> Result<(), Violation> {
+        use Promise::*;
+        let History { promise, entries, .. } = self.history;
+        let mut latest: Option<(u32, Id)> = None;
+        for (at, id) in log {
+            let Some(&Entry { accepted: Some((rank, _)), outcome, .. }) = entries.get(id as usize)
+            else {
+                return Err(Violation::NeverAccepted(id));
+            };
+            let (seen, mut written) = (&mut self.seen[id as usize], false);
+            match outcome {
+                Some(Outcome::Failed { fate: Fate::NotWritten, .. }) => {
+                    return Err(Violation::WrittenAfterAll(id));
+                }
+                Some(Outcome::Written { partition: reported, offset }) => {
+                    seen.where_reported |= reported == partition && offset.is_none_or(|o| o == at);
+                    written = true;
+                }
+                _ => {}
+            }
+            if seen.partition.replace(partition).is_some() {
+                if !matches!(promise, AtLeastOnce | AtLeastOnceInOrder) {
+                    self.breach(&[id], Violation::Doubled(id))?;
+                }
+                continue;
+            }
+            let ordered = match promise {
+                Gapless | OnceInOrder => true,
+                OnceWrittenInOrder | AtLeastOnceInOrder => written,
+                AtLeastOnce | AtMostOnce => false,
+            };
+            match latest {
+                _ if !ordered => {}
+                Some((ahead, other)) if ahead > rank => {
+                    self.breach(&[id, other], Violation::Reordered(id, other))?;
+                }
+                _ => latest = Some((rank, id)),
+            }
+        }
+        Ok(())
+    }
+
+    /// The verdict on the records that the logs did not show.
+    pub fn finish(mut self) -> Result<Tally, Violation> {
+        for (id, entry) in (0..).zip(&self.history.entries).filter(|(_, e)| e.accepted.is_some()) {
+            match entry.outcome.ok_or(Violation::NoOutcome(id))? {
+                Outcome::Failed { fate: Fate::NotWritten, .. } => self.tally.not_written += 1,
+                Outcome::Failed { fate: Fate::MaybeWritten, .. } => self.tally.maybe_written += 1,
+                written => {
+                    self.tally.written += 1;
+                    let unanswered = self.history.promise == Promise::AtMostOnce;
+                    if !self.seen[id as usize].where_reported && !unanswered {
+                        self.breach(&[id], Violation::Lost(id, written))?;
+                    }
+                }
+            }
+        }
+        if self.history.promise == Promise::Gapless {
+            self.find_gaps()?;
+        }
+        Ok(self.tally)
+    }
+
+    fn find_gaps(&mut self) -> Result<(), Violation> {
+        let entries = &self.history.entries;
+        let mut accepted: Vec<_> =
+            (0..).zip(entries).filter(|(_, e)| e.accepted.is_some()).collect();
+        accepted.sort_by_key(|(_, entry)| entry.accepted);
+        // By topic and partition: the resumes before its latest stop, and a record missing since.
+        let mut stops = BTreeMap::<(u32, u32), (u32, Option<Id>)>::new();
+        for (id, entry) in accepted {
+            let stored_in = self.seen[id as usize].partition;
+            if let Some(&(resumes, Some(gap))) =
+                stored_in.and_then(|p| stops.get(&(entry.topic, p)))
+                && entry.resumes.0 <= resumes
+            {
+                self.breach(&[id, gap], Violation::Gap(id, gap))?;
+            }
+            if let Some(Outcome::Failed { partition: Some(partition), .. }) = entry.outcome {
+                let own = (entry.resumes.1, None);
+                let stop = stops.entry((entry.topic, partition)).or_insert(own);
+                // One that stood behind an earlier failure belongs to that stop.
+                if entry.resumes.0 > stop.0 {
+                    *stop = own;
+                }
+                stop.1 = stop.1.or(stored_in.is_none().then_some(id));
+            }
+        }
+        Ok(())
+    }
+
+    fn breach(&mut self, records: &[Id], violation: Violation) -> Result<(), Violation> {
+        let excuse = records.iter().find_map(|&id| self.history.entries[id as usize].excuse);
+        *self.tally.excused.entry(excuse.ok_or(violation)?).or_default() += 1;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOT: Outcome = Outcome::Failed { partition: Some(0), fate: Fate::NotWritten };
+    const MAYBE: Outcome = Outcome::Failed { partition: Some(0), fate: Fate::MaybeWritten };
+
+    fn at(offset: i64) -> Outcome {
+        Outcome::Written { partition: 0, offset: Some(offset) }
+    }
+
+    fn history(promise: Promise, outcomes: &[Outcome]) -> History {
+        let mut history = History::new(promise, Duration::from_secs(1));
+        for &outcome in outcomes {
+            let id = history.offer(0);
+            history.accept(id, Duration::ZERO);
+            history.resolve(id, outcome, Duration::ZERO).unwrap();
+        }
+        history
+    }
+
+    fn verdict(history: &History, log: &[Id]) -> Result<Tally, Violation> {
+        let mut judge = history.judge();
+        judge.read(0, (0..).zip(log.iter().copied()))?;
+        judge.finish()
+    }
+
+    #[test]
+    fn each_way_that_a_log_can_disagree_is_caught() {
+        let history = history(Promise::OnceInOrder, &[MAYBE, at(1), NOT]);
+        assert_eq!(verdict(&history, &[0, 1]).unwrap().written, 1);
+        assert_eq!(verdict(&history, &[0]), Err(Violation::Lost(1, at(1))));
+        assert_eq!(verdict(&history, &[1]), Err(Violation::Lost(1, at(1))));
+        assert_eq!(verdict(&history, &[0, 1, 0]), Err(Violation::Doubled(0)));
+        assert_eq!(verdict(&history, &[1, 0]), Err(Violation::Reordered(0, 1)));
+        assert_eq!(verdict(&history, &[0, 1, 2]), Err(Violation::WrittenAfterAll(2)));
+        assert_eq!(verdict(&history, &[0, 1, 3]), Err(Violation::NeverAccepted(3)));
+    }
+
+    #[test]
+    fn a_missing_second_or_late_outcome_is_caught() {
+        let mut history = history(Promise::AtMostOnce, &[NOT]);
+        assert_eq!(history.resolve(0, NOT, Duration::ZERO), Err(Violation::SecondOutcome(0)));
+        let (id, late) = (history.offer(0), Duration::from_millis(1001));
+        history.accept(id, Duration::ZERO);
+        assert_eq!(verdict(&history, &[]), Err(Violation::NoOutcome(1)));
+        assert_eq!(history.resolve(id, NOT, late), Err(Violation::Late(1, late)));
+    }
+
+    #[test]
+    fn a_gap_is_caught_unless_a_resume_came_after_it() {
+        assert_eq!(
+            verdict(&history(Promise::Gapless, &[NOT, at(0)]), &[1]),
+            Err(Violation::Gap(1, 0))
+        );
+        let mut resumed = history(Promise::Gapless, &[NOT]);
+        resumed.resumed();
+        let id = resumed.offer(0);
+        resumed.accept(id, Duration::ZERO);
+        resumed.resolve(id, at(0), Duration::ZERO).unwrap();
+        assert!(verdict(&resumed, &[id]).is_ok());
+    }
+
+    #[test]
+    fn a_weaker_promise_or_an_excuse_allows_only_what_it_names() {
+        let retried = history(Promise::AtLeastOnceInOrder, &[at(2), at(1)]);
+        assert!(verdict(&retried, &[0, 1, 0]).is_ok());
+        assert_eq!(verdict(&retried, &[1, 1, 0]), Err(Violation::Reordered(0, 1)));
+
+        let mut forgotten = history(Promise::OnceInOrder, &[at(1), at(2)]);
+        forgotten.excuse(0, Excuse::ProducerForgotten);
+        assert_eq!(verdict(&forgotten, &[0, 0, 1]).unwrap().excused[&Excuse::ProducerForgotten], 1);
+        assert_eq!(verdict(&forgotten, &[0, 0, 1, 1]), Err(Violation::Doubled(1)));
+    }
+}

@@ -1,0 +1,6 @@
+#![no_main]
+
+#[path = "../../tests/bad_bytes/targets.rs"]
+mod targets;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = targets::batches(input));

@@ -1,0 +1,84 @@
+//! Well-formed input is accepted, and no damage to it brings a panic or a large allocation.
+
+#![allow(unsafe_code, reason = "an allocator cannot be written without it")]
+
+mod samples;
+mod targets;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use fastrand::Rng;
+
+const LARGEST_ALLOCATION: usize = 16 << 20;
+
+struct Watching;
+
+static LARGEST: AtomicUsize = AtomicUsize::new(0);
+
+// SAFETY: every call is passed on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Watching {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LARGEST.fetch_max(layout.size(), Relaxed);
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Watching = Watching;
+
+fn damage(input: &mut Vec<u8>, random: &mut Rng) {
+    const EXTREMES: [&[u8]; 5] =
+        [b"\xff\xff\xff\xff\x07", b"\x7f\xff\xff\xff", b"\xff\xff\xff\xff", b"\x80\0\0\0", b"\0"];
+    let at = random.usize(..=input.len());
+    let end = (at + random.usize(..6)).min(input.len());
+    match random.u8(..5) {
+        0 => input.truncate(at),
+        1 => drop(input.splice(at..end, EXTREMES[random.usize(..5)].iter().copied())),
+        2 => input[at..]
+            .iter_mut()
+            .zip(EXTREMES[random.usize(..5)])
+            .for_each(|(to, from)| *to = *from),
+        _ => random.fill(&mut input[at..end]),
+    }
+}
+
+/// With `KURIER_CORPUS` set, the samples are also saved there, for a fuzzer to start from.
+fn exercise(name: &str, target: fn(&[u8]) -> bool, samples: Vec<Vec<u8>>, tries: usize) {
+    let (mut random, mut refused) = (Rng::with_seed(1), 0);
+    for (number, sample) in samples.iter().enumerate() {
+        assert!(target(sample), "refused: {sample:02x?}");
+        if let Some(corpus) = std::env::var_os("KURIER_CORPUS") {
+            let folder = Path::new(&corpus).join(name);
+            std::fs::create_dir_all(&folder).unwrap();
+            std::fs::write(folder.join(number.to_string()), sample).unwrap();
+        }
+        for _ in 0..tries {
+            let mut input = sample.clone();
+            (0..random.u8(1..4)).for_each(|_| damage(&mut input, &mut random));
+            refused += usize::from(!target(&input));
+            assert!(LARGEST.load(Relaxed) <= LARGEST_ALLOCATION, "after {input:02x?}");
+        }
+    }
+    assert!(refused > samples.len() * tries / 2, "the damage is too mild to show anything");
+}
+
+#[test]
+fn batches() {
+    exercise("batches", targets::batches, samples::batches(), 300);
+}
+
+#[test]
+fn frames() {
+    exercise("frames", targets::frames, samples::requests(), 100);
+}
+
+#[test]
+fn responses() {
+    exercise("responses", targets::responses, samples::responses(), 200);
+}
