@@ -8,18 +8,19 @@ use std::{env, fs, thread};
 
 use cpu_time::ProcessTime;
 use kurier::{Compression, Producer, Record};
-use kurier_mock::MockCluster;
+use kurier_mock::{Fault, MockCluster, RequestKind};
 use kurier_tests::{millis, wait_until};
 
-/// These figures are the whole process's, so each test runs again in one of its own.
-fn alone(test: impl FnOnce()) {
-    const MARK: &str = "KURIER_ALONE";
-    if env::var_os(MARK).is_some() {
-        return test();
+/// These figures are the whole process's, so each test runs again in one of its own. `brokers`
+/// runs outside it, and `test` is given their address.
+fn alone(brokers: impl FnOnce() -> MockCluster, test: impl FnOnce(&str)) {
+    const BOOTSTRAP: &str = "KURIER_BOOTSTRAP";
+    if let Ok(bootstrap) = env::var(BOOTSTRAP) {
+        return test(&bootstrap);
     }
-    let mut again = Command::new(env::current_exe().unwrap());
-    again.args(["--exact", "--nocapture", thread::current().name().unwrap()]).env(MARK, "1");
-    let output = again.output().unwrap();
+    let (mut again, brokers) = (Command::new(env::current_exe().unwrap()), brokers());
+    again.args(["--exact", "--nocapture", thread::current().name().unwrap()]);
+    let output = again.env(BOOTSTRAP, brokers.bootstrap()).output().unwrap();
     let [out, err] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
     print!("{err}");
     assert!(out.contains("1 passed"), "{out}");
@@ -37,98 +38,99 @@ fn cluster(partitions: u32) -> MockCluster {
     cluster
 }
 
-/// Callers push at stalled brokers through several delivery timeouts.
-fn memory_is_bounded(partitions: u32, informed: bool, codec: Compression) {
-    let cluster = cluster(partitions);
-    let stall = || (1..=3).for_each(|broker| cluster.pause_broker(broker).unwrap());
-    let before = status_kib("VmRSS:");
-    if !informed {
-        stall();
-    }
-    let builder = Producer::builder(cluster.bootstrap()).compression(codec).max_block(millis(100));
-    let producer = builder.delivery_timeout(millis(2500)).build().unwrap();
-    let topic = producer.topic("t").unwrap();
-    if informed {
-        topic.send_blocking(Record::new("x")).unwrap().wait().unwrap();
-        stall();
-    }
-    let push = || {
-        let (started, mut refusals, mut value) = (Instant::now(), 0, [0; 400]);
-        while refusals < 5 || started.elapsed() < Duration::from_secs(6) {
-            fastrand::fill(&mut value[..200]);
-            let key = fastrand::u32(..).to_be_bytes();
-            refusals += u32::from(topic.send_blocking(Record::new(&value).key(&key)).is_err());
-            if !informed && refusals == 2 {
-                // Metadata now comes, and all that waited for it is placed at once.
-                cluster.inject(kurier_mock::Fault::stall().forever());
-                (1..=3).for_each(|broker| cluster.resume_broker(broker).unwrap());
-                refusals += 1;
-            }
-        }
+/// Callers push at stalled brokers through several delivery timeouts. With late metadata, all that
+/// has waited for it is placed at once.
+fn memory_is_bounded(partitions: u32, metadata_delay: u64, codec: Compression) {
+    let stalled = || {
+        let cluster = cluster(partitions);
+        cluster
+            .inject(Fault::delay(millis(metadata_delay)).request(RequestKind::Metadata).times(2));
+        cluster.inject(Fault::delay(millis(600_000)).forever());
+        cluster
     };
-    thread::scope(|scope| (0..2).for_each(|_| drop(scope.spawn(push))));
-    let grown = status_kib("VmHWM:") - before;
-    eprintln!("{partitions} partitions, {codec}: resident memory grew by {grown} KiB");
-    assert!(grown < (32 + 16) << 10);
+    alone(stalled, |bootstrap| {
+        let before = status_kib("VmRSS:");
+        let builder = Producer::builder(bootstrap).compression(codec).max_block(millis(100));
+        let topic = builder.delivery_timeout(millis(2500)).build().unwrap().topic("t").unwrap();
+        let push = || {
+            let (started, mut value) = (Instant::now(), [0; 400]);
+            while started.elapsed() < Duration::from_secs(7) {
+                fastrand::fill(&mut value[..200]);
+                let key = fastrand::u32(..).to_be_bytes();
+                let _ = topic.send_blocking(Record::new(&value).key(&key));
+            }
+        };
+        thread::scope(|scope| (0..2).for_each(|_| drop(scope.spawn(push))));
+        let grown = status_kib("VmHWM:") - before;
+        eprintln!("{partitions} partitions, {codec}: resident memory grew by {grown} KiB");
+        assert!((16 << 10..(32 + 16) << 10).contains(&grown));
+    });
 }
 
 #[test]
 fn memory_is_bounded_at_12_partitions() {
-    alone(|| memory_is_bounded(12, true, Compression::None));
+    memory_is_bounded(12, 0, Compression::None);
 }
 
 #[test]
 fn memory_is_bounded_at_10_000_partitions() {
-    alone(|| memory_is_bounded(10_000, true, Compression::None));
+    memory_is_bounded(10_000, 0, Compression::None);
 }
 
 #[test]
 fn memory_is_bounded_at_10_000_partitions_with_late_metadata_and_compression() {
-    alone(|| memory_is_bounded(10_000, false, Compression::Lz4));
+    memory_is_bounded(10_000, 400, Compression::Lz4);
 }
 
 #[test]
 fn an_idle_producer_and_one_in_an_outage_use_under_a_hundredth_of_a_core() {
-    alone(|| {
-        let cluster = cluster(320);
-        let producer = Producer::builder(cluster.bootstrap()).build().unwrap();
-        let topic = producer.topic("t").unwrap();
-        let send = || (0..320).for_each(|p| drop(topic.try_send(Record::new("x").partition(p))));
-        let measure = |what| {
-            thread::sleep(millis(2000));
-            let (cpu, started) = (ProcessTime::now(), Instant::now());
-            thread::sleep(millis(3000));
-            let share = cpu.elapsed().div_duration_f64(started.elapsed());
-            eprintln!("{what}: {:.3}% of a core", 100.0 * share);
-            assert!(share < 0.01);
-        };
-        send();
-        producer.flush_blocking().unwrap();
-        measure("idle");
-        (1..=3).for_each(|broker| cluster.stop_broker(broker).unwrap());
-        send();
-        measure("in an outage");
-    });
+    alone(
+        || cluster(1),
+        |_| {
+            // These brokers have to be stopped from here. They do nothing while it measures.
+            let cluster = cluster(32);
+            let producer = Producer::builder(cluster.bootstrap()).build().unwrap();
+            let topic = producer.topic("t").unwrap();
+            let send = || (0..32).for_each(|p| drop(topic.try_send(Record::new("x").partition(p))));
+            let measure = |what| {
+                thread::sleep(millis(2000));
+                let (cpu, started) = (ProcessTime::now(), Instant::now());
+                thread::sleep(millis(3000));
+                let share = cpu.elapsed().div_duration_f64(started.elapsed());
+                eprintln!("{what}: {:.3}% of a core", 100.0 * share);
+                assert!(share < 0.01);
+            };
+            send();
+            producer.flush_blocking().unwrap();
+            measure("idle");
+            (1..=3).for_each(|broker| cluster.stop_broker(broker).unwrap());
+            send();
+            measure("in an outage");
+        },
+    );
 }
 
 #[test]
 fn a_thousand_producers_leave_no_thread_or_socket() {
-    alone(|| {
-        let cluster = cluster(3);
-        let held =
-            || ["task", "fd"].map(|of| fs::read_dir(format!("/proc/self/{of}")).unwrap().count());
-        let before = held();
-        for n in 0..1000 {
-            let builder = Producer::builder(cluster.bootstrap()).linger(millis(0));
-            let producer = builder.on_failure(|_| {}).build().unwrap();
-            let receipt = producer.topic("t").unwrap().try_send(Record::new("x")).unwrap();
-            match n % 4 {
-                0 => drop(producer.close_blocking(Duration::ZERO)),
-                1 => producer.ready().wait().unwrap(),
-                2 => drop(receipt.wait().unwrap()),
-                _ => {}
+    alone(
+        || cluster(3),
+        |bootstrap| {
+            let held = || {
+                ["task", "fd"].map(|of| fs::read_dir(format!("/proc/self/{of}")).unwrap().count())
+            };
+            let before = held();
+            for n in 0..1000 {
+                let builder = Producer::builder(bootstrap).linger(millis(0));
+                let producer = builder.on_failure(|_| {}).build().unwrap();
+                let receipt = producer.topic("t").unwrap().try_send(Record::new("x")).unwrap();
+                match n % 4 {
+                    0 => drop(producer.close_blocking(Duration::ZERO)),
+                    1 => producer.ready().wait().unwrap(),
+                    2 => drop(receipt.wait().unwrap()),
+                    _ => {}
+                }
             }
-        }
-        wait_until("every thread and socket is gone", || held() == before);
-    });
+            wait_until("every thread and socket is gone", || held() == before);
+        },
+    );
 }

@@ -52,7 +52,8 @@ impl Destination {
             ClientConfig::new().set("bootstrap.servers", &job.bootstrap).create()?;
         let mut received = 0;
         for partition in 0..partitions as i32 {
-            received += consumer.fetch_watermarks(&job.topic, partition, Duration::from_secs(30))?.1;
+            received +=
+                consumer.fetch_watermarks(&job.topic, partition, Duration::from_secs(30))?.1;
         }
         client.delete_topic(&job.topic).wait()?;
         Ok(received as u64)

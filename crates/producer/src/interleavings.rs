@@ -67,7 +67,11 @@ fn drive(mut core: Core, clock: &VirtualClock, mut model: Model) -> Model {
             }
             if !heard && !core.is_finished() {
                 match core.sleep(now, cx.waker()) {
-                    wake_at if wake_at <= now + SOON => clock.set(wake_at.max(now)),
+                    wake_at if wake_at <= now + SOON => {
+                        clock.set(wake_at.max(now));
+                        // While time passes, other threads run.
+                        thread::yield_now();
+                    }
                     _ => return Poll::Pending,
                 }
             }

@@ -145,8 +145,9 @@ fn a_revoked_producer_id_is_replaced_after_a_timeout() {
     run.send(0, 1);
     await_faults(&test);
     test.mock().model().revoke_producer_ids(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
+    run.settle().unwrap_err();
     run.round_trip(0).unwrap();
-    assert_eq!(run.judge(&test)[1], 0);
+    assert_eq!(run.judge(&test), [2, 0, 1]);
 }
 
 #[test]

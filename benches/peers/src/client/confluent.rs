@@ -32,7 +32,8 @@ impl Confluent {
                 ("ssl.truststore.location", ca.to_string_lossy().into()),
             ]);
         }
-        let settings: HashMap<_, _> = settings.into_iter().map(|(k, v)| (k.to_owned(), v)).collect();
+        let settings: HashMap<_, _> =
+            settings.into_iter().map(|(k, v)| (k.to_owned(), v)).collect();
         let config = ProducerConfig::new(&settings)?;
         let producer =
             KafkaProducer::new(config, ByteArraySerializer::new(), ByteArraySerializer::new())?;

@@ -163,16 +163,27 @@ impl Floor {
             batch.sequence = sequence.after(count).0;
             records += u64::from(count);
             let body = Bytes::from(std::mem::take(&mut batch.body));
-            batches.push(ProduceBatch { partition: partition as u32, header: header.encode(&body), body });
+            batches.push(ProduceBatch {
+                partition: partition as u32,
+                header: header.encode(&body),
+                body,
+            });
         }
         if batches.is_empty() {
             return Ok(());
         }
         let topics = [ProduceTopic { name: &self.job.topic, id: Uuid::nil(), batches: &batches }];
-        let envelope =
-            ProduceEnvelope { transactional_id: None, acks: -1, timeout_ms: 30_000, topics: &topics };
-        let frame =
-            envelope.encode(RequestHeader { version: VERSION, correlation_id: 0, client_id: "floor" });
+        let envelope = ProduceEnvelope {
+            transactional_id: None,
+            acks: -1,
+            timeout_ms: 30_000,
+            topics: &topics,
+        };
+        let frame = envelope.encode(RequestHeader {
+            version: VERSION,
+            correlation_id: 0,
+            client_id: "floor",
+        });
         let mut slices: Vec<_> = frame.pieces.iter().map(|piece| IoSlice::new(piece)).collect();
         let mut left = &mut slices[..];
         while !left.is_empty() {

@@ -23,8 +23,9 @@ impl OneByOne {
             builder = builder.runtime(tokio::runtime::Handle::current());
         }
         if let Some(ca) = &job.ca_file {
-            builder =
-                builder.set("security.protocol", "SSL").set("ssl.ca.location", ca.to_string_lossy());
+            builder = builder
+                .set("security.protocol", "SSL")
+                .set("ssl.ca.location", ca.to_string_lossy());
         }
         let producer = builder.build()?;
         let topic = producer.topic(&job.topic)?;

@@ -73,7 +73,10 @@ pub fn run(peer: Peer, job: Job) -> Result<Measured> {
     })
 }
 
-async fn measure(job: &Job, mut phase: impl AsyncFnMut(Instant) -> Result<Tally>) -> Result<Measured> {
+async fn measure(
+    job: &Job,
+    mut phase: impl AsyncFnMut(Instant) -> Result<Tally>,
+) -> Result<Measured> {
     let warm_up = phase(Instant::now() + Duration::from_secs_f64(job.warm_up_seconds)).await?;
     let (start, cpu) = (Instant::now(), ProcessTime::now());
     let mut timed = phase(start + Duration::from_secs_f64(job.seconds)).await?;

@@ -118,7 +118,8 @@ impl Client for Futures {
 
     async fn send(&self, load: &mut Cursor) -> Result<DeliveryFuture> {
         let item = load.next();
-        let record = FutureRecord { key: item.key, ..FutureRecord::to(&self.1).payload(item.value) };
+        let record =
+            FutureRecord { key: item.key, ..FutureRecord::to(&self.1).payload(item.value) };
         Ok(self.0.send_result(record).map_err(|(error, _)| error)?)
     }
 

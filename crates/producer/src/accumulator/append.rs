@@ -300,7 +300,7 @@ impl<'a> Append<'a, '_, '_> {
             Some(open) => self.grow(slot, open).map(|()| open)?,
             None => {
                 let batch = self.open(slot, &mut locked, rolled || sticky)?;
-                locked.state.open.insert(batch)
+                locked.state.open.insert(Box::new(batch))
             }
         };
         if let Origin::Staged(staged) = self.origin {

@@ -8,11 +8,12 @@ use bytes::Bytes;
 
 use super::line::Line;
 use crate::config::Config;
-use crate::sync::{AtomicUsize, Mutex};
+use crate::sync::{AtomicBool, AtomicUsize, Mutex};
 
 /// Charged with each buffer for its batch's bookkeeping, so that tiny batches are bounded too.
-const BATCH_OVERHEAD: usize = 640;
+const BATCH_OVERHEAD: usize = 1024;
 const MIN_CAPACITY: usize = 256;
+const SMALL_BUFFER: usize = 8 << 10;
 
 /// Whose share of the budget a buffer counts against.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -46,6 +47,8 @@ pub(crate) struct Budget {
     broker_limit: Option<usize>,
     record_limit: Option<usize>,
     records: AtomicUsize,
+    /// Whether a sender has been refused by the record limit since any came back.
+    short_of_records: AtomicBool,
     state: Mutex<State>,
     pub(crate) line: Line,
 }
@@ -71,6 +74,7 @@ impl Budget {
             broker_limit: config.buffer_memory_per_broker,
             record_limit: config.max_buffered_records,
             records: AtomicUsize::new(0),
+            short_of_records: AtomicBool::new(false),
             state: Mutex::default(),
             line: Line::default(),
         }
@@ -139,7 +143,14 @@ impl Budget {
     }
 
     fn grant(self: &Arc<Self>, state: &mut State, len: usize, account: Account) -> Buffer {
-        let capacity = self.capacity_for(len);
+        let mut capacity = self.capacity_for(len);
+        if state.used + state.pooled + capacity + BATCH_OVERHEAD > self.limit {
+            // A roomier buffer is better than freeing one to allocate another: allocators keep
+            // freed memory for the thread that had it, so the process would outgrow the budget.
+            let roomier = capacity..=(2 * capacity).max(SMALL_BUFFER);
+            let pooled = state.pool.range(roomier).find(|(_, buffers)| !buffers.is_empty());
+            capacity = pooled.map_or(capacity, |(&capacity, _)| capacity);
+        }
         let charge = capacity + BATCH_OVERHEAD;
         state.used += charge;
         if self.cap(account).is_some() {
@@ -209,12 +220,23 @@ impl Budget {
     #[inline]
     pub(super) fn take_record(&self) -> bool {
         let Some(limit) = self.record_limit else { return true };
-        self.records.fetch_update(SeqCst, SeqCst, |held| (held < limit).then_some(held + 1)).is_ok()
+        let more = |held| (held < limit).then_some(held + 1);
+        let take = || self.records.fetch_update(SeqCst, SeqCst, more).is_ok();
+        // Tried again after the mark, as a count may have come back just before it.
+        take() || {
+            self.short_of_records.store(true, SeqCst);
+            take()
+        }
     }
 
-    /// Undoes [`Budget::take_record`]. The caller wakes the line if it has to.
-    pub(super) fn return_records(&self, count: u32) -> bool {
-        self.record_limit.inspect(|_| _ = self.records.fetch_sub(count as usize, SeqCst)).is_some()
+    /// Undoes [`Budget::take_record`].
+    pub(super) fn return_records(&self, count: u32) {
+        if self.record_limit.is_some() {
+            self.records.fetch_sub(count as usize, SeqCst);
+            if self.short_of_records.swap(false, SeqCst) {
+                self.line.wake_heads();
+            }
+        }
     }
 }
 

@@ -75,9 +75,7 @@ struct RecordQuota(Arc<Budget>, u32);
 
 impl Drop for RecordQuota {
     fn drop(&mut self) {
-        if self.0.return_records(self.1) {
-            self.0.line.wake_heads();
-        }
+        self.0.return_records(self.1);
     }
 }
 

@@ -145,12 +145,7 @@ impl RecordAccumulator {
             return Err(Refusal::Budget);
         }
         let append = Append { accumulator: self, topic, incoming: &incoming, origin, now_millis };
-        append.run(locks, accepted).inspect_err(|_| {
-            // A waiter may have been refused for the count that this attempt borrowed.
-            if self.budget.return_records(1) && newcomer {
-                self.budget.line.wake_heads();
-            }
-        })
+        append.run(locks, accepted).inspect_err(|_| self.budget.return_records(1))
     }
 
     #[cold]

@@ -21,11 +21,12 @@ pub(crate) struct Slot {
     pub(super) held: AtomicU32,
 }
 
+/// Batches are boxed, so that an idle slot is small: a topic can have thousands.
 #[derive(Default)]
 pub(crate) struct SlotState {
-    pub(super) open: Option<OpenBatch>,
+    pub(super) open: Option<Box<OpenBatch>>,
     /// Batches that take no more records, until the core collects them.
-    full: VecDeque<OpenBatch>,
+    full: VecDeque<Box<OpenBatch>>,
     /// Whether the inbox already names this slot.
     pub(super) noticed: bool,
     /// The size of the last batch, which is the best guess at the next.
@@ -85,7 +86,7 @@ impl SlotState {
     }
 
     pub(crate) fn pop_full(&mut self) -> Option<SealedBatch> {
-        self.full.pop_front().map(OpenBatch::seal)
+        self.full.pop_front().map(|batch| batch.seal())
     }
 
     /// The oldest batch, open or not.

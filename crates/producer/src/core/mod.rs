@@ -36,6 +36,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 /// What callbacks get, after a close has timed out, to hear of the records that it failed.
 const CALLBACK_GRACE: Duration = Duration::from_secs(1);
 
+const CLOSED_FIRST: &str = "the producer closed first";
+
 /// What a request was for.
 #[derive(Debug)]
 enum Sent {
@@ -275,11 +277,7 @@ impl Core {
         if let Life::Closing { deadline } = self.life
             && (deadline <= now || drained())
         {
-            self.abandon_all(
-                &Error::new(ErrorKind::Closed, "the producer closed first"),
-                true,
-                now,
-            );
+            self.abandon_all(&Error::new(ErrorKind::Closed, CLOSED_FIRST), true, now);
             self.life = Life::Lingering { until: now + CALLBACK_GRACE };
             // Nothing more may be written, as what was unsent has been reported so.
             self.cluster.close_all(now);
@@ -287,6 +285,8 @@ impl Core {
         }
         if let Life::Lingering { until } = self.life {
             self.accumulator.inbox.collect(&mut Mail::default());
+            // A job that was placing records may have put more in the slots since.
+            self.fail_leftovers();
             if until <= now || self.accumulator.ledger.is_empty() {
                 self.finish();
             }
@@ -296,11 +296,14 @@ impl Core {
     fn finish(&mut self) {
         self.life = Life::Finished;
         self.accumulator.finish();
-        self.accumulator
-            .topics
-            .all()
-            .iter()
-            .for_each(|topic| self.accumulator.fail_if_abandoned(topic));
+        self.fail_leftovers();
+    }
+
+    fn fail_leftovers(&self) {
+        let reason = Error::new(ErrorKind::Closed, CLOSED_FIRST);
+        for topic in self.accumulator.topics.all() {
+            self.accumulator.fail_slots(&topic, &reason);
+        }
     }
 
     /// Why requests to `broker` are not getting through, if they are not.

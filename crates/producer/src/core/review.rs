@@ -142,7 +142,7 @@ impl Core {
 
     /// Asks for metadata that records are waiting for, with leave to create the topic.
     fn ask_for_records(&mut self, index: u32) {
-        let Some(topic) = self.topics.get(index) else { return };
+        let Some(topic) = self.topics.get(index).filter(|topic| !topic.placing) else { return };
         self.cluster.refresh(&topic.buffer.name, true);
         if topic.buffer.partition_count() == 0
             && !std::mem::replace(&mut topic.creation_asked, true)

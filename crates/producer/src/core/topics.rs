@@ -23,7 +23,7 @@ pub(super) struct TopicState {
     pub(super) staging_timer: Time,
     /// Whether the broker has been asked to create it since it was last found.
     pub(super) creation_asked: bool,
-    placing: bool,
+    pub(super) placing: bool,
     incarnation: Option<u32>,
     /// Why the last answer was of no use, and since when they have been.
     pub(super) trouble: Option<(Error, Time)>,

@@ -119,8 +119,8 @@ pub(super) enum Next {
 
 pub(super) struct Lane {
     pub(super) partition: u32,
-    /// In order of acceptance. Those with stamps come first.
-    pub(super) queue: VecDeque<Entry>,
+    /// In order of acceptance. Those with stamps come first. Boxed, so that an idle lane is small.
+    pub(super) queue: VecDeque<Box<Entry>>,
     /// When the slot's open batch was begun, as last seen.
     pub(super) open_born: Option<Time>,
     leader: Option<i32>,
@@ -193,7 +193,7 @@ impl Lane {
 
     pub(super) fn push(&mut self, serial: u64, batch: SealedBatch, phase: Phase) -> BatchId {
         let id = BatchId { serial, first_record: 0 };
-        self.queue.push_back(Entry::new(id, batch, phase));
+        self.queue.push_back(Box::new(Entry::new(id, batch, phase)));
         id
     }
 
@@ -228,7 +228,7 @@ impl Lane {
             return Next::Nothing;
         }
         let waiting = |entry: &Entry| matches!(entry.phase, Phase::Compressing | Phase::Ready);
-        let index = self.queue.iter().position(waiting).unwrap_or(self.queue.len());
+        let index = self.queue.iter().position(|entry| waiting(entry)).unwrap_or(self.queue.len());
         let next = match (self.queue.get(index), self.open_born) {
             _ if pipelining && index >= window => return Next::Nothing,
             (Some(entry), _) if entry.phase == Phase::Ready => Next::Queued(index),
