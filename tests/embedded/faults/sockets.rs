@@ -89,12 +89,15 @@ fn an_expired_batchs_buffer_is_not_reused_while_the_socket_still_holds_it() {
     let mut run =
         trial(&test, |b| b.delivery_timeout(millis(1500)).set("send.buffer.bytes", "65536"));
     run.round_trip(0).unwrap();
+    // Before the pause, which can hold up metadata for longer than the delivery timeout.
+    let other = run.producer.topic("other").unwrap();
+    kurier_tests::wait_until("its partitions are known", || other.partition_count().is_some());
     test.mock().pause_broker(1).unwrap();
     run.padding = 900_000;
     run.send(0, 5);
     run.settle().unwrap_err();
     assert!(run.failures.iter().all(|failure| failure.fate() == Fate::MaybeWritten));
-    let (other, value) = (run.producer.topic("other").unwrap(), vec![0xee; 900_004]);
+    let value = vec![0xee; 900_004];
     for _ in 0..5 {
         other.send_blocking(Record::new(&value).key("k").partition(1)).unwrap().wait().unwrap();
     }

@@ -51,6 +51,8 @@ impl Stream {
             self.trial.reap();
             sleep(TICK);
         }
+        // An outcome is timed when it is taken, so none may wait for another stream's verdict.
+        self.resume();
         Ok(())
     }
 
@@ -64,7 +66,6 @@ impl Stream {
 
     /// Every partition must take a record again, and then the logs must bear the producer out.
     pub fn judge(&mut self) -> Result<Tally> {
-        self.resume();
         for partition in 0..6 {
             self.trial.round_trip(partition).context("delivery has not resumed")?;
         }
