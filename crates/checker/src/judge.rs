@@ -137,11 +137,12 @@ impl<'a> Judge<'a> {
         let mut accepted: Vec<_> =
             (0..).zip(entries).filter(|(_, e)| e.accepted.is_some()).collect();
         accepted.sort_by_key(|(_, entry)| entry.accepted);
-        // By topic and partition: the resumes before its latest stop, and a record missing since.
-        let mut stops = BTreeMap::<(u32, u32), (u32, Option<Id>)>::new();
+        // By topic and partition: the resumes before its latest stop, and a record missing since,
+        // with the resumes that did not yet accept that gap.
+        let mut stops = BTreeMap::<(u32, u32), (u32, Option<(u32, Id)>)>::new();
         for (id, entry) in accepted {
             let stored_in = self.seen[id as usize].partition;
-            if let Some(&(resumes, Some(gap))) =
+            if let Some(&(_, Some((resumes, gap)))) =
                 stored_in.and_then(|p| stops.get(&(entry.topic, p)))
                 && entry.resumes.0 <= resumes
             {
@@ -154,7 +155,9 @@ impl<'a> Judge<'a> {
                 if entry.resumes.0 > stop.0 {
                     *stop = own;
                 }
-                stop.1 = stop.1.or(stored_in.is_none().then_some(id));
+                // A purge fails unsent records while earlier ones are still in flight.
+                let resumes = stop.0.min(entry.resumes.1);
+                stop.1 = stop.1.max(stored_in.is_none().then_some((resumes, id)));
             }
         }
         Ok(())
@@ -228,6 +231,21 @@ mod tests {
         resumed.accept(id, Duration::ZERO);
         resumed.resolve(id, at(0), Duration::ZERO).unwrap();
         assert!(verdict(&resumed, &[id]).is_ok());
+    }
+
+    #[test]
+    fn a_resume_accepts_a_gap_even_if_an_earlier_record_fails_after_it() {
+        let mut history = History::new(Promise::Gapless, Duration::ZERO);
+        let [flying, purged, next] = [(); 3].map(|()| history.offer(0));
+        [flying, purged].into_iter().for_each(|id| history.accept(id, Duration::ZERO));
+        history.resolve(purged, NOT, Duration::ZERO).unwrap();
+        history.resumed();
+        history.accept(next, Duration::ZERO);
+        [flying, next]
+            .into_iter()
+            .for_each(|id| history.resolve(id, MAYBE, Duration::ZERO).unwrap());
+        assert!(verdict(&history, &[flying, next]).is_ok());
+        assert_eq!(verdict(&history, &[next]), Err(Violation::Gap(next, flying)));
     }
 
     #[test]
