@@ -20,6 +20,8 @@ fn a_reader_starts_where_it_is_told_even_inside_a_batch() {
     assert_eq!(read(&test, 1, Position::Beginning).unwrap(), [0, 1, 2, 3]);
     assert_eq!(read(&test, 1, Position::Offset(2)).unwrap(), [2, 3]);
     assert_eq!(read(&test, 1, Position::Time(2500)).unwrap(), [3]);
+    assert_eq!(read(&test, 1, Position::BeforeEnd(1)).unwrap(), [3]);
+    assert_eq!(read(&test, 1, Position::BeforeEnd(u64::MAX)).unwrap(), [0, 1, 2, 3]);
     for start in [Position::End, Position::Offset(4), Position::Time(9000)] {
         assert_eq!(read(&test, 1, start).unwrap(), [0; 0]);
     }

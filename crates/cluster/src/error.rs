@@ -23,8 +23,11 @@ pub enum ErrorKind {
     UnknownTopic,
     /// The topic has no such partition.
     UnknownPartition,
-    /// A custom partitioner panicked or chose a partition that does not exist.
+    /// A custom partitioner panicked or chose a partition that does not exist, or the topic has
+    /// more partitions than the key hash supports.
     Partitioner,
+    /// The topic's partition count is not the one that keys are placed by.
+    PartitionCountChanged,
     /// A broker could not be reached, or its connection broke.
     Connection,
     /// Time ran out. [`Error::cause`] is the last thing that went wrong, if anything did.
@@ -39,6 +42,8 @@ pub enum ErrorKind {
     Stopped,
     /// The record was withdrawn on request.
     Purged,
+    /// A processor's handler failed on every attempt that it was allowed.
+    Handler,
     /// The call would have waited for work that its own thread has to do.
     WouldDeadlock,
     /// The operating system refused a thread or another resource.

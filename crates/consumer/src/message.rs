@@ -86,6 +86,16 @@ impl Message {
     pub fn value(&self) -> Option<&[u8]> {
         self.record().value_bytes()
     }
+
+    /// A copy that holds its own bytes and no others, and their number.
+    pub(crate) fn detached(&self) -> (Self, usize) {
+        let rest = &self.batch.body[self.start..];
+        let mut records = self.batch.header.records(rest);
+        records.next();
+        let own = &rest[..rest.len() - records.remaining_len()];
+        let batch = FetchedBatch { body: Bytes::copy_from_slice(own), ..(*self.batch).clone() };
+        (Self { batch: Arc::new(batch), start: 0, offset: self.offset }, own.len())
+    }
 }
 
 impl fmt::Debug for Message {

@@ -20,6 +20,8 @@ pub enum Position {
     End,
     /// This offset. One that the partition does not hold is an error.
     Offset(i64),
+    /// This many offsets before the end, or else the beginning.
+    BeforeEnd(u64),
     /// The first record at or after this time, in milliseconds since 1970; or else the end.
     Time(i64),
 }

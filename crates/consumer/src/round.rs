@@ -79,6 +79,9 @@ impl Round {
                             .advising(held));
                     }
                     (Position::Offset(offset), _) => offset,
+                    (Position::BeforeEnd(back), first) => {
+                        end.saturating_sub_unsigned(back).max(first)
+                    }
                     (Position::End, _) | (_, ..0) => end,
                     (_, found) => found,
                 };

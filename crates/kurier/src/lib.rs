@@ -71,6 +71,7 @@
 //! # Features
 //!
 //! `gzip`, `snappy`, `lz4` and `zstd` each add a codec, and are on by default. None uses C.
+//! `json` adds JSON keys and values, through serde.
 
 #![forbid(unsafe_code)]
 
@@ -78,10 +79,23 @@ pub use kurier_cluster::{
     BrokerDescription, Client, Error, ErrorKind, NewTopic, PartitionDescription, Pending, Resolver,
     Resolving, Stage, TopicDescription,
 };
-pub use kurier_consumer::{Message, Position, Reader, ReaderBuilder};
+pub use kurier_consumer::{Checkpoint, Message, Position, Processor, Reader, ReaderBuilder};
 pub use kurier_keys::KeyHash;
 pub use kurier_producer::{
     Ack, Acks, Builder, DeliveryError, Fate, FlushError, KeylessStrategy, Partitioner, Producer,
-    Receipt, Receipts, ReceiptsIter, SendAllError, Stop, Topic, TopicView, WaitError,
+    Receipt, Receipts, ReceiptsIter, ResizePolicy, SendAllError, Stop, Topic, TopicView, WaitError,
 };
 pub use kurier_protocol::{Compression, ErrorCode, Header, Headers, Record};
+
+/// Typed keys and values, with the bytes that Java's serializers give.
+pub mod encoding {
+    #[cfg(feature = "json")]
+    pub use kurier_keys::Json;
+    pub use kurier_keys::{Decode, Encode, EncodingError, Integer, Long, Text, Uuid};
+}
+
+/// Finding hot keys, and spreading them over several partitions.
+pub mod keys {
+    pub use kurier_keys::{SaltError, SaltPlan, SaltPlanBuilder, SubKey};
+    pub use kurier_producer::{HotKey, KeyLoad, Spreader};
+}

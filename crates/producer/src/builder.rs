@@ -14,7 +14,7 @@ use crate::clock::Clock;
 use crate::config::Config;
 use crate::core::Core;
 use crate::driver::Driver;
-use crate::{Acks, DeliveryError, KeylessStrategy, Partitioner, Producer};
+use crate::{Acks, DeliveryError, KeylessStrategy, Partitioner, Producer, ResizePolicy};
 
 /// Settings for a [`Producer`] or a [`Client`]. Of two that set the same thing, the later wins.
 #[derive(Clone)]
@@ -118,6 +118,24 @@ impl Builder {
     /// How a key picks its partition (`partitioner.key.hash`, murmur2).
     pub fn key_hash(self, hash: KeyHash) -> Self {
         self.configure(|config| config.key_hash = hash)
+    }
+
+    /// What keyed records do when a topic's partition count changes (`partitioner.on.resize`,
+    /// follow).
+    pub fn on_resize(self, policy: ResizePolicy) -> Self {
+        self.configure(|config| config.on_resize = policy)
+    }
+
+    /// Holds this count for a topic's keys from the start (`partitioner.pinned.partitions`).
+    /// Otherwise the count that is held is the first one seen, which a restart forgets.
+    pub fn pin_partitions(self, topic: impl Into<String>, partitions: u32) -> Self {
+        self.configure(|config| _ = config.pinned_partitions.insert(topic.into(), partitions))
+    }
+
+    /// Samples keys in fixed memory, for [`Topic::key_load`](crate::Topic::key_load) and a warning
+    /// of skew (`hot.keys.enable`, off). The warning names no key unless `hot.keys.log` is set.
+    pub fn track_hot_keys(self, on: bool) -> Self {
+        self.configure(|config| config.track_hot_keys = on)
     }
 
     /// Where records without a key go (`partitioner.keyless`, adaptive sticky).

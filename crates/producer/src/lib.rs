@@ -15,6 +15,7 @@ mod core;
 mod driver;
 #[cfg(test)]
 mod interleavings;
+mod keys;
 mod outcome;
 mod partitioner;
 mod producer;
@@ -24,6 +25,7 @@ mod topic;
 pub use accumulator::Stop;
 pub use builder::Builder;
 pub use config::Acks;
+pub use keys::{HotKey, KeyLoad, ResizePolicy, Spreader};
 pub use outcome::{
     Ack, DeliveryError, Fate, FlushError, Receipt, Receipts, ReceiptsIter, SendAllError, WaitError,
 };

@@ -1,5 +1,6 @@
 use std::fmt;
 
+use kurier_keys::KeyHash;
 use kurier_protocol::Record;
 
 use crate::accumulator::TopicBuffer;
@@ -67,6 +68,7 @@ pub trait Partitioner: Send + Sync + 'static {
 pub struct TopicView<'a> {
     pub(crate) topic: &'a TopicBuffer,
     pub(crate) partitions: u32,
+    pub(crate) key_hash: KeyHash,
 }
 
 impl<'a> TopicView<'a> {
@@ -75,9 +77,15 @@ impl<'a> TopicView<'a> {
         &self.topic.name
     }
 
-    /// The number of partitions, with or without a leader. At least 1.
+    /// The number of partitions, with or without a leader. At least 1. For a record with a key, it
+    /// is the count that is [held](crate::ResizePolicy::Hold), if one is.
     pub fn partition_count(&self) -> u32 {
         self.partitions
+    }
+
+    /// Where the producer's key hash puts a key, unless it takes the key as absent.
+    pub fn partition_of(&self, key: &[u8]) -> Option<u32> {
+        self.key_hash.partition(Some(key), self.partitions)
     }
 
     /// The broker that leads a partition, if one does.

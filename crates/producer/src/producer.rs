@@ -40,7 +40,7 @@ impl Producer {
     /// wait to learn whether the topic exists.
     pub fn topic(&self, name: &str) -> Result<Topic, Error> {
         let RecordAccumulator { topics, config, inbox, .. } = self.accumulator();
-        let (buffer, new) = topics.get_or_add(name, config.batch_size)?;
+        let (buffer, new) = topics.get_or_add(name, config)?;
         if new {
             inbox.refresh(buffer.index);
         }
@@ -63,12 +63,7 @@ impl Producer {
     /// If any record has failed since this handle last flushed. A clone starts from where its
     /// original stood, and from then on reports for itself.
     pub async fn flush(&self) -> Result<(), FlushError> {
-        let accumulator = self.accumulator();
-        let flushed = accumulator.ledger.flushed();
-        accumulator.inbox.hurry(accumulator.clock.now());
-        callback::check_may_wait(accumulator, "for a flush").map_err(FlushError::could_not_wait)?;
-        flushed.await;
-        accumulator.ledger.report(&self.reported)
+        self.accumulator().flush(&self.reported).await
     }
 
     /// The blocking twin of [`Producer::flush`].

@@ -6,7 +6,7 @@ use kurier_protocol::Record;
 
 use crate::accumulator::{RecordAccumulator, TopicBuffer};
 use crate::producer::Handle;
-use crate::{Receipt, Receipts, SendAllError, Stop, blocking};
+use crate::{KeyLoad, Receipt, Receipts, SendAllError, Stop, blocking, keys};
 
 /// Sends records to one topic. It is cheap to clone, and keeps its producer alive.
 ///
@@ -32,6 +32,38 @@ impl Topic {
     /// The number of partitions, once the producer has learned it.
     pub fn partition_count(&self) -> Option<u32> {
         Some(self.buffer.partition_count()).filter(|&count| count > 0)
+    }
+
+    /// The number of partitions that keys are spread over. It differs from
+    /// [`Topic::partition_count`] while an old count is [held](crate::ResizePolicy).
+    pub fn key_partition_count(&self) -> Option<u32> {
+        let held = self.buffer.key_rules.as_ref().and_then(|rules| rules.count.held());
+        held.or_else(|| self.partition_count())
+    }
+
+    /// Spreads keys over this many partitions from now on, in place of a count that was held.
+    ///
+    /// It waits until the producer knows of that many, and then flushes, so every record accepted
+    /// before the call is stored before any key moves. To keep each key's order for readers too,
+    /// stop every writer and let readers catch up first.
+    ///
+    /// # Errors
+    ///
+    /// If the topic has fewer partitions, or a record fails in the flush. The old count then stays.
+    pub async fn adopt_partition_count(&self, partitions: u32) -> Result<(), Error> {
+        keys::adopt(&self.handle.accumulator, &self.buffer, partitions).await
+    }
+
+    /// The blocking twin of [`Topic::adopt_partition_count`].
+    pub fn adopt_partition_count_blocking(&self, partitions: u32) -> Result<(), Error> {
+        let adopting = self.adopt_partition_count(partitions);
+        blocking::block_on(self.accumulator().pulse.as_deref(), adopting)?
+    }
+
+    /// The heaviest keys and each partition's share, if the producer
+    /// [tracks them](crate::Builder::track_hot_keys).
+    pub fn key_load(&self) -> Option<KeyLoad> {
+        self.buffer.key_load(self.accumulator().clock.now())
     }
 
     /// Queues a record, waiting up to `max.block.ms` for room. Senders that wait are admitted in

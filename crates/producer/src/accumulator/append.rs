@@ -13,6 +13,7 @@ use super::budget::{Need, Shortage};
 use super::keyless::Caller;
 use super::locks::{Locked, Locks};
 use super::{Account, RecordAccumulator, STAGING, Slot, TopicBuffer, closed_error};
+use crate::keys::KeyRules;
 use crate::outcome::Cell;
 use crate::{KeylessStrategy, Partitioner, TopicView};
 
@@ -87,6 +88,44 @@ impl<'a> Append<'a, '_, '_> {
         locks: &mut Locks<'a, N>,
         accepted: &mut impl Accepted<T>,
     ) -> Result<T, Refusal> {
+        match &self.topic.key_rules {
+            None => self.route_over(partitions, locks, accepted),
+            Some(rules) => self.route_by_rules(rules, partitions, locks, accepted),
+        }
+    }
+
+    #[inline(never)]
+    fn route_by_rules<T, const N: usize>(
+        &self,
+        KeyRules { count, watch }: &KeyRules,
+        partitions: u32,
+        locks: &mut Locks<'a, N>,
+        accepted: &mut impl Accepted<T>,
+    ) -> Result<T, Refusal> {
+        let record = self.incoming.record.record();
+        let partitions = count
+            .for_record(&self.accumulator.config, &self.topic.name, record, partitions)
+            .map_err(Refusal::Invalid)?;
+        let mut went_to = 0;
+        let result = self.route_over(partitions, locks, &mut |partition, cell: &_, index| {
+            went_to = partition;
+            accepted(partition, cell, index)
+        })?;
+        if let (Some(watch), Some(key)) = (watch, record.key_bytes())
+            && let Some(weight) = watch.draw()
+        {
+            watch.count((self.accumulator, self.topic.index), key, (went_to, partitions), weight);
+        }
+        Ok(result)
+    }
+
+    #[inline]
+    fn route_over<T, const N: usize>(
+        &self,
+        partitions: u32,
+        locks: &mut Locks<'a, N>,
+        accepted: &mut impl Accepted<T>,
+    ) -> Result<T, Refusal> {
         let config = &self.accumulator.config;
         let record = self.incoming.record.record();
         let chosen = match (record.explicit_partition(), self.origin, &config.partitioner) {
@@ -136,7 +175,8 @@ impl<'a> Append<'a, '_, '_> {
         record: &Record<'_>,
         partitions: u32,
     ) -> Result<Option<u32>, Error> {
-        let view = TopicView { topic: self.topic, partitions };
+        let key_hash = self.accumulator.config.key_hash;
+        let view = TopicView { topic: self.topic, partitions, key_hash };
         let failed = |message| Err(Error::new(ErrorKind::Partitioner, message));
         match catch_unwind(AssertUnwindSafe(|| partitioner.partition(record, &view))) {
             Ok(Some(partition)) if partition >= partitions => failed(format!(

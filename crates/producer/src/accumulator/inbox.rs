@@ -28,6 +28,11 @@ pub(crate) enum Command {
     Placed {
         topic: u32,
     },
+    /// A partition takes too much of a topic's keyed records.
+    Skewed {
+        topic: u32,
+        partition: u32,
+    },
 }
 
 #[derive(Default)]

@@ -41,6 +41,7 @@ use crate::blocking::Pulse;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::sync::{AtomicBool, AtomicU64, Mutex};
+use crate::{FlushError, callback};
 
 /// Gathers records into batches, one open batch for each partition.
 pub(crate) struct RecordAccumulator {
@@ -85,6 +86,15 @@ impl RecordAccumulator {
             config,
             clock,
         }
+    }
+
+    /// Waits for the records accepted so far, and reports the failures since `reported`.
+    pub(crate) async fn flush(&self, reported: &FailureCursor) -> Result<(), FlushError> {
+        let flushed = self.ledger.flushed();
+        self.inbox.hurry(self.clock.now());
+        callback::check_may_wait(self, "for a flush").map_err(FlushError::could_not_wait)?;
+        flushed.await;
+        self.ledger.report(reported)
     }
 
     /// Refuses new records from now on, and tells the core to end by `deadline`.

@@ -49,7 +49,9 @@ impl RecordAccumulator {
                 Err(Refusal::Invalid(error)) => error,
                 Err(Refusal::Budget | Refusal::Slot(_)) => self.full_error.clone(),
             };
-            if self.config.stop_on_failure && error.kind() == ErrorKind::Partitioner {
+            let unplaced =
+                matches!(error.kind(), ErrorKind::Partitioner | ErrorKind::PartitionCountChanged);
+            if self.config.stop_on_failure && unplaced {
                 topic.stops.add(None, &error);
             }
             let account = Account::Broker(None);

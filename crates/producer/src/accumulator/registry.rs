@@ -5,6 +5,7 @@ use kurier_cluster::{Error, ErrorKind};
 use kurier_protocol::check_topic_name;
 
 use super::TopicBuffer;
+use crate::config::Config;
 use crate::sync::Mutex;
 
 const MAX_TOPICS: usize = 100_000;
@@ -34,7 +35,7 @@ impl Registry {
     pub(crate) fn get_or_add(
         &self,
         name: &str,
-        batch_size: usize,
+        config: &Config,
     ) -> Result<(Arc<TopicBuffer>, bool), Error> {
         let mut state = self.0.lock();
         if let Some(topic) = state.indexes.get(name).and_then(|&i| state.topics[i as usize].clone())
@@ -53,8 +54,7 @@ impl Registry {
             state.topics.push(None);
             state.topics.len() as u32 - 1
         });
-        let topic =
-            Arc::new(TopicBuffer::new(name.into(), index, batch_size, state.random.u64(..)));
+        let topic = Arc::new(TopicBuffer::new(name.into(), index, config, state.random.u64(..)));
         state.indexes.insert(topic.name.clone(), index);
         state.topics[index as usize] = Some(topic.clone());
         Ok((topic, true))
@@ -72,12 +72,13 @@ impl Registry {
         self.0.lock().topics.iter().flatten().cloned().collect()
     }
 
-    /// Removes the topics that have no handle and no record. No handle can appear meanwhile.
+    /// Removes the topics that have no handle, record, stop or held count. No handle can appear meanwhile.
     pub(crate) fn remove_unused(&self) {
         let State { indexes, topics, vacant, .. } = &mut *self.0.lock();
         let unused = |topic: &mut Arc<TopicBuffer>| {
             Arc::strong_count(topic) == 1
                 && topic.stops.is_empty()
+                && topic.key_rules.as_ref().is_none_or(|rules| rules.count.held().is_none())
                 && topic.slots().all(|slot| slot.lock().oldest().is_none())
         };
         for topic in topics.iter_mut().filter_map(|entry| entry.take_if(unused)) {

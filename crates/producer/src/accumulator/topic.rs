@@ -7,6 +7,8 @@ use kurier_protocol::BATCH_HEADER_LEN;
 use super::Slot;
 use super::keyless::Keyless;
 use super::stops::Stops;
+use crate::config::Config;
+use crate::keys::KeyRules;
 use crate::sync::{AtomicU32, AtomicUsize};
 
 /// Stands for a partition in records that wait for their topic's metadata.
@@ -30,6 +32,9 @@ pub(crate) struct TopicBuffer {
     /// 0 while records must be staged. It leaves 0 only under the staging slot's lock, after the
     /// last staged record has been placed, so no later send can get ahead of one.
     partitions: AtomicU32,
+    /// The count in the latest metadata, which an idle topic keeps.
+    pub(crate) last_count: AtomicU32,
+    pub(crate) key_rules: Option<Box<KeyRules>>,
     /// The most bytes of records in one batch. It falls when a broker finds a batch too large.
     body_limit: AtomicUsize,
     segments: [OnceLock<Box<[Slot]>>; SEGMENTS],
@@ -39,12 +44,14 @@ pub(crate) struct TopicBuffer {
 }
 
 impl TopicBuffer {
-    pub(super) fn new(name: Arc<str>, index: u32, batch_size: usize, seed: u64) -> Self {
+    pub(super) fn new(name: Arc<str>, index: u32, config: &Config, seed: u64) -> Self {
         Self {
+            key_rules: KeyRules::for_topic(config, &name),
+            last_count: AtomicU32::new(0),
             name,
             index,
             partitions: AtomicU32::new(0),
-            body_limit: AtomicUsize::new(batch_size.saturating_sub(BATCH_HEADER_LEN)),
+            body_limit: AtomicUsize::new(config.batch_size.saturating_sub(BATCH_HEADER_LEN)),
             segments: Default::default(),
             staging: Slot::new(STAGING),
             keyless: Keyless::new(seed),

@@ -3,17 +3,18 @@
 mod table;
 mod value;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kurier_cluster::{ClientConfig, Error, ErrorKind};
 use kurier_keys::KeyHash;
-use kurier_protocol::{Compression, Sequence};
+use kurier_protocol::{Compression, Sequence, check_topic_name};
 
 pub use table::settings_markdown;
 
-use crate::{KeylessStrategy, Partitioner};
+use crate::{KeylessStrategy, Partitioner, ResizePolicy};
 
 /// A broker remembers this many batches of each producer and partition.
 pub(crate) const IDEMPOTENT_WINDOW: usize = 5;
@@ -76,6 +77,12 @@ pub struct Config {
     pub inline_compression_bytes: Option<usize>,
     pub key_hash: KeyHash,
     pub ignore_keys: bool,
+    pub on_resize: ResizePolicy,
+    /// By topic.
+    pub pinned_partitions: BTreeMap<String, u32>,
+    pub track_hot_keys: bool,
+    pub log_hot_keys: bool,
+    pub skew_warning_ratio: f64,
     pub keyless: KeylessStrategy,
     /// The bytes after which uniform and adaptive sticky move on.
     pub sticky_window: usize,
@@ -116,6 +123,11 @@ impl Default for Config {
             inline_compression_bytes: None,
             key_hash: KeyHash::default(),
             ignore_keys: false,
+            on_resize: ResizePolicy::default(),
+            pinned_partitions: BTreeMap::new(),
+            track_hot_keys: false,
+            log_hot_keys: false,
+            skew_warning_ratio: 2.0,
             keyless: KeylessStrategy::default(),
             sticky_window: 16 << 10,
             sticky_linger_millis: 10,
@@ -206,6 +218,8 @@ impl Config {
             format!("max.request.size must be from 1 to {MAX_REQUEST_SIZE}")
         } else if self.buffer_memory < MIN_BUFFER_MEMORY {
             format!("buffer.memory must be at least {MIN_BUFFER_MEMORY} bytes")
+        } else if let Some(why) = self.pinned_partitions.iter().find_map(pin_problem) {
+            format!("partitioner.pinned.partitions: {why}")
         } else if !self.compression.is_available() {
             format!("compression.type={0} needs kurier's `{0}` Cargo feature", self.compression)
         } else {
@@ -213,6 +227,11 @@ impl Config {
         };
         Err(Error::new(ErrorKind::Config, problem))
     }
+}
+
+fn pin_problem((topic, &count): (&String, &u32)) -> Option<String> {
+    let none = (count == 0).then(|| format!("topic {topic:?} needs at least 1 partition"));
+    check_topic_name(topic).err().or(none)
 }
 
 impl fmt::Debug for Config {

@@ -9,7 +9,7 @@ use kurier_protocol::Compression;
 
 use super::value::Value;
 use super::{Acks, Config};
-use crate::KeylessStrategy;
+use crate::{KeylessStrategy, ResizePolicy};
 
 struct Setting {
     /// The key, and then its other names.
@@ -40,6 +40,7 @@ const SECTIONS: &[(&str, &[Setting])] = &[
     ("Delivery", DELIVERY),
     ("Batching and memory", BATCHING),
     ("Partitioning", PARTITIONING),
+    ("Keys", KEYS),
     ("Connections", CONNECTIONS),
     ("Metadata", METADATA),
 ];
@@ -103,7 +104,7 @@ const BATCHING: &[Setting] = settings! {
 
 const PARTITIONING: &[Setting] = settings! {
     "partitioner.key.hash" = "murmur2",
-        "`murmur2` (Java's), `crc32` (librdkafka's) or `fnv1a` (sarama's). With `-all` added, null keys are hashed too.",
+        "`murmur2` (Java's), `crc32` (librdkafka's) or `fnv1a` (sarama's). With `-all` added, null keys are hashed too. `jump` and `ketama` move few keys when a topic grows.",
         |c, v| c.key_hash = v.choice(KeyHash::ALL.iter().map(|&hash| (hash.name(), hash)))?;
     "partitioner.keyless" = "adaptive-sticky",
         "`round-robin`, `classic-sticky`, `uniform-sticky`, `adaptive-sticky` or `timed-sticky`.",
@@ -128,6 +129,21 @@ const PARTITIONING: &[Setting] = settings! {
             ("fnv1a", (KeyHash::Fnv1aAll, false)),
             ("random", (c.key_hash, true)),
         ])?;
+};
+
+const KEYS: &[Setting] = settings! {
+    "partitioner.on.resize" = "follow",
+        "What keyed records do when the partition count changes: `follow` it, `hold` the old one, or `refuse` to be sent.",
+        |c, v| c.on_resize = v.choice([("follow", ResizePolicy::Follow), ("hold", ResizePolicy::Hold), ("refuse", ResizePolicy::Refuse)])?;
+    "partitioner.pinned.partitions" = "",
+        "The counts to hold from the start, such as `orders:6,payments:12`. They are held under `follow` too.",
+        |c, v| c.pinned_partitions = v.topic_counts()?;
+    "hot.keys.enable" = "false", "Samples keys, for `Topic::key_load` and a warning of skew.",
+        |c, v| c.track_hot_keys = v.flag()?;
+    "hot.keys.warn.ratio" = "2", "Warns when a partition takes this many times the mean, at most once in 5 minutes.",
+        |c, v| c.skew_warning_ratio = v.ratio()?;
+    "hot.keys.log" = "false", "Lets that warning name the key, which can be personal data.",
+        |c, v| c.log_hot_keys = v.flag()?;
 };
 
 const CONNECTIONS: &[Setting] = settings! {
@@ -236,7 +252,8 @@ mod tests {
         );
         let rest =
             (c.max_in_flight, c.retries, c.delivery_timeout, c.max_block, c.sticky_linger_millis);
-        format!("{c:?} {client:?} {metadata:?} {sizes:?} {rest:?}")
+        let keys = (c.on_resize, c.track_hot_keys, c.skew_warning_ratio, c.log_hot_keys);
+        format!("{c:?} {client:?} {metadata:?} {sizes:?} {rest:?} {keys:?}")
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Reading a setting's value. Each error says what was expected.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -36,6 +37,24 @@ impl Value<'_> {
     /// A time for which 0 or -1 means never.
     pub(super) fn millis_or_never(self) -> Result<Duration, String> {
         if matches!(self.0, "0" | "-1") { Ok(Duration::MAX) } else { self.millis() }
+    }
+
+    pub(super) fn ratio(self) -> Result<f64, String> {
+        self.0
+            .parse()
+            .ok()
+            .filter(|&ratio| ratio > 1.0)
+            .ok_or_else(|| "a number above 1".to_owned())
+    }
+
+    pub(super) fn topic_counts(self) -> Result<BTreeMap<String, u32>, String> {
+        let entries = self.0.split(',').filter(|entry| !entry.trim().is_empty());
+        let read = |entry: &str| {
+            let (topic, count) = entry.split_once(':')?;
+            Some((topic.trim().to_owned(), count.trim().parse().ok()?))
+        };
+        let counts: Option<_> = entries.map(read).collect();
+        counts.ok_or_else(|| "a list such as orders:6,payments:12".to_owned())
     }
 
     pub(super) fn flag(self) -> Result<bool, String> {

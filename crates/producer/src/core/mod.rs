@@ -218,6 +218,11 @@ impl Core {
                 }
                 Command::Compressed(done) => self.take_compressed(done, now),
                 Command::Placed { topic } => self.placed(topic, now),
+                Command::Skewed { topic, partition } => {
+                    if let Some(topic) = self.accumulator.topics.by_index(topic) {
+                        topic.warn_of_skew(partition, self.accumulator.config.log_hot_keys, now);
+                    }
+                }
             }
         }
         self.mail = mail;

@@ -251,15 +251,12 @@ impl Core {
             }
         }
         topic.buffer.leaders_changed();
+        topic.buffer.note_partition_count(partitions);
 
         match topic.buffer.partition_count() {
             _ if topic.placing => {}
             0 => self.place(index, partitions),
-            old if old != partitions => {
-                tracing::warn!(topic = %topic.buffer.name, old, partitions, "the partition count changed, so keys have moved");
-                topic.buffer.set_partition_count(partitions);
-            }
-            _ => {}
+            _ => topic.buffer.set_partition_count(partitions),
         }
         // A waiter held by one broker's cap may now have another leader.
         self.accumulator.budget.line.wake_heads();

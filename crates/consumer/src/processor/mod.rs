@@ -1,0 +1,241 @@
+//! Handling different keys in parallel, and each key in sequence.
+
+mod schedule;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kurier_cluster::{Backoff, Error, ErrorKind};
+use tokio::runtime::Handle;
+use tokio::task::{self, JoinError, JoinSet};
+
+use crate::{Message, Reader};
+use schedule::{Lane, Schedule};
+
+type Handling = Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
+
+/// Every record of a partition before this offset has been handled.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Checkpoint {
+    partition: u32,
+    offset: i64,
+}
+
+impl Checkpoint {
+    /// The partition.
+    pub fn partition(&self) -> u32 {
+        self.partition
+    }
+
+    /// Where to start again, with [`Position::Offset`](crate::Position::Offset). It is also the
+    /// offset that a consumer group would commit.
+    pub fn offset(&self) -> i64 {
+        self.offset
+    }
+}
+
+/// Hands a [`Reader`]'s records to a handler: different keys in parallel, each key in sequence.
+///
+/// A record that fails, or whose handler panics, is tried again while its key waits and other keys
+/// go on. Records with a null key are handled in their partition's order.
+///
+/// Handlers run as tasks on the caller's Tokio runtime, and are started only within
+/// [`Processor::next`]. Dropping the processor cancels them. Records past a [`Checkpoint`] may have
+/// been handled too, so after a restart a handler can see a record again.
+#[must_use = "it does nothing until `next` or `run` is awaited"]
+pub struct Processor {
+    /// `None` at its end.
+    reader: Option<Reader>,
+    handler: Arc<dyn Fn(Message, u32) -> Handling + Send + Sync>,
+    lane_of: Box<dyn Fn(&Message) -> Lane + Send + Sync>,
+    concurrency: usize,
+    max_records: usize,
+    max_bytes: usize,
+    max_attempts: Option<u32>,
+    backoff: Backoff,
+    random: fastrand::Rng,
+    schedule: Schedule,
+    running: JoinSet<Result<(), String>>,
+    running_lanes: HashMap<task::Id, Lane>,
+    retries: JoinSet<Lane>,
+    stopping: bool,
+    failure: Option<Error>,
+}
+
+impl Processor {
+    /// `handler` gets a record and the number of this attempt at it, from 1. To set a record aside,
+    /// write it elsewhere at some attempt and return `Ok`.
+    pub fn new<F, E>(
+        reader: Reader,
+        handler: impl Fn(Message, u32) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        let hasher = RandomState::new();
+        Self {
+            reader: Some(reader),
+            handler: Arc::new(move |message, attempt| {
+                let handling = handler(message, attempt);
+                Box::pin(async { handling.await.map_err(|error| error.to_string()) })
+            }),
+            lane_of: Box::new(move |message| {
+                hasher.hash_one(message.key().ok_or(message.partition()))
+            }),
+            concurrency: 64,
+            max_records: 10_000,
+            max_bytes: 32 << 20,
+            max_attempts: None,
+            backoff: Backoff::millis(100, 10_000),
+            random: fastrand::Rng::new(),
+            schedule: Schedule::default(),
+            running: JoinSet::new(),
+            running_lanes: HashMap::new(),
+            retries: JoinSet::new(),
+            stopping: false,
+            failure: None,
+        }
+    }
+
+    /// Keeps in sequence the records for which `key` is equal, in place of those with equal keys.
+    pub fn order_by<K: Hash>(self, key: impl Fn(&Message) -> K + Send + Sync + 'static) -> Self {
+        let hasher = RandomState::new();
+        Self { lane_of: Box::new(move |message| hasher.hash_one(key(message))), ..self }
+    }
+
+    /// How many handlers may run at once (64; at least 1).
+    pub fn concurrency(self, handlers: usize) -> Self {
+        Self { concurrency: handlers.max(1), ..self }
+    }
+
+    /// Reading pauses while this many records, or bytes of them, are not done (10,000 and 32 MiB).
+    /// A key that is stuck therefore halts the others once its own records fill that room.
+    pub fn max_pending(self, records: usize, bytes: usize) -> Self {
+        Self { max_records: records.max(1), max_bytes: bytes.max(1), ..self }
+    }
+
+    /// Ends with an error when a record has failed this often. By default it is tried for ever.
+    pub fn max_attempts(self, attempts: u32) -> Self {
+        Self { max_attempts: Some(attempts), ..self }
+    }
+
+    /// The wait before a record's first retry, and the most that it doubles to (100 ms and 10 s).
+    pub fn retry_backoff(self, first: Duration, longest: Duration) -> Self {
+        Self { backoff: Backoff { base: first, max: longest }, ..self }
+    }
+
+    /// Works until a partition's checkpoint moves, and returns it; or `None` when all is done.
+    /// Dropped before it returns, it has lost nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the reader fails, or a record has used its attempts. The handlers that are running finish
+    /// first, and their checkpoints come before the error. Later calls give `None`.
+    #[allow(clippy::should_implement_trait, reason = "it is async, and can fail")]
+    pub async fn next(&mut self) -> Result<Option<Checkpoint>, Error> {
+        if Handle::try_current().is_err() {
+            let message = "a processor runs its handlers on Tokio; await it within a runtime";
+            return Err(Error::new(ErrorKind::System, message));
+        }
+        loop {
+            while let Some(ended) = self.running.try_join_next_with_id() {
+                self.settle(ended);
+            }
+            self.start_handlers();
+            if let Some((partition, offset)) = self.schedule.take_advance() {
+                return Ok(Some(Checkpoint { partition, offset }));
+            }
+            let has_room =
+                self.schedule.records < self.max_records && self.schedule.bytes < self.max_bytes;
+            let reader = self.reader.as_mut().filter(|_| has_room);
+            tokio::select! {
+                Some(ended) = self.running.join_next_with_id() => self.settle(ended),
+                Some(rested) = self.retries.join_next() => match rested {
+                    Ok(lane) => self.schedule.release(lane),
+                    Err(error) => {
+                        let message = format!("a retry needs the runtime's timer: {error}");
+                        self.fail(Error::new(ErrorKind::System, message));
+                    }
+                },
+                Some(read) = async { Some(reader?.recv().await) } => match read {
+                    Ok(Some(message)) => self.schedule.add((self.lane_of)(&message), &message),
+                    Ok(None) => self.reader = None,
+                    Err(error) => self.fail(error),
+                },
+                else => return self.failure.take().map_or(Ok(None), Err),
+            }
+        }
+    }
+
+    /// Works to the reader's end, for a program that keeps no checkpoints.
+    ///
+    /// # Errors
+    ///
+    /// As [`Processor::next`].
+    pub async fn run(mut self) -> Result<(), Error> {
+        while self.next().await?.is_some() {}
+        Ok(())
+    }
+
+    /// Reads and starts nothing more. [`Processor::next`] then waits for the handlers that are
+    /// running, gives their checkpoints, and ends.
+    pub fn stop(&mut self) {
+        (self.stopping, self.reader, self.retries) = (true, None, JoinSet::new());
+    }
+
+    fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+        self.stop();
+    }
+
+    fn start_handlers(&mut self) {
+        while !self.stopping
+            && self.running.len() < self.concurrency
+            && let Some((lane, next)) = self.schedule.start_next()
+        {
+            let (handler, message, attempt) =
+                (self.handler.clone(), next.message.clone(), next.attempts);
+            // Called within the task, so that a panic before its first await is caught too.
+            let task = self.running.spawn(async move { handler(message, attempt).await });
+            self.running_lanes.insert(task.id(), lane);
+        }
+    }
+
+    fn settle(&mut self, ended: Result<(task::Id, Result<(), String>), JoinError>) {
+        let (task, result) = ended.unwrap_or_else(|error| (error.id(), Err(error.to_string())));
+        let Some(lane) = self.running_lanes.remove(&task) else { return };
+        let Err(error) = result else { return self.schedule.finish(lane) };
+        let Some(failed) = self.schedule.first(lane) else { return };
+        let (topic, attempts) = (failed.message.topic(), failed.attempts);
+        let (partition, offset) = (failed.message.partition(), failed.message.offset());
+        if self.max_attempts.is_some_and(|most| attempts >= most) {
+            let message = format!(
+                "the handler failed attempt {attempts} at topic {topic:?}, partition {partition}, \
+                 offset {offset}: {error}"
+            );
+            return self.fail(Error::new(ErrorKind::Handler, message));
+        }
+        tracing::warn!(topic, partition, offset, attempts, error, "the handler failed");
+        if !self.stopping {
+            let wait = self.backoff.after(attempts, &mut self.random);
+            self.retries.spawn(async move {
+                tokio::time::sleep(wait).await;
+                lane
+            });
+        }
+    }
+}
+
+impl fmt::Debug for Processor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Processor")
+            .field("pending", &self.schedule.records)
+            .field("running", &self.running.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,102 @@
+//! The stored form of a plan. Every release reads every earlier version.
+
+use std::fmt;
+use std::str::FromStr;
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+
+use super::{Draft, SaltError, SaltPlan};
+
+const TITLE: &str = "kurier-salt-plan";
+const VERSION: &str = "1";
+/// With `+` among them, a URL decoder reads a field too.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%').add(b'+');
+const EMPTY: &str = "\"\"";
+
+/// A title line, and then a line for each hot key: the key and its suffixes, percent-encoded.
+impl fmt::Display for SaltPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{TITLE} {VERSION}")?;
+        for entry in &self.0.entries {
+            match &entry.key[..] {
+                [] => f.write_str(EMPTY),
+                key => percent_encode(key, ESCAPED).fmt(f),
+            }?;
+            for form in &entry.forms {
+                write!(f, " {}", percent_encode(&form[entry.key.len()..], ESCAPED))?;
+            }
+            writeln!(f)?;
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for SaltPlan {
+    type Err = SaltError;
+
+    fn from_str(text: &str) -> Result<Self, SaltError> {
+        let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
+        let mut lines = lines.filter(|(_, line)| !line.trim_ascii().is_empty());
+        let title = lines.next().map(|(_, line)| line.to_ascii_lowercase()).unwrap_or_default();
+        match title.split_ascii_whitespace().collect::<Vec<_>>()[..] {
+            [TITLE, VERSION] => {}
+            [TITLE, version] if version.parse::<u32>().is_ok() => {
+                let message =
+                    format!("the plan has version {version}; read it with a newer kurier");
+                return Err(SaltError(message));
+            }
+            _ => return Err(SaltError(format!("a plan's first line is `{TITLE} {VERSION}`"))),
+        }
+        let mut draft = Draft::default();
+        for (number, line) in lines {
+            let fields: Result<Vec<_>, _> = line.split_ascii_whitespace().map(decode).collect();
+            (fields.and_then(|fields| draft.add(&fields[0], &fields[1..])))
+                .map_err(|why| SaltError(format!("line {number} of the plan: {why}")))?;
+        }
+        Ok(draft.finish())
+    }
+}
+
+fn decode(field: &str) -> Result<Vec<u8>, SaltError> {
+    match field {
+        EMPTY => Ok(Vec::new()),
+        // Taken as part of the key, they would leave the real one unsalted without a word.
+        _ if field.contains('"') => {
+            Err(SaltError("a field takes no quotes; write a space as %20, a quote as %22".into()))
+        }
+        _ => Ok(percent_decode_str(field).collect()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::KeyHash;
+
+    #[test]
+    fn version_1_is_written_and_read_for_good() {
+        let stored = "kurier-salt-plan 1\ncust-big #0 #1 #2\n\"\" -a\na%20b%25%0A%C3%A9%FF %00\n";
+        let plan = (SaltPlan::builder().hot_key("cust-big", 3).hot_key_with_suffixes("", ["-a"]))
+            .hot_key_with_suffixes(b"a b%\n\xC3\xA9\xFF", [[0]]);
+        let plan = plan.build().unwrap();
+        assert_eq!((plan.to_string().as_str(), stored.parse()), (stored, Ok(plan)));
+    }
+
+    #[test]
+    fn chosen_suffixes_never_change() {
+        let plan = SaltPlan::builder().hot_key("cust-big", 8);
+        let plan = plan.distinct_partitions(KeyHash::Murmur2, 12).build().unwrap();
+        assert_eq!(plan.to_string(), "kurier-salt-plan 1\ncust-big #0 #1 #2 #4 #5 #7 #8 #14\n");
+    }
+
+    #[test]
+    fn a_plan_is_read_as_people_save_it_or_refused_by_line() {
+        let clean: SaltPlan = "kurier-salt-plan 1\nZo%C3%AB #0 #1".parse().unwrap();
+        assert_eq!("\u{feff}\r\nKurier-Salt-Plan\t1\r\n\r\n Zoë\t#0  #1 \r\n".parse(), Ok(clean));
+        let refusal = |text: &str| text.parse::<SaltPlan>().unwrap_err().to_string();
+        assert!(refusal("").contains("first line"));
+        assert!(refusal("kurier-salt-plan 2\n").contains("newer kurier"));
+        assert!(refusal("kurier-salt-plan 1\n\na,#0,#1").starts_with("line 3"));
+        assert!(refusal("kurier-salt-plan 1\n\"a b\" #0").contains("%20"));
+    }
+}
