@@ -32,14 +32,16 @@ impl Setup {
     }
 }
 
-/// The caller's share of a send. Batches leave between samples, untimed.
+/// The caller's share of a send. Batches leave between samples, untimed. `tracked` is keyed, with
+/// the hot-key sketch on.
 mod append {
     use super::*;
 
     const RECORDS: usize = 20_000;
 
-    fn measure(bencher: Bencher, keyed: bool, send: impl Fn(&Topic, &[Record<'_>])) {
-        let setup = Setup::new(|builder| builder.linger(Duration::from_secs(1)));
+    fn measure(bencher: Bencher, kind: &str, send: impl Fn(&Topic, &[Record<'_>])) {
+        let (keyed, tracked) = (kind != "keyless", kind == "tracked");
+        let setup = Setup::new(|b| b.linger(Duration::from_secs(1)).track_hot_keys(tracked));
         let keys: Vec<_> = (0..RECORDS).map(|n| format!("order-{n:010}")).collect();
         let record = |key| if keyed { Record::new(&VALUE).key(key) } else { Record::new(&VALUE) };
         let records: Vec<_> = keys.iter().map(record).collect();
@@ -49,16 +51,16 @@ mod append {
             .bench_local_values(|()| send(&setup.topic, &records));
     }
 
-    #[divan::bench(args = ["keyless", "keyed"], sample_size = 1)]
+    #[divan::bench(args = ["keyless", "keyed", "tracked"], sample_size = 1)]
     fn try_send(bencher: Bencher, kind: &str) {
-        measure(bencher, kind == "keyed", |topic, records| {
+        measure(bencher, kind, |topic, records| {
             records.iter().for_each(|&record| drop(topic.try_send(record).unwrap()));
         });
     }
 
     #[divan::bench(args = ["keyless", "keyed"], sample_size = 1)]
     fn send_all(bencher: Bencher, kind: &str) {
-        measure(bencher, kind == "keyed", |topic, records| {
+        measure(bencher, kind, |topic, records| {
             records.chunks(256).for_each(|chunk| drop(topic.send_all_blocking(chunk).unwrap()));
         });
     }

@@ -2,7 +2,9 @@
 
 mod batching;
 mod faults;
+mod hot_keys;
 mod lifecycle;
+mod processing;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;
 mod settings;

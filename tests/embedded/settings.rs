@@ -33,7 +33,7 @@ fn the_configuration_page_is_the_table_of_keys() {
     let tables = kurier_producer::internal::settings_markdown();
     let (introduction, _) = page.split_once("\n## Delivery").unwrap();
     if std::env::var_os("KURIER_REWRITE_DOCS").is_some() {
-        std::fs::write(path, format!("{introduction}{tables}")).unwrap();
+        return std::fs::write(path, format!("{introduction}{tables}")).unwrap();
     }
     assert_eq!(page[introduction.len()..], tables, "KURIER_REWRITE_DOCS=1 updates the page");
 }

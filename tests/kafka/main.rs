@@ -3,6 +3,7 @@
 mod command_line;
 mod java;
 mod kcat;
+mod keys;
 mod programs;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;

@@ -4,3 +4,4 @@ mod admin;
 mod delivery;
 mod reading;
 mod refusals;
+mod resizing;

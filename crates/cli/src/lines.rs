@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::values::Delimiter;
 
@@ -19,6 +19,13 @@ pub fn open(path: Option<&Path>) -> Result<Input> {
         None => Box::new(io::stdin()),
     };
     Ok(BufReader::with_capacity(256 << 10, source))
+}
+
+/// Taken as bytes, its keys would match no other writer's.
+pub fn refuse_utf16(start: &[u8]) -> Result<()> {
+    let marked = matches!(start, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]);
+    ensure!(!marked, "the input is UTF-16; save it as UTF-8");
+    Ok(())
 }
 
 pub struct Line<'a> {
@@ -64,13 +71,10 @@ impl<R: BufRead> Lines<R> {
     fn check_first(&mut self, has_line_feed: bool) -> Result<()> {
         if self.line.starts_with(UTF8_MARK) {
             self.line.drain(..UTF8_MARK.len());
-        } else if matches!(self.line[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
-            bail!(
-                "the input is UTF-16; save it as UTF-8, or take its bytes as they are with -D '\\n'"
-            );
         }
+        refuse_utf16(&self.line)?;
         if !has_line_feed && self.line.contains(&b'\r') {
-            bail!("the input's lines end in CR alone; say so with -D '\\r'");
+            bail!("the input's lines end in CR alone; save it with LF, or give `produce` -D '\\r'");
         }
         Ok(())
     }

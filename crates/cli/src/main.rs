@@ -5,6 +5,9 @@
 mod bench;
 mod check;
 mod connection;
+mod consume;
+mod document;
+mod keys;
 mod lines;
 mod mock;
 mod output;
@@ -19,7 +22,7 @@ use clap::{ArgAction, Parser, Subcommand};
 use kurier::ErrorKind;
 use tracing::Level;
 
-/// Produce to Kafka, manage topics, and compare partitioners.
+/// Produce to Kafka, manage topics, design keys, and compare partitioners.
 #[derive(Parser)]
 #[command(name = "kurier", version, after_help = EXIT_STATUS)]
 struct Arguments {
@@ -37,6 +40,11 @@ const EXIT_STATUS: &str =
 enum Command {
     /// Send one record for each line of a file or of standard input
     Produce(produce::Arguments),
+    /// Print a topic's records
+    Consume(consume::Arguments),
+    /// Find a key's partition, hot keys, and what a new partition count moves
+    #[command(subcommand)]
+    Keys(keys::Command),
     /// Create, describe, grow or delete a topic
     Topic(topic::Arguments),
     /// Try each stage of reaching a cluster, and name the one that fails
@@ -71,6 +79,8 @@ fn main() -> ExitCode {
         .init();
     let result = match command {
         Command::Produce(arguments) => produce::run(arguments),
+        Command::Consume(arguments) => consume::run(arguments),
+        Command::Keys(command) => keys::run(command),
         Command::Topic(arguments) => topic::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Mock(arguments) => mock::run(arguments),

@@ -4,12 +4,22 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
+use serde_json::Value;
 
 /// One JSON value on a line of its own.
 pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     serde_json::to_writer(&mut *out, value)?;
     writeln!(out)
+}
+
+/// A JSON field for bytes: `name` if they are null or UTF-8, and otherwise `name_base64`.
+pub fn json_bytes(name: &str, bytes: Option<&[u8]>) -> (String, Value) {
+    match bytes.map(str::from_utf8).transpose() {
+        Ok(text) => (name.to_owned(), text.into()),
+        Err(_) => (format!("{name}_base64"), bytes.map(|b| BASE64_STANDARD.encode(b)).into()),
+    }
 }
 
 /// Lines up rows under their headings. The first `text_columns` are set left, the rest right.
@@ -49,6 +59,16 @@ pub fn grouped(number: u64) -> String {
 /// A count with its noun, such as "1 record" or "2 records".
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// A share from 0 to 1, such as "7.7%".
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
+}
+
+/// At most this many characters of a text, and an ellipsis for the rest.
+pub fn shortened(text: &str, most: usize) -> String {
+    text.char_indices().nth(most).map_or_else(|| text.into(), |(at, _)| format!("{}…", &text[..at]))
 }
 
 /// A line on standard error that is rewritten in place. It shows only on a terminal.

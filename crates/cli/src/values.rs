@@ -1,7 +1,7 @@
 //! Reading the values of flags.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use kurier::Compression;
+use kurier::{Compression, Position};
 
 /// Bytes that separate records, or a key from its value.
 #[derive(Clone, Debug)]
@@ -26,6 +26,21 @@ pub fn delimiter(text: &str) -> Result<Delimiter, String> {
         rest = &rest[len..];
     }
     if bytes.is_empty() { Err("it is empty".to_owned()) } else { Ok(Delimiter(bytes)) }
+}
+
+/// Takes kcat's forms.
+pub fn position(text: &str) -> Result<Position, &'static str> {
+    let text = text.to_ascii_lowercase();
+    let position = match (text.as_str(), text.strip_prefix("s@")) {
+        ("beginning" | "earliest", _) => Ok(Position::Beginning),
+        ("end" | "latest", _) => Ok(Position::End),
+        (_, Some(millis)) => millis.parse().map(Position::Time),
+        (offset, None) => offset.parse().map(|offset: i64| match offset {
+            0.. => Position::Offset(offset),
+            _ => Position::BeforeEnd(offset.unsigned_abs()),
+        }),
+    };
+    position.map_err(|_| "give beginning, end, an offset, -N, or s@ and milliseconds since 1970")
 }
 
 /// One of `all`, by its name. The flag should ignore case.

@@ -99,3 +99,7 @@ pub mod keys {
     pub use kurier_keys::{SaltError, SaltPlan, SaltPlanBuilder, SubKey};
     pub use kurier_producer::{HotKey, KeyLoad, Spreader};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/keys.md")]
+struct KeysManual;

@@ -170,7 +170,7 @@ impl Cluster {
         while !client
             .brokers()
             .wait()
-            .is_ok_and(|brokers| brokers.len() == self.layout.nodes.into())
+            .is_ok_and(|brokers| brokers.len() == usize::from(self.layout.nodes))
         {
             ensure!(
                 server.pid()?.is_some() && started.elapsed() < START_TIMEOUT,

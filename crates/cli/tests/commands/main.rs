@@ -1,5 +1,7 @@
 //! The `kurier` program, on the embedded cluster.
 
+mod keys;
+
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
@@ -44,7 +46,7 @@ fn cluster() -> (MockCluster, String) {
 
 #[test]
 fn the_readmes_first_command_prints_what_the_readme_shows() {
-    let readme = include_str!("../../../README.md");
+    let readme = include_str!("../../../../README.md");
     let command = readme.lines().find_map(|line| line.strip_prefix("cargo run -- ")).unwrap();
     let ran = kurier(command, b"");
     assert_eq!(ran.status, Some(0), "{}", ran.err);

@@ -1,0 +1,100 @@
+//! A report that is written once, and shown on a terminal or as a page.
+
+mod chart;
+mod page;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use crate::output;
+pub use chart::{Bar, Bars};
+
+/// Where a report goes.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct Destination {
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    /// Also write a self-contained page with charts
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
+
+impl Destination {
+    pub fn deliver(&self, document: &Document, result: &impl Serialize) -> Result<()> {
+        let out = &mut io::stdout().lock();
+        let printed = match self.json {
+            true => output::json_line(out, result),
+            false => document.write_text(out),
+        };
+        if let Some(path) = &self.html {
+            std::fs::write(path, page::render(document))
+                .with_context(|| format!("cannot write {path:?}"))?;
+        }
+        Ok(printed?)
+    }
+}
+
+/// All its strings are plain text. The page escapes them.
+pub struct Document {
+    title: String,
+    blocks: Vec<Block>,
+}
+
+enum Block {
+    Heading(String),
+    Text(String),
+    Code(String),
+    Table { headings: Vec<&'static str>, text_columns: usize, rows: Vec<Vec<String>> },
+    Bars(Bars),
+}
+
+impl Document {
+    pub fn new(title: impl Into<String>) -> Self {
+        Self { title: title.into(), blocks: Vec::new() }
+    }
+
+    pub fn heading(&mut self, text: impl Into<String>) {
+        self.blocks.push(Block::Heading(text.into()));
+    }
+
+    pub fn text(&mut self, text: impl Into<String>) {
+        self.blocks.push(Block::Text(text.into()));
+    }
+
+    pub fn code(&mut self, text: impl Into<String>) {
+        self.blocks.push(Block::Code(text.into()));
+    }
+
+    /// The first `text_columns` are set left, the rest right.
+    pub fn table(
+        &mut self,
+        headings: &[&'static str],
+        text_columns: usize,
+        rows: impl IntoIterator<Item = Vec<String>>,
+    ) {
+        let (headings, rows) = (headings.to_vec(), rows.into_iter().collect());
+        self.blocks.push(Block::Table { headings, text_columns, rows });
+    }
+
+    pub fn bars(&mut self, bars: Bars) {
+        self.blocks.push(Block::Bars(bars));
+    }
+
+    fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(out, "{}", self.title)?;
+        self.blocks.iter().try_for_each(|block| match block {
+            Block::Heading(text) => writeln!(out, "\n{}", text.to_uppercase()),
+            Block::Text(text) => writeln!(out, "{text}"),
+            Block::Code(text) => text.lines().try_for_each(|line| writeln!(out, "    {line}")),
+            Block::Table { headings, text_columns, rows } => {
+                output::table(out, headings, *text_columns, rows.iter().cloned())
+            }
+            Block::Bars(bars) => bars.write_text(out),
+        })
+    }
+}

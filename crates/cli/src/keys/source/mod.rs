@@ -1,0 +1,176 @@
+//! Where keys come from: lines, a CSV column, a JSON Lines field or a topic.
+
+mod json;
+mod table;
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use kurier::{Position, Reader};
+use memchr::memmem;
+
+use super::encoding::Encoding;
+use crate::WrongCall;
+use crate::connection::Connection;
+use crate::lines::{self, Input, Line, Lines};
+use crate::output::{Progress, counted};
+use crate::values::{self, Delimiter};
+
+/// The longest line or CSV row.
+const MAX_LINE: usize = 16 << 20;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Keys")]
+#[command(group = clap::ArgGroup::new("form").args(["column", "field", "key_delimiter", "topic"]))]
+#[command(group = clap::ArgGroup::new("place").args(["path", "file", "topic"]))]
+pub struct Source {
+    /// A file with one key on each line, unless a flag says otherwise [default: standard input]
+    #[arg(value_name = "FILE")]
+    path: Option<PathBuf>,
+    /// The same, as `produce` takes it
+    #[arg(short = 'l', long, value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// A key ends at a line's first DELIM; takes \t and \xNN
+    #[arg(short = 'K', long, value_name = "DELIM", value_parser = values::delimiter, allow_hyphen_values = true)]
+    key_delimiter: Option<Delimiter>,
+    /// The file is CSV, with keys in the column of this name, or of this number from 1
+    #[arg(long)]
+    column: Option<String>,
+    /// What separates the columns [default: whichever of , ; \t | the header has]
+    #[arg(long, value_name = "CHAR", requires = "column", value_parser = values::delimiter)]
+    separator: Option<Delimiter>,
+    /// The first row is data, and --column is a number
+    #[arg(long, requires = "column")]
+    no_header: bool,
+    /// The file is JSON Lines, with keys in this field, such as customer.id
+    #[arg(long)]
+    field: Option<String>,
+    /// How the writers turn a key into bytes [default: string]
+    #[arg(long, ignore_case = true)]
+    encoding: Option<Encoding>,
+    /// Read this topic's keys, up to its present end
+    #[arg(short = 't', long)]
+    topic: Option<String>,
+    /// Where to start in the topic, as in `consume` [default: beginning]
+    #[arg(short = 'o', long, requires = "topic", value_parser = values::position, allow_negative_numbers = true)]
+    offset: Option<Position>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// One record's key, and the partition that holds it if it came from a topic.
+pub type Sink<'a> = dyn FnMut(Option<&[u8]>, Option<u32>) + 'a;
+
+impl Source {
+    pub fn encoding(&self) -> Encoding {
+        self.encoding.unwrap_or_default()
+    }
+
+    fn path(&self) -> Option<&Path> {
+        self.path.as_deref().or(self.file.as_deref())
+    }
+
+    /// Whether a file, a topic or a file's form was named.
+    pub fn is_named(&self) -> bool {
+        let Self { topic, column, field, key_delimiter, .. } = self;
+        let texts = [topic, column, field];
+        self.path().is_some() || key_delimiter.is_some() || texts.iter().any(|text| text.is_some())
+    }
+
+    pub fn is_typed(&self) -> bool {
+        self.path().is_none() && self.topic.is_none() && io::stdin().is_terminal()
+    }
+
+    /// The topic's partition count, if the source is a topic.
+    pub fn partitions(&self) -> Result<Option<u32>> {
+        let Some(topic) = &self.topic else {
+            if self.connection.is_given()? {
+                bail!(WrongCall("name the topic to read with -t".into()));
+            }
+            return Ok(None);
+        };
+        Ok(Some(self.connection.client()?.describe_topic(topic).wait()?.partitions().len() as u32))
+    }
+
+    /// Gives every key to `sink`, and returns what the user should know of how they were read.
+    pub fn read(&self, sink: &mut Sink<'_>) -> Result<Vec<String>> {
+        let (mut progress, mut records) = (Progress::new(!self.is_typed()), 0);
+        let mut sink = |key: Option<&[u8]>, partition| {
+            sink(key, partition);
+            records += 1;
+            if records % 65_536 == 0 {
+                progress.show(|| format!("{} read", counted(records, "record")));
+            }
+        };
+        let Some(topic) = &self.topic else { return self.read_file(&mut sink) };
+        let reader = Reader::builder(&self.connection.client()?, topic).stop_at_end(true);
+        let mut reader = reader.start(self.offset.unwrap_or(Position::Beginning)).open();
+        while let Some(message) = reader.recv_blocking()? {
+            sink(message.key(), Some(message.partition()));
+        }
+        Ok(Vec::new())
+    }
+
+    fn read_file(&self, sink: &mut Sink<'_>) -> Result<Vec<String>> {
+        let (input, encoding) = (lines::open(self.path())?, self.encoding());
+        let (mut buffer, mut padded) = (Vec::new(), 0);
+        let mut take = |text: Option<&[u8]>| {
+            let key = text.map(|text| encoding.encode(text, &mut buffer)).transpose()?;
+            let is_padded = |key: &[u8]| key.trim_ascii().len() < key.len();
+            padded += u64::from(encoding == Encoding::String && key.is_some_and(is_padded));
+            sink(key, None);
+            Ok(())
+        };
+        let mut notes = Vec::new();
+        if let Some(column) = &self.column {
+            let separator = self.separator.as_ref().map(|Delimiter(bytes)| &bytes[..]);
+            notes.extend(table::read(input, column, separator, !self.no_header, take)?);
+        } else if let Some(field) = &self.field {
+            let has_numbers = json::read(input, field, take)?;
+            notes.extend((has_numbers && self.encoding.is_none()).then(|| {
+                "Numbers in the field were taken as text. If the writers send them as numbers, add \
+                 --encoding long or integer: the partitions differ."
+                    .to_owned()
+            }));
+        } else if let Some(Delimiter(delimiter)) = &self.key_delimiter {
+            for_each_line(input, |line| {
+                let missing = || format!("it has no \"{}\"; check -K", delimiter.escape_ascii());
+                take(Some(&line[..memmem::find(line, delimiter).with_context(missing)?]))
+            })?;
+        } else {
+            self.check_is_plain()?;
+            for_each_line(input, |line| take(Some(line)))?;
+        }
+        notes.extend((padded > 0).then(|| {
+            let records = counted(padded, "record");
+            format!("In {records} the key begins or ends with white space, which is part of it.")
+        }));
+        Ok(notes)
+    }
+
+    /// Whole rows as keys would look like a perfectly even load.
+    fn check_is_plain(&self) -> Result<()> {
+        let extension = self.path().and_then(Path::extension).unwrap_or_default();
+        let flag = match extension.to_ascii_lowercase().to_str() {
+            Some("csv" | "tsv") => "column with --column",
+            Some("json" | "jsonl" | "ndjson") => "field with --field",
+            _ => return Ok(()),
+        };
+        bail!(WrongCall(format!(
+            "name the key's {flag}; or, if each whole line is a key, give the file as standard input"
+        )))
+    }
+}
+
+/// Calls `each` for every line that is not blank. An error names the line.
+pub fn for_each_line(input: Input, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    let mut lines = Lines::new(input, None, MAX_LINE);
+    while let Some(Line { number, bytes }) = lines.next()? {
+        let line = bytes.with_context(|| format!("line {number} is over {MAX_LINE} bytes long"))?;
+        if !line.trim_ascii().is_empty() {
+            each(line).with_context(|| format!("line {number}"))?;
+        }
+    }
+    Ok(())
+}

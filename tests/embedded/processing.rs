@@ -1,0 +1,118 @@
+use std::sync::{Arc, Mutex};
+
+use kurier::{ErrorKind, Message, Processor, Reader, Record};
+use kurier_tests::{Fixture, PATIENCE, assert_mentions, millis};
+use tokio::sync::{Barrier, Semaphore};
+use tokio::time::timeout;
+
+use crate::backend;
+
+/// One partition, with a record for each letter of `keys`. A dash is a null key.
+fn topic_of(keys: &str) -> (Fixture, Reader) {
+    let test = backend().topic(1);
+    let (producer, topic) = test.producer(|b| b);
+    for key in keys.as_bytes().chunks(1) {
+        topic.send_blocking(Record::from_parts(Some(key).filter(|key| key != b"-"), None)).unwrap();
+    }
+    producer.flush_blocking().unwrap();
+    let reader = Reader::builder(&test.client, &test.name).stop_at_end(true).open();
+    (test, reader)
+}
+
+async fn next(processor: &mut Processor) -> Result<Option<i64>, kurier::Error> {
+    let checkpoint = timeout(PATIENCE, processor.next()).await.unwrap()?;
+    Ok(checkpoint.map(|checkpoint| checkpoint.offset()))
+}
+
+#[tokio::test]
+async fn different_keys_run_at_once() {
+    let ((_test, reader), all_here) = (topic_of("abcabc"), Arc::new(Barrier::new(3)));
+    let handler = move |_, _| {
+        let all_here = all_here.clone();
+        async move { timeout(PATIENCE, all_here.wait()).await.map(drop) }
+    };
+    Processor::new(reader, handler).max_attempts(1).run().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_failing_record_holds_back_its_key_and_the_checkpoint_and_nothing_else() {
+    for keys in ["baabbb", "b--bbb"] {
+        let ((_test, reader), done) = (topic_of(keys), Arc::new(Mutex::new(Vec::new())));
+        let seen = done.clone();
+        let handler = move |message: Message, attempt| {
+            assert!((message.offset(), attempt) != (1, 1), "a panic is a failure too");
+            let mut done = seen.lock().unwrap();
+            let fails = message.offset() == 1 && done.len() < 4;
+            done.extend((!fails).then(|| message.offset()));
+            async move { if fails { Err("not yet") } else { Ok(()) } }
+        };
+        let mut processor = Processor::new(reader, handler).retry_backoff(millis(1), millis(5));
+        let mut checkpoints = Vec::new();
+        while let Some(offset) = next(&mut processor).await.unwrap() {
+            assert!((0..offset).all(|earlier| done.lock().unwrap().contains(&earlier)));
+            checkpoints.push(offset);
+        }
+        assert_eq!(*done.lock().unwrap(), [0, 3, 4, 5, 1, 2]);
+        assert!(checkpoints.is_sorted() && checkpoints.last() == Some(&6), "{checkpoints:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_record_that_has_used_its_attempts_ends_the_work_at_its_offset() {
+    let (test, reader) = topic_of("aaab");
+    let handler = |message: Message, _| async move {
+        assert_ne!(message.offset(), 2, "it is behind the failed one");
+        if message.offset() == 1 { Err("card declined") } else { Ok(()) }
+    };
+    let mut processor = Processor::new(reader, handler).max_attempts(3);
+    assert_eq!(next(&mut processor).await.unwrap(), Some(1));
+    let error = next(&mut processor).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Handler);
+    assert_mentions(error, &["attempt 3", &test.name, "offset 1", "card declined"]);
+    assert_eq!(next(&mut processor).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn limits_bound_what_is_started_and_a_stop_lets_it_finish() {
+    type Limit = fn(Processor) -> Processor;
+    let limits: [(Limit, i64); 4] = [
+        (|p| p.concurrency(2), 2),
+        (|p| p.max_pending(3, usize::MAX), 3),
+        (|p| p.max_pending(100, 1), 1),
+        (|p| p.order_by(|message| message.offset() % 4), 4),
+    ];
+    for (limit, allowed) in limits {
+        let (_test, reader) = topic_of("abcdefgh");
+        let (started, gate) = (Arc::new(Semaphore::new(0)), Arc::new(Semaphore::new(0)));
+        let (starts, held) = (started.clone(), gate.clone());
+        let mut processor = limit(Processor::new(reader, move |_, _| {
+            starts.add_permits(1);
+            let held = held.clone();
+            async move { held.acquire().await.map(drop) }
+        }));
+        let enough = async {
+            started.acquire_many(allowed as u32).await.unwrap().forget();
+            tokio::time::sleep(millis(50)).await;
+        };
+        tokio::select! {
+            () = enough => processor.stop(),
+            ended = next(&mut processor) => panic!("{ended:?}"),
+        }
+        gate.add_permits(1);
+        let mut last = None;
+        while let Some(offset) = next(&mut processor).await.unwrap() {
+            last = Some(offset);
+        }
+        assert_eq!((last, started.available_permits()), (Some(allowed), 0));
+    }
+}
+
+#[test]
+fn without_a_runtime_or_its_timer_there_is_an_error_and_no_panic() {
+    let failing = |reader| Processor::new(reader, |_, _| async { Err("no") }).run();
+    let (_test, reader) = topic_of("a");
+    assert_mentions(kurier_cluster::io::block_on(failing(reader)).unwrap_err(), &["Tokio"]);
+    let (_test, reader) = topic_of("a");
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    assert_mentions(runtime.block_on(failing(reader)).unwrap_err(), &["timer"]);
+}
