@@ -55,10 +55,16 @@ apis! {
     2 ListOffsets 1..=7, ListOffsetsRequest, ListOffsetsResponse, LIST_OFFSETS;
     3 Metadata 1..=13, MetadataRequest, MetadataResponse, METADATA;
     10 FindCoordinator 0..=3, FindCoordinatorRequest, FindCoordinatorResponse, FIND_COORDINATOR;
+    17 SaslHandshake 1..=1, SaslHandshakeRequest, SaslHandshakeResponse, SASL_HANDSHAKE;
     18 ApiVersions 0..=4, ApiVersionsRequest, ApiVersionsResponse, API_VERSIONS;
     19 CreateTopics 2..=7, CreateTopicsRequest, CreateTopicsResponse, CREATE_TOPICS;
     20 DeleteTopics 1..=5, DeleteTopicsRequest, DeleteTopicsResponse, DELETE_TOPICS;
     22 InitProducerId 0..=5, InitProducerIdRequest, InitProducerIdResponse, INIT_PRODUCER_ID;
+    24 AddPartitionsToTxn 0..=3, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, ADD_PARTITIONS_TO_TXN;
+    25 AddOffsetsToTxn 0..=4, AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, ADD_OFFSETS_TO_TXN;
+    26 EndTxn 0..=5, EndTxnRequest, EndTxnResponse, END_TXN;
+    28 TxnOffsetCommit 0..=5, TxnOffsetCommitRequest, TxnOffsetCommitResponse, TXN_OFFSET_COMMIT;
+    36 SaslAuthenticate 0..=2, SaslAuthenticateRequest, SaslAuthenticateResponse, SASL_AUTHENTICATE;
     37 CreatePartitions 0..=3, CreatePartitionsRequest, CreatePartitionsResponse, CREATE_PARTITIONS;
 }
 
@@ -66,15 +72,23 @@ apis! {
 #[derive(Clone, Debug, Default)]
 pub struct ApiVersions {
     offered: Vec<(i16, RangeInclusive<i16>)>,
+    transaction_version: i16,
 }
 
 impl ApiVersions {
     /// Takes the ranges from a broker's answer.
     pub fn new(response: &ApiVersionsResponse) -> Self {
         let ranges = response.api_keys.iter();
+        let feature = response.finalized_features.iter().find(|f| &*f.name == "transaction.version");
         Self {
             offered: ranges.map(|api| (api.api_key, api.min_version..=api.max_version)).collect(),
+            transaction_version: feature.map_or(0, |feature| feature.max_version_level),
         }
+    }
+
+    /// Whether the cluster has turned on KIP-890's transactions. The version ranges do not tell.
+    pub fn has_transactions_v2(&self) -> bool {
+        self.transaction_version >= 2
     }
 
     /// The highest version that both sides speak.

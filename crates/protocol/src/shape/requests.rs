@@ -39,3 +39,24 @@ pub(crate) const DELETE_TOPICS: &[Field] = &[TEXTS, I32];
 pub(crate) const INIT_PRODUCER_ID: &[Field] = &[TEXT, I32, I64.since(3), I16.since(3)];
 
 pub(crate) const CREATE_PARTITIONS: &[Field] = &[list(&[TEXT, I32, list(&[INT32S])]), I32, I8];
+
+pub(crate) const SASL_HANDSHAKE: &[Field] = &[TEXT];
+
+pub(crate) const SASL_AUTHENTICATE: &[Field] = &[BLOB];
+
+pub(crate) const ADD_PARTITIONS_TO_TXN: &[Field] = &[TEXT, I64, I16, list(&[TEXT, INT32S])];
+
+pub(crate) const ADD_OFFSETS_TO_TXN: &[Field] = &[TEXT, I64, I16, TEXT];
+
+pub(crate) const END_TXN: &[Field] = &[TEXT, I64, I16, I8];
+
+pub(crate) const TXN_OFFSET_COMMIT: &[Field] = &[
+    TEXT,          // transactional id
+    TEXT,          // group
+    I64,           // producer id
+    I16,           // epoch
+    I32.since(3),  // generation
+    TEXT.since(3), // member
+    TEXT.since(3), // instance
+    list(&[TEXT, list(&[I32, I64, I32.since(2), TEXT])]),
+];

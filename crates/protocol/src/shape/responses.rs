@@ -84,3 +84,16 @@ pub(crate) const DELETE_TOPICS: &[Field] = &[I32, list(&[TEXT, I16, TEXT.since(5
 pub(crate) const INIT_PRODUCER_ID: &[Field] = &[I32, I16, I64, I16];
 
 pub(crate) const CREATE_PARTITIONS: &[Field] = &[I32, list(&[TEXT, I16, TEXT])];
+
+pub(crate) const SASL_HANDSHAKE: &[Field] = &[I16, TEXTS];
+
+pub(crate) const SASL_AUTHENTICATE: &[Field] = &[I16, TEXT, BLOB, I64.since(1)];
+
+/// The throttle time, and an error for each partition.
+pub(crate) const ADD_PARTITIONS_TO_TXN: &[Field] = &[I32, list(&[TEXT, list(&[I32, I16])])];
+
+pub(crate) const ADD_OFFSETS_TO_TXN: &[Field] = &[I32, I16];
+
+pub(crate) const END_TXN: &[Field] = &[I32, I16, I64.since(5), I16.since(5)];
+
+pub(crate) const TXN_OFFSET_COMMIT: &[Field] = ADD_PARTITIONS_TO_TXN;
