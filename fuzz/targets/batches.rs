@@ -3,4 +3,6 @@
 #[path = "../../tests/bad_bytes/targets.rs"]
 mod targets;
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = targets::batches(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    targets::batches(input);
+});
