@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Seek};
 
 use kurier::encoding::{Decode, Long};
-use kurier::keys::{SaltPlan, Spreader};
+use kurier::keys::{SaltPlan, Spreader, SubKey};
 use kurier::{Builder, KeyHash, Record, ResizePolicy, Topic};
 use kurier_tests::{Fixture, assert_mentions, millis, wait_until};
 
@@ -110,12 +110,19 @@ fn a_held_count_outlasts_an_idle_topic_and_its_handles() {
 fn a_spreader_keeps_the_keys_bytes_and_each_sub_key_in_one_partition() {
     let plan = SaltPlan::builder().hot_key("cust-big", 8).distinct_partitions(KeyHash::Murmur2, 12);
     let plan = plan.build().unwrap();
-    let order_id = |record: &Record<'_>| Long::decode(record.value_bytes()?).ok();
-    for (spreader, ordered) in
-        [(Spreader::by_sub_key(plan.clone(), order_id), true), (Spreader::unordered(plan), false)]
-    {
+    let order_id =
+        |record: &Record<'_>| Some(Long::decode(record.value_bytes()?).ok()?.java_hash_code());
+    for ordered in [true, false] {
         let test = backend().topic(12);
+        let spreader = match ordered {
+            true => Spreader::new().by_sub_key(&test.name, plan.clone(), order_id),
+            false => Spreader::new().unordered(&test.name, plan.clone()),
+        };
         let (producer, topic) = test.producer(|b| b.partitioner(spreader));
+        let other = producer.topic("other").unwrap();
+        let elsewhere =
+            |n| other.send_blocking(Record::new(&Long::new(n)).key("cust-big")).unwrap();
+        assert!((0..9).map(elsewhere).all(|receipt| receipt.wait().unwrap().partition() == 0));
         for (n, key) in (0..1000).flat_map(|n| [(n, "cust-big"), (n, "order-1001")]) {
             topic.send_blocking(Record::new(&Long::new(n % 50)).key(key)).unwrap();
         }

@@ -55,8 +55,20 @@ pub enum Excuse {
     NotReplicated,
 }
 
+/// What the producer said of a transaction.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Ending {
+    /// Readers of committed records see all of it.
+    Committed,
+    /// They see none of it. That holds too for one whose commit was never asked for.
+    Aborted,
+    /// They see all of it or none.
+    Unknown,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Entry {
+    pub(crate) transaction: Option<u32>,
     /// Its place in the order of acceptance, and when that was, in microseconds.
     pub(crate) accepted: Option<(u32, u64)>,
     pub(crate) outcome: Option<Outcome>,
@@ -74,12 +86,13 @@ pub struct History {
     pub(crate) entries: Vec<Entry>,
     accepted: u32,
     resumes: u32,
+    endings: Vec<Ending>,
 }
 
 impl History {
     /// `limit` is the longest that an outcome may take.
     pub fn new(promise: Promise, limit: Duration) -> Self {
-        Self { promise, limit, entries: Vec::new(), accepted: 0, resumes: 0 }
+        Self { promise, limit, entries: Vec::new(), accepted: 0, resumes: 0, endings: Vec::new() }
     }
 
     /// Numbers a record that is about to be sent. Unless it is accepted, it must never be written.
@@ -92,7 +105,23 @@ impl History {
     pub fn accept(&mut self, id: Id, now: Duration) {
         self.entries[id as usize].accepted = Some((self.accepted, now.as_micros() as u64));
         self.entries[id as usize].resumes.0 = self.resumes;
+        self.entries[id as usize].transaction = (self.endings.len() as u32).checked_sub(1);
         self.accepted += 1;
+    }
+
+    /// Records that are accepted from now on belong to a new transaction.
+    pub fn begin_transaction(&mut self) {
+        self.endings.push(Ending::Aborted);
+    }
+
+    /// What is now known of the latest transaction.
+    pub fn end_transaction(&mut self, ending: Ending) {
+        self.endings.last_mut().into_iter().for_each(|last| *last = ending);
+    }
+
+    /// Each transaction's, in order.
+    pub fn endings(&self) -> &[Ending] {
+        &self.endings
     }
 
     /// The application has resumed a stopped partition, and so accepts the gap before this point.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kurier::Fate;
 
 use crate::history::Entry;
-use crate::{Excuse, History, Id, Outcome, Promise};
+use crate::{Ending, Excuse, History, Id, Outcome, Promise};
 
 /// A broken promise.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
@@ -30,6 +30,12 @@ pub enum Violation {
     Reordered(Id, Id),
     #[error("record {0} is in the log, and record {1} before it is not")]
     Gap(Id, Id),
+    #[error("record {0} is of a committed transaction, and readers do not see it")]
+    CommittedUnseen(Id),
+    #[error("record {0} is of an aborted transaction, and readers see it")]
+    AbortedSeen(Id),
+    #[error("records {0} and {1} are of one transaction, and readers see only one")]
+    Torn(Id, Id),
 }
 
 /// What a history that passed came to.
@@ -48,6 +54,7 @@ struct Seen {
     /// The partition that it was last seen in.
     partition: Option<u32>,
     where_reported: bool,
+    committed: bool,
 }
 
 /// Is shown each partition's log once, and then gives its verdict.
@@ -111,6 +118,17 @@ impl<'a> Judge<'a> {
         Ok(())
     }
 
+    /// Takes records that a reader of committed records sees.
+    pub fn read_committed(&mut self, ids: impl IntoIterator<Item = Id>) -> Result<(), Violation> {
+        ids.into_iter().try_for_each(|id| {
+            let seen = self.seen.get_mut(id as usize).ok_or(Violation::NeverAccepted(id))?;
+            match std::mem::replace(&mut seen.committed, true) {
+                true => self.breach(&[id], Violation::Doubled(id)),
+                false => Ok(()),
+            }
+        })
+    }
+
     /// The verdict on the records that the logs did not show.
     pub fn finish(mut self) -> Result<Tally, Violation> {
         for (id, entry) in (0..).zip(&self.history.entries).filter(|(_, e)| e.accepted.is_some()) {
@@ -129,7 +147,23 @@ impl<'a> Judge<'a> {
         if self.history.promise == Promise::Gapless {
             self.find_gaps()?;
         }
-        Ok(self.tally)
+        self.check_transactions().map(|()| self.tally)
+    }
+
+    /// No excuse covers these.
+    fn check_transactions(&self) -> Result<(), Violation> {
+        let mut first_of = BTreeMap::new();
+        for ((id, entry), seen) in (0..).zip(&self.history.entries).zip(&self.seen) {
+            let Some(transaction) = entry.transaction else { continue };
+            let (first, is_seen) = *first_of.entry(transaction).or_insert((id, seen.committed));
+            match (self.history.endings()[transaction as usize], seen.committed) {
+                (Ending::Committed, false) => return Err(Violation::CommittedUnseen(id)),
+                (Ending::Aborted, true) => return Err(Violation::AbortedSeen(id)),
+                _ if is_seen != seen.committed => return Err(Violation::Torn(first, id)),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     fn find_gaps(&mut self) -> Result<(), Violation> {
@@ -246,6 +280,27 @@ mod tests {
             .for_each(|id| history.resolve(id, MAYBE, Duration::ZERO).unwrap());
         assert!(verdict(&history, &[flying, next]).is_ok());
         assert_eq!(verdict(&history, &[next]), Err(Violation::Gap(next, flying)));
+    }
+
+    #[test]
+    fn a_transaction_is_seen_whole_or_not_at_all_as_its_ending_says() {
+        let verdict = |ending, visible: &[Id]| {
+            let mut history = History::new(Promise::OnceInOrder, Duration::ZERO);
+            history.begin_transaction();
+            for offset in 0..2 {
+                let id = history.offer(0);
+                history.accept(id, Duration::ZERO);
+                history.resolve(id, at(offset), Duration::ZERO).unwrap();
+            }
+            history.end_transaction(ending);
+            let mut judge = history.judge();
+            judge.read(0, [(0, 0), (1, 1)]).and(judge.read_committed(visible.iter().copied()))?;
+            judge.finish().map(drop)
+        };
+        assert_eq!(verdict(Ending::Committed, &[0]), Err(Violation::CommittedUnseen(1)));
+        assert_eq!(verdict(Ending::Aborted, &[1]), Err(Violation::AbortedSeen(1)));
+        assert_eq!(verdict(Ending::Unknown, &[1]), Err(Violation::Torn(0, 1)));
+        assert_eq!(verdict(Ending::Unknown, &[]).and(verdict(Ending::Unknown, &[0, 1])), Ok(()));
     }
 
     #[test]

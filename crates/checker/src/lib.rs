@@ -6,6 +6,6 @@
 mod history;
 mod judge;
 
-pub use history::{Excuse, History, Id, Outcome, Promise};
+pub use history::{Ending, Excuse, History, Id, Outcome, Promise};
 pub use judge::{Judge, Tally, Violation};
 pub use kurier::Fate;

@@ -1,5 +1,8 @@
 //! The flags of every command that connects.
 
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
 use anyhow::Result;
 use kurier::{Builder, Client};
 
@@ -14,18 +17,34 @@ pub struct Connection {
     /// A Kafka setting; may be repeated
     #[arg(short = 'X', value_name = "KEY=VALUE", global = true)]
     settings: Vec<String>,
+    /// A librdkafka or kcat file of settings; keys are then hashed with crc32, as they are there
+    #[arg(short = 'F', value_name = "FILE", global = true, conflicts_with = "command_config")]
+    librdkafka_config: Option<PathBuf>,
+    /// A Java client's .properties file
+    #[arg(long, alias = "producer.config", value_name = "FILE", global = true)]
+    command_config: Option<PathBuf>,
+    /// The files are read once, as one may be a pipe.
+    #[arg(skip)]
+    loaded: OnceLock<Builder>,
+    #[arg(skip)]
+    client: OnceLock<Client>,
 }
 
 impl Connection {
     /// Whether the flags name a cluster.
     pub fn is_given(&self) -> Result<bool> {
-        let mut given = false;
-        drop(self.builder()?.configure(|config| given = !config.client.bootstrap.is_empty()));
+        let (mut given, builder) = (false, self.builder()?);
+        builder.check_settings()?;
+        drop(builder.configure(|config| given = !config.client.bootstrap.is_empty()));
         Ok(given || self.brokers.is_some())
     }
 
     pub fn builder(&self) -> Result<Builder> {
-        let mut builder = Builder::new("");
+        let load = || {
+            let java = self.command_config.iter().fold(Builder::new(""), Builder::java_properties);
+            self.librdkafka_config.iter().fold(java, Builder::librdkafka_properties)
+        };
+        let mut builder = self.loaded.get_or_init(load).clone();
         for setting in &self.settings {
             // The text is not repeated, as it may be a password.
             let wrong = || WrongCall("-X takes KEY=VALUE, and one has no `=`".to_owned());
@@ -47,6 +66,10 @@ impl Connection {
     }
 
     pub fn client(&self) -> Result<Client> {
-        Ok(self.required()?.build_client()?)
+        if let Some(client) = self.client.get() {
+            return Ok(client.clone());
+        }
+        let client = self.required()?.build_client()?;
+        Ok(self.client.get_or_init(|| client).clone())
     }
 }

@@ -2,7 +2,7 @@ use std::fmt;
 use std::net::Ipv6Addr;
 use std::sync::Arc;
 
-use crate::{Error, ErrorKind, Stage};
+use crate::{Error, ErrorKind, SecurityProtocol, Stage};
 
 const DEFAULT_PORT: u16 = 9092;
 const MAX_HOST_LEN: usize = 255;
@@ -20,20 +20,27 @@ pub struct Address {
 
 impl Address {
     /// Reads `bootstrap.servers`: entries such as `host`, `host:port` or `[::1]:port`, separated by
-    /// commas or white space. A `SCHEME://` prefix is allowed only if it promises no security.
-    pub fn parse_list(list: &str) -> Result<Vec<Self>, String> {
+    /// commas or white space. It also gives the security that prefixes such as `SSL://` promise.
+    pub fn parse_list(list: &str) -> Result<(Vec<Self>, Vec<SecurityProtocol>), String> {
         let entries = list.split(|c: char| c == ',' || c.is_whitespace()).filter(|e| !e.is_empty());
-        entries.map(Self::parse).collect()
+        let mut promised = Vec::new();
+        let addresses: Result<_, _> = entries.map(|e| Self::parse(e, &mut promised)).collect();
+        Ok((addresses?, promised))
     }
 
-    fn parse(entry: &str) -> Result<Self, String> {
+    fn parse(entry: &str, promised: &mut Vec<SecurityProtocol>) -> Result<Self, String> {
         if entry.contains('@') {
             return Err("an entry holds credentials; give only host:port".to_owned());
         }
         let bare = match entry.split_once("://") {
             None => entry,
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("plaintext") => rest,
-            Some(_) => return Err(format!("{entry:?} has a scheme; give only host:port")),
+            Some((scheme, rest)) => {
+                let known =
+                    SecurityProtocol::NAMED.iter().find(|n| n.0.eq_ignore_ascii_case(scheme));
+                let unknown = || format!("{entry:?} has an unknown prefix; give only host:port");
+                promised.push(known.ok_or_else(unknown)?.1);
+                rest
+            }
         };
         let (host, port) = match bare.rsplit_once(':') {
             Some((host, port)) if !bare.ends_with(']') => (host, port.parse().ok()),
@@ -100,14 +107,17 @@ mod tests {
 
     #[test]
     fn lists_are_read_as_people_write_them() {
-        let list = Address::parse_list(" a, b:1 ,,[::1]:2\t[::1] PLAINTEXT://c_d:3,").unwrap();
+        let (list, promised) =
+            Address::parse_list(" a, b:1 ,,[::1]:2\t[::1] SSL://c_d:3,").unwrap();
+        assert_eq!(promised, [SecurityProtocol::Ssl]);
         let read: Vec<_> = list.iter().map(Address::host_and_port).collect();
         assert_eq!(read, ["a:9092", "b:1", "[::1]:2", "[::1]:9092", "c_d:3"]);
     }
 
     #[test]
     fn doubtful_entries_are_refused_and_credentials_are_not_repeated() {
-        for entry in ["a:", ":1", "a:0", "a:65536", "::1", "a:1;b:2", "SSL://a:1", "[a]:1", "a/b"] {
+        for entry in ["a:", ":1", "a:0", "a:65536", "::1", "a:1;b:2", "https://a:1", "[a]:1", "a/b"]
+        {
             assert!(Address::parse_list(entry).unwrap_err().contains(entry), "{entry}");
         }
         assert!(!Address::parse_list("me:hunter2@a:1").unwrap_err().contains("hunter2"));

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::resolver::SystemResolver;
-use crate::{Address, Backoff, Resolver, Stage};
+use crate::{Address, Backoff, Error, ErrorKind, Resolver, Security, Stage};
 
 /// The settings that concern connections and metadata. Each field names its key.
 #[derive(Clone)]
@@ -28,18 +28,35 @@ pub struct ClientConfig {
     pub rebootstrap: bool,
     /// `allow.auto.create.topics`
     pub auto_create_topics: bool,
+    /// `isolation.level`
+    pub read_committed: bool,
     /// `send.buffer.bytes`; `None` leaves it to the system.
     pub send_buffer: Option<usize>,
     /// `receive.buffer.bytes`; `None` leaves it to the system.
     pub receive_buffer: Option<usize>,
     /// Looks up host names.
     pub resolver: Arc<dyn Resolver>,
+    /// `security.protocol`, `ssl.*` and `sasl.*`
+    pub security: Security,
 }
 
 impl ClientConfig {
     /// The stages of opening a connection, in order.
     pub(crate) fn stages(&self) -> impl Iterator<Item = Stage> {
-        [Stage::Dns, Stage::Tcp, Stage::ApiVersions].into_iter()
+        let protocol = self.security.protocol();
+        let (tls, sasl) = (protocol.has_tls(), protocol.has_sasl());
+        let before = [Stage::Dns, Stage::Tcp].into_iter().chain(tls.then_some(Stage::Tls));
+        before.chain([Stage::ApiVersions]).chain(sasl.then_some(Stage::Sasl))
+    }
+
+    /// For a request that failed. A listener that wants a login just closes the connection.
+    pub(crate) fn explain_closing(&self, error: Error) -> Error {
+        match error.kind() == ErrorKind::Connection && !self.security.protocol().has_sasl() {
+            true => {
+                error.advising("if this listener wants a login, set security.protocol to match")
+            }
+            false => error,
+        }
     }
 }
 
@@ -57,9 +74,11 @@ impl Default for ClientConfig {
             metadata_max_age: Duration::from_secs(300),
             rebootstrap: true,
             auto_create_topics: true,
+            read_committed: true,
             send_buffer: None,
             receive_buffer: None,
             resolver: Arc::new(SystemResolver),
+            security: Security::default(),
         }
     }
 }
@@ -69,6 +88,7 @@ impl fmt::Debug for ClientConfig {
         f.debug_struct("ClientConfig")
             .field("bootstrap", &self.bootstrap)
             .field("client_id", &self.client_id)
+            .field("security", &self.security)
             .finish_non_exhaustive()
     }
 }

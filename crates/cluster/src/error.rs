@@ -30,6 +30,10 @@ pub enum ErrorKind {
     PartitionCountChanged,
     /// A broker could not be reached, or its connection broke.
     Connection,
+    /// A certificate was refused, the broker's or the client's, or TLS could not be agreed on.
+    Tls,
+    /// A login failed.
+    Authentication,
     /// Time ran out. [`Error::cause`] is the last thing that went wrong, if anything did.
     TimedOut,
     /// A broker refused. See [`Error::code`].
@@ -40,6 +44,12 @@ pub enum ErrorKind {
     Protocol,
     /// An earlier record failed, and `stop.on.failure` is set. [`Error::cause`] is its error.
     Stopped,
+    /// The record's transaction was given up before it was sent.
+    Aborted,
+    /// A record was sent outside a transaction, or a transactional call came out of turn.
+    TransactionState,
+    /// A newer producer has taken over the `transactional.id`, or its transaction timed out.
+    Fenced,
     /// The record was withdrawn on request.
     Purged,
     /// A processor's handler failed on every attempt that it was allowed.
@@ -58,14 +68,20 @@ pub enum Stage {
     Dns,
     /// Opening or keeping a TCP connection.
     Tcp,
+    /// The TLS handshake.
+    Tls,
     /// Agreeing on protocol versions.
     ApiVersions,
+    /// Logging in.
+    Sasl,
     /// Learning the brokers, the partitions and their leaders.
     Metadata,
     /// Getting a producer id.
     ProducerId,
     /// Writing records.
     Produce,
+    /// Talking to a transaction's coordinator, or a group's.
+    Transaction,
     /// Creating, growing or deleting a topic.
     Admin,
     /// Reading records.
@@ -81,6 +97,9 @@ impl fmt::Display for Stage {
             Self::Metadata => "metadata",
             Self::ProducerId => "producer id",
             Self::Produce => "produce",
+            Self::Tls => "TLS",
+            Self::Sasl => "SASL",
+            Self::Transaction => "transaction",
             Self::Admin => "admin",
             Self::Fetch => "fetch",
         })
@@ -155,6 +174,9 @@ impl Error {
             ErrorCode::MESSAGE_TOO_LARGE | ErrorCode::RECORD_LIST_TOO_LARGE => {
                 ErrorKind::RecordTooLarge
             }
+            ErrorCode::SASL_AUTHENTICATION_FAILED
+            | ErrorCode::UNSUPPORTED_SASL_MECHANISM
+            | ErrorCode::ILLEGAL_SASL_STATE => ErrorKind::Authentication,
             _ => ErrorKind::Rejected,
         };
         let mut message = format!("{what}: {code}");
@@ -166,6 +188,10 @@ impl Error {
             message += &format!("; {advice}");
         }
         Self::new(kind, message).with(|details| details.code = Some(code))
+    }
+
+    pub fn is_security(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Tls | ErrorKind::Authentication)
     }
 
     #[must_use]
@@ -210,6 +236,14 @@ fn advice(code: ErrorCode) -> Option<&'static str> {
             "fewer replicas are in sync than the topic's min.insync.replicas"
         }
         ErrorCode::TOPIC_AUTHORIZATION_FAILED => "the topic's ACLs do not allow this principal",
+        ErrorCode::SASL_AUTHENTICATION_FAILED => "check the credentials",
+        ErrorCode::GROUP_AUTHORIZATION_FAILED => "the group's ACLs do not allow this principal",
+        ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED => {
+            "the transactional id's ACLs do not allow this principal"
+        }
+        ErrorCode::INVALID_TRANSACTION_TIMEOUT => {
+            "lower transaction.timeout.ms to the broker's transaction.max.timeout.ms"
+        }
         ErrorCode::INVALID_TIMESTAMP => {
             "check the record's time against the topic's message.timestamp.before.max.ms and \
              message.timestamp.after.max.ms"

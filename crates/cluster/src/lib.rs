@@ -10,9 +10,11 @@ mod address;
 mod backoff;
 mod client;
 mod config;
+mod distribution;
 mod error;
 pub mod io;
 mod resolver;
+mod security;
 pub mod state;
 mod time;
 
@@ -22,6 +24,13 @@ pub use client::{
     BrokerDescription, Client, NewTopic, PartitionDescription, Pending, Step, TopicDescription,
 };
 pub use config::ClientConfig;
+pub use distribution::Distribution;
 pub use error::{Error, ErrorKind, Stage};
 pub use resolver::{Resolver, Resolving};
+#[cfg(feature = "tls")]
+pub use rustls;
+pub use security::{
+    FetchingToken, Material, SaslMechanism, SaslSettings, Secret, Security, SecurityProtocol,
+    TlsSettings, Token, TokenSource,
+};
 pub use time::{Time, wire_millis};

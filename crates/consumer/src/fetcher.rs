@@ -94,7 +94,11 @@ impl Fetcher {
                 Some(Ok(finished)) = self.rounds.join_next() => {
                     let (batches, verdict) = self.take_round(finished);
                     if !batches.is_empty() {
+                        let offered_at = Instant::now();
                         let _ = out.send(Ok(batches)).await;
+                        // Time spent waiting for the caller is no broker's fault.
+                        let troubles = self.cursors.values_mut().filter_map(|c| c.trouble.as_mut());
+                        troubles.for_each(|(_, since)| *since += offered_at.elapsed());
                     }
                     verdict?;
                 }
@@ -141,7 +145,7 @@ impl Fetcher {
     }
 
     fn take_metadata(&mut self, metadata: &MetadataResponse) -> Result<(), Error> {
-        let ReaderBuilder { topic: name, assigned, start, stop_at_end, client, .. } =
+        let ReaderBuilder { topic: name, assigned, takes_all, start, stop_at_end, client, .. } =
             &self.settings;
         let refused = |code| {
             Error::rejected(format_args!("cannot read topic {name:?}"), code, None)
@@ -176,11 +180,11 @@ impl Fetcher {
 
         for entry in &topic.partitions {
             let partition = entry.partition_index as u32;
-            let start = match (assigned.is_empty(), first) {
-                (false, _) => assigned.get(&partition).copied(),
+            let start = assigned.get(&partition).copied().or(match (takes_all, first) {
+                (false, _) => None,
                 (true, true) => Some(*start),
                 (true, false) => (!stop_at_end).then_some(Position::Beginning),
-            };
+            });
             if let Some(progress) = start.map(Progress::Unplaced) {
                 let new = Cursor { progress, leader: None, busy: false, served: 0, trouble: None };
                 self.cursors.entry(partition).or_insert(new);
@@ -219,6 +223,7 @@ impl Fetcher {
             let round = Round {
                 topic: self.settings.topic.clone(),
                 stop_at_end: self.settings.stop_at_end,
+                read_committed: self.settings.read_committed,
                 partitions: cursors.iter().map(|&(&p, ref cursor)| (p, cursor.progress)).collect(),
             };
             let kept =

@@ -34,12 +34,14 @@ pub struct ReaderBuilder {
     pub(crate) topic: Arc<str>,
     pub(crate) start: Position,
     pub(crate) assigned: BTreeMap<u32, Position>,
+    pub(crate) takes_all: bool,
     pub(crate) stop_at_end: bool,
+    pub(crate) read_committed: bool,
     pub(crate) patience: Duration,
 }
 
 impl ReaderBuilder {
-    /// Where every partition starts, if none is assigned. The default is the beginning.
+    /// Where a partition starts that has no position of its own. The default is the beginning.
     pub fn start(self, start: Position) -> Self {
         Self { start, ..self }
     }
@@ -47,7 +49,19 @@ impl ReaderBuilder {
     /// Assigns a partition. With none assigned, the reader takes all, and any that are added.
     pub fn partition(mut self, partition: u32, start: Position) -> Self {
         self.assigned.insert(partition, start);
+        Self { takes_all: false, ..self }
+    }
+
+    /// Starts these partitions at these offsets, such as stored [`Checkpoint`](crate::Checkpoint)s.
+    /// Unlike [`ReaderBuilder::partition`], it leaves no other partition out.
+    pub fn resume(mut self, offsets: impl IntoIterator<Item = (u32, i64)>) -> Self {
+        self.assigned.extend(offsets.into_iter().map(|(p, offset)| (p, Position::Offset(offset))));
         self
+    }
+
+    /// Whether to leave out aborted transactions, and wait for open ones (`isolation.level`, on).
+    pub fn read_committed(self, read_committed: bool) -> Self {
+        Self { read_committed, ..self }
     }
 
     /// Ends at each partition's end as the reader first finds it, in place of waiting for more.
@@ -96,7 +110,9 @@ impl Reader {
             topic: topic.into(),
             start: Position::Beginning,
             assigned: BTreeMap::new(),
+            takes_all: true,
             stop_at_end: false,
+            read_committed: client.config().read_committed,
             patience: Duration::from_secs(60),
         }
     }

@@ -1,12 +1,13 @@
 //! One exchange with a leader: finding where its partitions start, or fetching from them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use kurier_cluster::io::Session;
 use kurier_cluster::{Error, ErrorKind, Stage};
 use kurier_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kurier_protocol::messages::fetch_response::AbortedTransaction;
 use kurier_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kurier_protocol::messages::{FetchRequest, ListOffsetsRequest};
 use kurier_protocol::{Batches, ErrorCode, wire_topic_name};
@@ -31,6 +32,7 @@ type ByPartition<T> = BTreeMap<u32, Result<T, Error>>;
 pub(crate) struct Round {
     pub(crate) topic: Arc<str>,
     pub(crate) stop_at_end: bool,
+    pub(crate) read_committed: bool,
     /// Those that have waited longest come first, as a broker fills its response in order.
     pub(crate) partitions: Vec<(u32, Progress)>,
 }
@@ -62,18 +64,24 @@ impl Round {
         starts: &BTreeMap<u32, Position>,
     ) -> Result<Harvest, Error> {
         // The end is asked for first: a record that comes in between is then not passed over.
-        let ends = self.list_offsets(session, starts.keys().map(|&p| (p, LATEST))).await?;
+        let latest = || starts.keys().map(|&partition| (partition, LATEST));
+        let ends = self.list_offsets(session, latest(), self.read_committed).await?;
+        // An offset can lie beyond the start of a transaction that is still open.
+        let log_ends = self.list_offsets(session, latest(), false).await?;
         let times = starts.iter().map(|(&partition, start)| match *start {
             Position::Time(millis) => (partition, millis.max(0)),
             _ => (partition, EARLIEST),
         });
-        let mut found = self.list_offsets(session, times).await?;
+        let mut found = self.list_offsets(session, times, self.read_committed).await?;
         let place = |(partition, end): (u32, Result<i64, Error>)| {
             let (start, found) = (starts.get(&partition)?, found.remove(&partition)?);
+            let log_end = log_ends.get(&partition)?.clone();
             let progress = end.and_then(|end| {
+                let log_end = log_end?;
                 let next = match (*start, found?) {
-                    (Position::Offset(at), first) if !(first..=end).contains(&at) => {
-                        let held = format_args!("it holds offsets {first} up to {end}, not {at}");
+                    (Position::Offset(at), first) if !(first..=log_end).contains(&at) => {
+                        let held =
+                            format_args!("it holds offsets {first} up to {log_end}, not {at}");
                         return Err(self
                             .refused(partition, ErrorCode::OFFSET_OUT_OF_RANGE)
                             .advising(held));
@@ -96,6 +104,7 @@ impl Round {
         &self,
         session: &mut Session,
         times: impl Iterator<Item = (u32, i64)>,
+        committed: bool,
     ) -> Result<ByPartition<i64>, Error> {
         let entry = |(partition, time): (u32, i64)| {
             ListOffsetsPartition::default()
@@ -105,8 +114,10 @@ impl Round {
         let topic = ListOffsetsTopic::default()
             .with_name(wire_topic_name(&self.topic))
             .with_partitions(times.map(entry).collect());
-        let request =
-            ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
+        let request = ListOffsetsRequest::default()
+            .with_replica_id((-1).into())
+            .with_isolation_level(committed.into())
+            .with_topics(vec![topic]);
         let answers = session.call(&request).await?.topics.into_iter().flat_map(|t| t.partitions);
         Ok((answers.map(|answer| (answer.partition_index as u32, answer)))
             .map(|(p, answer)| (p, self.check(p, answer.error_code).map(|()| answer.offset)))
@@ -129,6 +140,7 @@ impl Round {
             .with_partitions(placed.clone().map(entry).collect());
         let request = FetchRequest::default()
             .with_max_wait_ms(FETCH_WAIT_MILLIS)
+            .with_isolation_level(self.read_committed.into())
             .with_min_bytes(1)
             .with_max_bytes(FETCH_BYTES)
             .with_topics(vec![topic]);
@@ -136,9 +148,10 @@ impl Round {
         for data in session.call(&request).await?.responses.into_iter().flat_map(|t| t.partitions) {
             let partition = data.partition_index as u32;
             let Some(range) = asked.remove(&partition) else { continue };
-            let records = data.records.unwrap_or_default();
+            let fetched =
+                (data.records.unwrap_or_default(), data.aborted_transactions.unwrap_or_default());
             let progress = (self.check(partition, data.error_code))
-                .and_then(|()| self.split(partition, range, &records, &mut harvest.batches));
+                .and_then(|()| self.split(partition, range, fetched, &mut harvest.batches));
             harvest.progress.insert(partition, progress);
         }
         Ok(harvest)
@@ -148,10 +161,13 @@ impl Round {
         &self,
         partition: u32,
         (mut next, end): (i64, i64),
-        records: &Bytes,
+        (records, mut aborted): (Bytes, Vec<AbortedTransaction>),
         batches: &mut Vec<FetchedBatch>,
     ) -> Result<Progress, Error> {
-        for batch in Batches::new(records) {
+        aborted.sort_unstable_by_key(|transaction| std::cmp::Reverse(transaction.first_offset));
+        // The producers whose transaction at this point in the log will end in an abort.
+        let mut doomed = BTreeSet::new();
+        for batch in Batches::new(&records) {
             let batch = batch.map_err(|error| {
                 let place =
                     format_args!("topic {:?}, partition {partition}, offset {next}", self.topic);
@@ -159,7 +175,16 @@ impl Round {
             })?;
             let header = batch.header;
             let after = header.base_offset.saturating_add(i64::from(header.last_offset_delta) + 1);
-            if !header.control && after > next && header.base_offset < end {
+            while let Some(begun) = aborted.pop_if(|transaction| transaction.first_offset < after) {
+                doomed.insert(*begun.producer_id);
+            }
+            let producer = header.stamp.filter(|stamp| stamp.transactional).map(|s| s.producer_id);
+            if header.control {
+                producer.into_iter().for_each(|id| _ = doomed.remove(&id));
+            } else if !producer.is_some_and(|id| doomed.contains(&id))
+                && after > next
+                && header.base_offset < end
+            {
                 let (topic, body) = (self.topic.clone(), records.slice_ref(batch.body()));
                 batches.push(FetchedBatch { topic, partition, header, body, wanted: next..end });
             }
@@ -181,5 +206,6 @@ impl Round {
 /// Whether trying again could help.
 pub(crate) fn may_pass(error: &Error) -> bool {
     let network = matches!(error.kind(), ErrorKind::Connection | ErrorKind::TimedOut);
-    error.code().map_or(network, ErrorCode::is_retriable)
+    // The reader has connected before, so a certificate or a token is being replaced.
+    error.is_security() || error.code().map_or(network, ErrorCode::is_retriable)
 }

@@ -70,20 +70,31 @@
 //!
 //! # Features
 //!
-//! `gzip`, `snappy`, `lz4` and `zstd` each add a codec, and are on by default. None uses C.
-//! `json` adds JSON keys and values, through serde.
+//! None of them uses C.
+//!
+//! | Feature | Default | What it adds |
+//! |---|---|---|
+//! | `gzip`, `snappy`, `lz4`, `zstd` | on | A codec each |
+//! | `tls` | on | TLS, with PEM certificates and keys |
+//! | `scram` | on | SCRAM logins. PLAIN and OAUTHBEARER need no feature |
+//! | `keystores` | off | PKCS#12 and JKS stores |
+//! | `rustls-0_23` | off | A rustls config of your own |
+//! | `json` | off | JSON keys and values, through serde |
 
 #![forbid(unsafe_code)]
 
 pub use kurier_cluster::{
-    BrokerDescription, Client, Error, ErrorKind, NewTopic, PartitionDescription, Pending, Resolver,
-    Resolving, Stage, TopicDescription,
+    BrokerDescription, Client, Distribution, Error, ErrorKind, FetchingToken, NewTopic,
+    PartitionDescription, Pending, Resolver, Resolving, SaslMechanism, SecurityProtocol, Stage,
+    Token, TokenSource, TopicDescription,
 };
 pub use kurier_consumer::{Checkpoint, Message, Position, Processor, Reader, ReaderBuilder};
 pub use kurier_keys::KeyHash;
 pub use kurier_producer::{
-    Ack, Acks, Builder, DeliveryError, Fate, FlushError, KeylessStrategy, Partitioner, Producer,
-    Receipt, Receipts, ReceiptsIter, ResizePolicy, SendAllError, Stop, Topic, TopicView, WaitError,
+    Ack, Acks, BrokerMetrics, Builder, CommitError, DeliveryError, Fate, FlushError, GroupOffsets,
+    KeylessStrategy, Metrics, Partitioner, Producer, Receipt, Receipts, ReceiptsIter,
+    RecordMetrics, Recovery, ResizePolicy, SendAllError, Stop, Topic, TopicView, Transaction,
+    TransactionError, UnknownCommit, WaitError,
 };
 pub use kurier_protocol::{Compression, ErrorCode, Header, Headers, Record};
 

@@ -86,7 +86,7 @@ impl MockCluster {
         Ok(self.node(broker)?.0.port)
     }
 
-    /// A topic's records, by partition and then by offset.
+    /// A topic's records, by partition and then by offset, whatever became of their transactions.
     pub fn records(&self, topic: &str) -> Result<Vec<StoredRecord>, Error> {
         let mut records = Vec::new();
         for (index, partition) in (0..).zip(&self.model().topic(topic)?.partitions) {
@@ -94,6 +94,22 @@ impl MockCluster {
                 .for_each_record(|at, record| records.push(StoredRecord::new(index, at, record)));
         }
         Ok(records)
+    }
+
+    /// Those of [`MockCluster::records`] that a reader of committed records sees.
+    pub fn committed_records(&self, topic: &str) -> Result<Vec<StoredRecord>, Error> {
+        let mut records = Vec::new();
+        for (index, partition) in (0..).zip(&self.model().topic(topic)?.partitions) {
+            (partition.log).for_each_committed(|at, record| {
+                records.push(StoredRecord::new(index, at, record))
+            });
+        }
+        Ok(records)
+    }
+
+    /// The offset that committed transactions have stored for a consumer group, if any has.
+    pub fn group_offset(&self, group: &str, topic: &str, partition: u32) -> Option<i64> {
+        self.model().group_offset(group, topic, partition)
     }
 
     /// What each of a topic's partitions has been given.
@@ -186,6 +202,18 @@ impl MockCluster {
         self.model().partition(topic, partition)?.elect(leader);
         self.shared.changed.notify_waiters();
         Ok(())
+    }
+
+    /// Makes this broker the coordinator of every transaction, in place of broker 1.
+    pub fn move_coordinator(&self, broker: i32) -> Result<(), Error> {
+        self.node(broker)?;
+        self.model().coordinator = broker;
+        Ok(())
+    }
+
+    /// Turns the transactions of KIP-890 off, as in a cluster before Kafka 4, or on again.
+    pub fn offer_transactions_v2(&self, offered: bool) {
+        self.model().has_kip_890 = offered;
     }
 
     /// Makes a broker's replies take this long to arrive. Requests still overlap, as they do with

@@ -1,7 +1,7 @@
 //! An embedded Kafka cluster for tests. Any client can reach it, over real TCP on 127.0.0.1.
 //!
-//! It stores records and serves them back, enforces Kafka's checksum, size, epoch and sequence
-//! rules, and fails in the ways that you script.
+//! It stores records and serves them back, enforces Kafka's checksum, size, epoch, sequence and
+//! transaction rules, and fails in the ways that you script.
 //!
 //! ```
 //! use kurier_mock::{ErrorCode, Fault, MockCluster};
@@ -16,7 +16,7 @@
 //! # Ok::<(), kurier_mock::Error>(())
 //! ```
 //!
-//! It has no consumer groups and no disk, and it never compacts a log.
+//! It has no consumer groups, no TLS or SASL, and no disk, and it never compacts a log.
 
 #![forbid(unsafe_code)]
 

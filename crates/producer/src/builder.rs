@@ -1,9 +1,10 @@
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kurier_cluster::io::IoThread;
-use kurier_cluster::{Client, Error, Resolver};
+use kurier_cluster::{Client, Error, Resolver, SaslMechanism, SecurityProtocol, TokenSource};
 use kurier_keys::KeyHash;
 use kurier_protocol::Compression;
 use tokio::runtime::Handle;
@@ -11,7 +12,7 @@ use tokio::runtime::Handle;
 use crate::accumulator::{CompletedBatch, CompletionHook, RecordAccumulator};
 use crate::callback::{self, FailureCallback};
 use crate::clock::Clock;
-use crate::config::Config;
+use crate::config::{Config, Dialect};
 use crate::core::Core;
 use crate::driver::Driver;
 use crate::{Acks, DeliveryError, KeylessStrategy, Partitioner, Producer, ResizePolicy};
@@ -46,6 +47,64 @@ impl Builder {
         let outcome = self.config.set(key.as_ref(), value.as_ref());
         self.error = self.error.or(outcome.err());
         self
+    }
+
+    /// Loads a Java client's `.properties` file, saved as UTF-8. Keys are hashed with murmur2, as
+    /// they are there. A key that only librdkafka has is refused, since the file may be its own.
+    pub fn java_properties(self, path: impl AsRef<Path>) -> Self {
+        self.load(path.as_ref(), Dialect::Java)
+    }
+
+    /// Loads a librdkafka or kcat file. Keys are hashed with CRC32, as they are there, unless a hash
+    /// is set; and later calls of [`Builder::set`] have librdkafka's meanings. Other defaults stay
+    /// kurier's.
+    pub fn librdkafka_properties(self, path: impl AsRef<Path>) -> Self {
+        self.load(path.as_ref(), Dialect::Librdkafka)
+    }
+
+    fn load(mut self, path: &Path, dialect: Dialect) -> Self {
+        let outcome = self.config.load(path, dialect);
+        Self { error: self.error.or(outcome.err()), ..self }
+    }
+
+    /// Turns on TLS, SASL or both (`security.protocol`). The `ssl.*` keys name certificates; with
+    /// none, the system's CAs are trusted.
+    pub fn security_protocol(self, protocol: SecurityProtocol) -> Self {
+        self.configure(|config| config.client.security.protocol = Some(protocol))
+    }
+
+    /// Logs in with PLAIN or SCRAM (`sasl.mechanism`, `sasl.username` and `sasl.password`).
+    pub fn sasl(
+        self,
+        mechanism: SaslMechanism,
+        user: impl Into<String>,
+        password: impl Into<String>,
+    ) -> Self {
+        self.configure(|config| {
+            let sasl = &mut config.client.security.sasl;
+            (sasl.mechanism, sasl.user, sasl.password) =
+                (Some(mechanism), user.into().into(), password.into().into());
+        })
+    }
+
+    /// Logs in with OAUTHBEARER, and tokens from this source.
+    pub fn token_source(self, source: impl TokenSource) -> Self {
+        self.configure(|config| {
+            let sasl = &mut config.client.security.sasl;
+            sasl.mechanism = Some(SaslMechanism::OAuthBearer);
+            sasl.token_source = Some(Arc::new(source));
+        })
+    }
+
+    /// Uses this config for TLS, with its provider, in place of the `ssl.*` keys.
+    #[cfg(feature = "rustls-0_23")]
+    pub fn rustls_0_23(self, tls: Arc<kurier_cluster::rustls::ClientConfig>) -> Self {
+        self.configure(|config| config.client.security.tls.custom = Some(tls))
+    }
+
+    /// Makes the producer transactional (`transactional.id`). See [`Producer::transaction`].
+    pub fn transactional_id(self, id: impl Into<String>) -> Self {
+        self.set("transactional.id", id.into())
     }
 
     /// How long a batch that is not full waits for more records (`linger.ms`, 5 ms).
@@ -117,7 +176,7 @@ impl Builder {
 
     /// How a key picks its partition (`partitioner.key.hash`, murmur2).
     pub fn key_hash(self, hash: KeyHash) -> Self {
-        self.configure(|config| config.key_hash = hash)
+        self.configure(|config| config.set_key_hash(hash))
     }
 
     /// What keyed records do when a topic's partition count changes (`partitioner.on.resize`,
@@ -192,7 +251,7 @@ impl Builder {
     }
 
     fn resolved(&self) -> Result<Config, Error> {
-        self.error.clone().map_or_else(|| self.config.clone().resolve(), Err)
+        self.check_settings().and_then(|()| self.config.clone().resolve())
     }
 }
 
@@ -202,6 +261,11 @@ impl Builder {
     pub fn configure(mut self, change: impl FnOnce(&mut Config)) -> Self {
         change(&mut self.config);
         self
+    }
+
+    /// The first key or value that was refused.
+    pub fn check_settings(&self) -> Result<(), Error> {
+        self.error.clone().map_or(Ok(()), Err)
     }
 
     /// Takes every finished batch, in place of the failure callback. It runs on the I/O task, so it

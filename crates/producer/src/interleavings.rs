@@ -62,7 +62,7 @@ fn drive(mut core: Core, clock: &VirtualClock, mut model: Model) -> Model {
                             core.handle(id, Input::Received(frame.slice(4..)), now);
                         }
                     }
-                    Action::Close { .. } => {}
+                    Action::Close { .. } | Action::LogInAgain { .. } => {}
                 }
             }
             if !heard && !core.is_finished() {

@@ -16,28 +16,34 @@ mod driver;
 #[cfg(test)]
 mod interleavings;
 mod keys;
+mod metrics;
 mod outcome;
 mod partitioner;
 mod producer;
 mod sync;
 mod topic;
+mod transaction;
 
 pub use accumulator::Stop;
 pub use builder::Builder;
 pub use config::Acks;
 pub use keys::{HotKey, KeyLoad, ResizePolicy, Spreader};
+pub use metrics::{BrokerMetrics, Metrics, RecordMetrics};
 pub use outcome::{
     Ack, DeliveryError, Fate, FlushError, Receipt, Receipts, ReceiptsIter, SendAllError, WaitError,
 };
 pub use partitioner::{KeylessStrategy, Partitioner, TopicView};
 pub use producer::Producer;
 pub use topic::Topic;
+pub use transaction::{
+    CommitError, GroupOffsets, Recovery, Transaction, TransactionError, UnknownCommit,
+};
 
 /// What sibling crates and the simulator need, and users do not.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::accumulator::CompletedBatch;
     pub use crate::clock::{Clock, VirtualClock};
-    pub use crate::config::{Config, settings_markdown};
+    pub use crate::config::{Config, Dialect, is_known_setting, settings_markdown};
     pub use crate::core::{Core, Job, Path};
 }

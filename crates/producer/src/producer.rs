@@ -2,11 +2,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kurier_cluster::{Client, Error, Pending, Time};
+use kurier_cluster::{Client, Error, ErrorKind, Pending, Time};
 use kurier_keys::KeyHash;
 
 use crate::accumulator::{Command, FailureCursor, RecordAccumulator};
-use crate::{Builder, FlushError, Topic, blocking, callback};
+use crate::{Builder, FlushError, Metrics, Topic, blocking, callback};
 
 /// How long records drain after the last handle is dropped, if they have no delivery timeout.
 const ORPHAN_TIMEOUT: Duration = Duration::from_secs(120);
@@ -78,13 +78,19 @@ impl Producer {
     ///
     /// # Errors
     ///
-    /// As [`Producer::flush`].
+    /// As [`Producer::flush`]; or if a transaction was open, which it aborts.
     pub async fn close(&self, timeout: Duration) -> Result<(), FlushError> {
         let accumulator = self.accumulator();
-        accumulator.close(accumulator.clock.now() + timeout);
+        let aborted = accumulator.close(accumulator.clock.now() + timeout);
         callback::check_may_wait(accumulator, "for a close").map_err(FlushError::could_not_wait)?;
         accumulator.ledger.finished().await;
-        accumulator.ledger.report(&self.reported)
+        accumulator.ledger.report(&self.reported)?;
+        let message = "the producer was closed with a transaction open, which is aborted";
+        if aborted {
+            Err(FlushError::could_not_wait(Error::new(ErrorKind::Aborted, message)))
+        } else {
+            Ok(())
+        }
     }
 
     /// The blocking twin of [`Producer::close`].
@@ -95,6 +101,11 @@ impl Producer {
     /// The part of `buffer.memory` that records without an outcome hold now.
     pub fn buffered_bytes(&self) -> usize {
         self.accumulator().budget.used()
+    }
+
+    /// What the producer has done so far, by topic and by broker.
+    pub fn metrics(&self) -> Metrics {
+        self.accumulator().metrics()
     }
 
     /// The key hash in use.
@@ -125,7 +136,7 @@ impl Producer {
         &self.accumulator().config
     }
 
-    fn accumulator(&self) -> &RecordAccumulator {
+    pub(crate) fn accumulator(&self) -> &RecordAccumulator {
         &self.handle.accumulator
     }
 
@@ -166,9 +177,9 @@ impl Drop for Handle {
                  before they drain, so call close() first"
             );
         }
-        self.accumulator.close(match config.delivery_timeout {
-            Duration::MAX => clock.now() + ORPHAN_TIMEOUT,
-            _ => Time::NEVER,
-        });
+        // Ending a transaction has no time limit of its own.
+        let unlimited =
+            config.delivery_timeout == Duration::MAX || config.transactional_id.is_some();
+        self.accumulator.close(if unlimited { clock.now() + ORPHAN_TIMEOUT } else { Time::NEVER });
     }
 }

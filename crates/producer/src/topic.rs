@@ -104,7 +104,7 @@ impl Topic {
     pub async fn send_all(&self, records: &[Record<'_>]) -> Result<Receipts, SendAllError> {
         let mut receipts = Receipts::with_capacity(records.len());
         let sent = self.accumulator().send_all(&self.buffer, records, &mut receipts).await;
-        RecordAccumulator::bulk_result(receipts, sent)
+        self.accumulator().bulk_result(receipts, sent)
     }
 
     /// The blocking twin of [`Topic::send_all`].
@@ -112,7 +112,7 @@ impl Topic {
         let mut receipts = Receipts::with_capacity(records.len());
         let sending = self.accumulator().send_all(&self.buffer, records, &mut receipts);
         let sent = blocking::block_on(self.accumulator().pulse.as_deref(), sending).flatten();
-        RecordAccumulator::bulk_result(receipts, sent)
+        self.accumulator().bulk_result(receipts, sent)
     }
 
     /// Checks now what a send would find out later: that the cluster can be reached, as in
@@ -145,7 +145,7 @@ impl Topic {
     }
 
     #[inline]
-    fn accumulator(&self) -> &RecordAccumulator {
+    pub(crate) fn accumulator(&self) -> &RecordAccumulator {
         &self.handle.accumulator
     }
 }

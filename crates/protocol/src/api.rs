@@ -79,7 +79,8 @@ impl ApiVersions {
     /// Takes the ranges from a broker's answer.
     pub fn new(response: &ApiVersionsResponse) -> Self {
         let ranges = response.api_keys.iter();
-        let feature = response.finalized_features.iter().find(|f| &*f.name == "transaction.version");
+        let feature =
+            response.finalized_features.iter().find(|f| &*f.name == "transaction.version");
         Self {
             offered: ranges.map(|api| (api.api_key, api.min_version..=api.max_version)).collect(),
             transaction_version: feature.map_or(0, |feature| feature.max_version_level),

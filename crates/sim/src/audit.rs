@@ -159,6 +159,12 @@ impl Audit {
                 let stray = log.iter().find(|(_, (_, topic))| *topic != index);
                 anyhow::ensure!(stray.is_none(), "{stray:?} is in another topic's log");
                 judge.read(partition, log.into_iter().map(|(offset, (id, _))| (offset, id)))?;
+                if !self.history.endings().is_empty() {
+                    let (log, mut seen) = (&state.log, Vec::new());
+                    anyhow::ensure!(log.stable_offset() == log.end_offset(), "a transaction hangs");
+                    log.for_each_committed(|_, record| seen.push(read_label(record).0));
+                    judge.read_committed(seen)?;
+                }
             }
         }
         Ok(judge.finish()?)

@@ -34,6 +34,8 @@ impl Brokers {
         model.offer_versions(RequestKind::InitProducerId, 0..=producer_id);
         model.refuse_unknown_producers = plan.release == Release::V2_1;
         model.auto_create_partitions = if plan.auto_create { 2 } else { 0 };
+        (model.has_kip_890, model.verifies_transactions) =
+            (plan.has_kip_890, plan.verifies_transactions());
         model.first_epoch = plan.first_epoch;
         for (name, &(partitions, config)) in TOPICS.iter().zip(&plan.topics) {
             let _absent = model.create_topic(name, partitions, config);
@@ -76,6 +78,9 @@ impl Brokers {
     pub fn replace_dead_leaders(&mut self, agenda: &mut Agenda, audit: &mut Audit) {
         let live: Vec<_> =
             self.model.brokers.keys().copied().filter(|id| !self.down.contains(id)).collect();
+        if self.down.contains(&self.model.coordinator) {
+            self.model.coordinator = live.first().copied().unwrap_or(self.model.coordinator);
+        }
         for topic in TOPICS {
             for index in 0.. {
                 let Ok(partition) = self.model.partition(topic, index) else { break };
@@ -124,7 +129,7 @@ fn script(
     kind: RequestKind,
     agenda: &mut Agenda,
 ) -> Option<(Fault, Option<Count>)> {
-    use RequestKind::{InitProducerId, Metadata, Produce};
+    use RequestKind::*;
     // The errors that brokers really give are drawn as often as all the others.
     let mut code = |usual: &[i16], all: &[i16]| {
         let codes = if agenda.random.bool() { usual } else { all };
@@ -141,6 +146,14 @@ fn script(
         }
         (RequestFault::MetadataError, Metadata) => Fault::error(code(&[3, 5], &[-1, 17, 29])),
         (RequestFault::ProducerIdError, InitProducerId) => Fault::error(code(&[14], &[-1, 15, 16])),
+        (RequestFault::CoordinatorError, FindCoordinator | InitProducerId) => {
+            Fault::error(code(&[15], &[7, 14]))
+        }
+        (RequestFault::CoordinatorError, EndTxn) => Fault::error(code(&[51], &[7, 14, 15, 16])),
+        (
+            RequestFault::CoordinatorError,
+            AddPartitionsToTxn | AddOffsetsToTxn | TxnOffsetCommit,
+        ) => Fault::error(code(&[51], &[-1, 3, 7, 14, 15, 16, 22, 29, 30, 120])),
         (RequestFault::ProducerIdDenied, InitProducerId) => Fault::error(code(&[31], &[35])),
         (RequestFault::LostRequest, _) => Fault::lose_request(),
         (RequestFault::LostReply, _) => Fault::lose_reply(),

@@ -11,12 +11,15 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use kurier::{Builder, Error, ErrorKind, Fate, FlushError, Producer, Receipt, Record, Topic};
+use kurier::{
+    Builder, Error, ErrorKind, Fate, FlushError, Producer, Receipt, Record, Topic, TransactionError,
+};
 use kurier_checker::{History, Id, Outcome};
 use kurier_cluster::Time;
 
 use crate::agenda::{Agenda, pick};
 use crate::audit::{label, read_label};
+use crate::clerk::{Answer, Clerk, Stage, Step};
 use crate::counts::Seen;
 use crate::plan::{Plan, TOPICS};
 
@@ -59,6 +62,7 @@ enum Done {
     Sent(Vec<(Id, Receipt)>, Option<Error>),
     /// With the records that it had to wait for.
     Flushed(Vec<Id>, Result<(), FlushError>),
+    Transacted(Answer),
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -67,6 +71,7 @@ enum Kind {
     SendAll,
     Flush,
     Close,
+    Transact,
 }
 
 struct Call {
@@ -99,6 +104,7 @@ pub struct Caller {
     unreported: [i64; 2],
     outcomes: usize,
     largest_value: usize,
+    pub clerk: Option<Clerk>,
 }
 
 impl Caller {
@@ -113,6 +119,9 @@ impl Caller {
             unreported: [0; 2],
             outcomes: 0,
             largest_value: plan.largest_value,
+            clerk: plan
+                .transactions
+                .then(|| Clerk::new(plan.request_faults.iter().any(|f| f.may_be_fatal()))),
         })
     }
 
@@ -144,6 +153,12 @@ impl Caller {
         let Some((producer, topics)) = self.handles.clone().filter(|_| !in_bulk) else {
             return Ok(());
         };
+        if self.clerk.is_some() {
+            let steps = [Step::Commit, Step::Commit, Step::Abort, Step::SendOffsets];
+            let wish = agenda.one_in(4).then(|| pick(&mut agenda.random, &steps));
+            self.begin(history);
+            self.transact(wish, agenda, history)?;
+        }
         let index = agenda.random.usize(..topics.len());
         let topic = topics[index].clone();
         match agenda.random.u8(..40) {
@@ -178,7 +193,11 @@ impl Caller {
                 });
             }
             32..35
-                if !self.calls.is_empty() && self.calls.iter().all(|c| c.kind != Kind::Close) =>
+                if !self.calls.is_empty()
+                    && self
+                        .calls
+                        .iter()
+                        .all(|c| !matches!(c.kind, Kind::Close | Kind::Transact)) =>
             {
                 let call = self.calls.remove(agenda.random.usize(..self.calls.len()));
                 tracing::trace!("CALL cancels a {:?}", call.kind);
@@ -205,6 +224,31 @@ impl Caller {
             _ => self.resume(agenda, history),
         }
         Ok(())
+    }
+
+    pub fn stage(&self) -> Option<Stage> {
+        self.clerk.as_ref().map(|clerk| clerk.stage)
+    }
+
+    pub fn begin(&mut self, history: &mut History) {
+        if let Some((clerk, (producer, _))) = self.clerk.as_mut().zip(self.handles.as_ref()) {
+            clerk.begin(producer, history);
+        }
+    }
+
+    /// See [`Clerk::call`].
+    pub fn transact(
+        &mut self,
+        wish: Option<Step>,
+        agenda: &mut Agenda,
+        history: &mut History,
+    ) -> Result<()> {
+        if let Some((clerk, (producer, _))) = self.clerk.as_mut().zip(self.handles.clone())
+            && let Some((limit, call)) = clerk.call((producer, wish), agenda, history)
+        {
+            self.start(Kind::Transact, agenda.now + limit, async { Done::Transacted(call.await) });
+        }
+        self.poll(agenda, history)
     }
 
     pub fn resume(&mut self, agenda: &mut Agenda, history: &mut History) {
@@ -282,7 +326,9 @@ impl Caller {
             tracing::trace!("record {id}: {outcome:?}");
             if let Err(failure) = &outcome {
                 ensure!(read_label(&failure.record()).0 == id, "record {id} came back as another");
-                self.unreported[usize::from(failure.fate() == Fate::MaybeWritten)] += 1;
+                let counts = failure.cause().kind() != ErrorKind::Aborted;
+                self.unreported[usize::from(failure.fate() == Fate::MaybeWritten)] +=
+                    i64::from(counts);
             }
             self.outcomes += 1;
             history.resolve(id, outcome.into(), agenda.elapsed())?;
@@ -302,6 +348,12 @@ impl Caller {
                 if refusal.is_some_and(|error| error.kind() == ErrorKind::BufferFull) {
                     agenda.counts.note(Seen::BufferFull);
                 }
+            }
+            Done::Transacted(result) => {
+                self.clerk
+                    .as_mut()
+                    .map(|clerk| clerk.finish(result, agenda, history))
+                    .transpose()?;
             }
             Done::Flushed(earlier, report) => {
                 let open = earlier.iter().find(|&&id| history.outcome(id).is_none());

@@ -8,6 +8,7 @@ use kurier::ErrorCode;
 use kurier_checker::{Excuse, Promise};
 use kurier_producer::internal::Path;
 
+use crate::clerk::Transacted;
 use crate::faults::{AFTER_APPEND, BEFORE_APPEND, ClusterFault, RequestFault};
 
 /// An enum with a list of its variants.
@@ -46,6 +47,7 @@ listed! {
         DropInStorm,
         Purge,
         PartitionStopped,
+        LoginRenewed,
         Recovered,
     }
 }
@@ -59,6 +61,7 @@ pub enum Count {
     BeforeAppend(ErrorCode),
     AfterAppend(ErrorCode),
     Recovery(Path),
+    Transacted(Transacted),
     Excused(Excuse),
 }
 
@@ -82,13 +85,16 @@ impl Counts {
     }
 
     /// The faults and the ways of recovering that never came up.
-    pub fn missed(&self) -> Vec<String> {
-        (Seen::ALL.iter().copied().map(Count::Seen))
-            .chain(ClusterFault::ALL.iter().copied().map(Count::Cluster))
-            .chain(RequestFault::ALL.iter().copied().map(Count::Request))
+    pub fn missed(&self, transactions: bool) -> Vec<String> {
+        let of_transactions = Transacted::ALL.iter().copied().map(Count::Transacted);
+        let (cluster, request) = (ClusterFault::all(transactions), RequestFault::all(transactions));
+        let plain = (Seen::ALL.iter().copied().map(Count::Seen))
             .chain(BEFORE_APPEND.iter().map(|&code| Count::BeforeAppend(ErrorCode::new(code))))
             .chain(AFTER_APPEND.iter().map(|&code| Count::AfterAppend(ErrorCode::new(code))))
-            .chain(Path::ALL.iter().copied().map(Count::Recovery))
+            .chain(Path::ALL.iter().copied().map(Count::Recovery));
+        (plain.filter(|_| !transactions).chain(of_transactions.filter(|_| transactions)))
+            .chain(cluster.map(Count::Cluster))
+            .chain(request.map(Count::Request))
             .filter(|count| !self.0.contains_key(count))
             .map(|count| format!("{count:?}"))
             .collect()

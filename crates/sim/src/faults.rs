@@ -3,6 +3,7 @@
 use kurier::ErrorCode;
 
 use crate::agenda::{Event, pick};
+use crate::clerk::TRANSACTIONAL_ID;
 use crate::counts::{Count, listed};
 use crate::plan::TOPICS;
 use crate::world::World;
@@ -33,6 +34,7 @@ listed! {
         MetadataError,
         ProducerIdError,
         ProducerIdDenied,
+        CoordinatorError,
     }
 }
 
@@ -54,10 +56,23 @@ listed! {
         ProducerIdRevoked,
         TopicGrown,
         TopicRecreated,
+        CoordinatorMoved,
+        RivalStarted,
     }
 }
 
 impl RequestFault {
+    /// Those that can strike a producer with transactions, or one without.
+    pub fn all(transactions: bool) -> impl Iterator<Item = Self> {
+        let other = if transactions { Self::ProducerIdDenied } else { Self::CoordinatorError };
+        Self::ALL.iter().copied().filter(move |&fault| fault != other)
+    }
+
+    /// Whether it can end a transactional producer with an error that nothing else explains.
+    pub fn may_be_fatal(self) -> bool {
+        matches!(self, Self::GarbledReply | Self::ProducerIdError)
+    }
+
     /// A fault that weakens the verdict comes in fewer seeds.
     pub fn rarity(self) -> u32 {
         match self {
@@ -68,10 +83,19 @@ impl RequestFault {
 }
 
 impl ClusterFault {
+    /// As [`RequestFault::all`]. A deleted topic takes its part of a transaction with it.
+    pub fn all(transactions: bool) -> impl Iterator<Item = Self> {
+        let others = match transactions {
+            true => [Self::ProducerIdRevoked, Self::TopicRecreated],
+            false => [Self::CoordinatorMoved, Self::RivalStarted],
+        };
+        Self::ALL.iter().copied().filter(move |fault| !others.contains(fault))
+    }
+
     /// As [`RequestFault::rarity`].
     pub fn rarity(self) -> u32 {
         match self {
-            Self::ProducersForgotten | Self::TopicRecreated => 2,
+            Self::ProducersForgotten | Self::TopicRecreated | Self::RivalStarted => 2,
             _ => 1,
         }
     }
@@ -146,6 +170,8 @@ impl World {
                 let code = ErrorCode::new(pick(&mut agenda.random, &[47, 49, 90]));
                 brokers.model.revoke_producer_ids(code);
             }
+            ClusterFault::CoordinatorMoved => brokers.model.coordinator = broker,
+            ClusterFault::RivalStarted => brokers.model.start_rival(TRANSACTIONAL_ID),
             ClusterFault::TopicGrown => {
                 brokers.model.grow_topic(topic, count + agenda.random.u32(1..=2)).ok()?;
             }

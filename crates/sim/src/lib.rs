@@ -9,6 +9,7 @@ mod agenda;
 mod audit;
 mod brokers;
 mod caller;
+mod clerk;
 mod counts;
 mod faults;
 mod network;
@@ -22,7 +23,7 @@ use anyhow::{Result, anyhow};
 
 pub use counts::Counts;
 
-/// Plays one seed, and says what it reached.
-pub fn run(seed: u64) -> Result<Counts> {
-    catch_unwind(|| story::play(seed)).unwrap_or_else(|_| Err(anyhow!("it panicked")))
+/// Plays one seed, and says what it reached. With `transactions` the producer is transactional.
+pub fn run(seed: u64, transactions: bool) -> Result<Counts> {
+    catch_unwind(|| story::play(seed, transactions)).unwrap_or_else(|_| Err(anyhow!("it panicked")))
 }

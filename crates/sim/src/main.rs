@@ -25,21 +25,26 @@ struct Arguments {
     /// Replay this seed alone, and print every step
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     seed: Option<u64>,
+    /// Make the producer transactional
+    #[arg(long)]
+    transactions: bool,
 }
 
 fn main() -> Result<()> {
-    let Arguments { seeds, from, seed } = Arguments::parse();
+    let Arguments { seeds, from, seed, transactions } = Arguments::parse();
+    let flag = if transactions { " --transactions" } else { "" };
     if let Some(seed) = seed {
         let log = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
         log.without_time().with_level(false).with_target(false).init();
-        return kurier_sim::run(seed).map(|_| println!("Seed {seed} passed."));
+        return kurier_sim::run(seed, transactions).map(|_| println!("Seed {seed} passed."));
     }
     let (started, next, end) = (Instant::now(), AtomicU64::new(from), from.saturating_add(seeds));
     let work = || {
         let mut counts = Counts::default();
         while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|&seed| seed < end) {
-            counts += (kurier_sim::run(seed).inspect_err(|_| next.store(end, Relaxed)))
-                .with_context(|| format!("replay with `cargo xtask simulate --seed {seed}`"))?;
+            counts += (kurier_sim::run(seed, transactions)
+                .inspect_err(|_| next.store(end, Relaxed)))
+            .with_context(|| format!("replay with `cargo xtask simulate{flag} --seed {seed}`"))?;
         }
         anyhow::Ok(counts)
     };
@@ -52,7 +57,7 @@ fn main() -> Result<()> {
         anyhow::Ok(())
     })?;
     println!("{counts}\n{seeds} seeds passed in {:.0?}.", started.elapsed());
-    let missed = counts.missed();
+    let missed = counts.missed(transactions);
     ensure!(seeds < SEEDS_TO_REACH_ALL || missed.is_empty(), "never reached: {missed:?}");
     Ok(())
 }

@@ -8,11 +8,13 @@ use bytes::Bytes;
 use kurier::{Error, ErrorKind, Stage};
 use kurier_cluster::state::{Action, ConnectionId, Input};
 use kurier_cluster::{Address, Time};
+use kurier_mock::RequestKind;
 use kurier_mock::model::Answer;
 use kurier_protocol::ApiVersions;
 use kurier_protocol::frame::Frame;
 
 use crate::agenda::{Agenda, Event};
+use crate::clerk::Transacted;
 use crate::counts::{Count, Seen};
 use crate::faults::RequestFault;
 use crate::world::World;
@@ -118,6 +120,19 @@ impl World {
                 self.network.0.entry(id).and_modify(|c| c.unwritten.push_back(frame));
                 self.unflushed.push(id);
             }
+            Action::LogInAgain { id, .. } => {
+                let (agenda, versions) = (&mut self.agenda, self.brokers.model.api_versions());
+                agenda.counts.note(Seen::LoginRenewed);
+                // A connection that has died reports that by itself.
+                if let Some(connection) = self.network.0.get_mut(&id).filter(|c| !c.dead) {
+                    connection.deliver(
+                        id,
+                        Input::Connected(ApiVersions::new(&versions)),
+                        agenda.now,
+                        agenda,
+                    );
+                }
+            }
             Action::Close { id } => self.abandon(id),
         }
     }
@@ -201,6 +216,8 @@ impl World {
         tracing::trace!("{id:?}: broker {} reads API {}", connection.broker, bytes[1]);
         if connection.abandoned {
             agenda.counts.note(Seen::RequestOutlivedItsConnection);
+            let ends = RequestKind::from_key(bytes[1].into()) == Some(RequestKind::EndTxn);
+            agenda.counts.add(Count::Transacted(Transacted::EndOutlivedItsConnection), ends.into());
         }
         match brokers.serve(connection.broker, &bytes, fault, agenda) {
             Answer::Reply { frame, delay, pause } => {

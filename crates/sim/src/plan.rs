@@ -9,6 +9,7 @@ use kurier_mock::model::TopicConfig;
 use kurier_producer::internal::Config;
 
 use crate::agenda::pick;
+use crate::clerk::TRANSACTIONAL_ID;
 use crate::faults::{ClusterFault, RequestFault};
 
 pub const TOPICS: [&str; 2] = ["a", "b"];
@@ -45,6 +46,10 @@ pub struct Plan {
     pub purges: bool,
     pub hooked: bool,
     pub ends_in_storm: bool,
+    pub transactions: bool,
+    pub has_kip_890: bool,
+    /// How long a login may be used, if it has to be renewed.
+    pub login: Option<Duration>,
 }
 
 /// Sends some records to the last partition, and some to one that does not exist.
@@ -61,7 +66,8 @@ impl Partitioner for Whimsical {
 }
 
 impl Plan {
-    pub fn new(random: &mut Rng) -> Self {
+    pub fn new(random: &mut Rng, transactions: bool) -> Self {
+        let mut aside = Rng::with_seed(!random.get_seed());
         use Release::*;
         let release = pick(random, &[V2_1, V2_8, V3_9, V4, V4, V4]);
         let topic = |_| {
@@ -77,15 +83,19 @@ impl Plan {
         let mut topics: Vec<_> = (0..TOPICS.len()).map(topic).collect();
         topics.truncate(pick(random, &[1, 1, 2]));
         let share = pick(random, &[2, 3, 6]);
-        let cluster_faults = ClusterFault::ALL.iter().copied();
-        let request_faults = RequestFault::ALL.iter().copied();
+        let cluster_faults = ClusterFault::all(transactions);
+        let request_faults = RequestFault::all(transactions);
         Self {
             brokers: random.u16(1..=3),
             release,
             topics,
             auto_create: random.bool(),
-            first_epoch: pick(random, &[0, 0, 0, 0, 0, 0, 29_998, 32_766]),
+            first_epoch: pick(
+                random,
+                &[0, 0, 0, 0, 0, 0, 29_998, if transactions { 32_762 } else { 32_766 }],
+            ),
             first_sequence: match release {
+                _ if transactions => 0,
                 V2_1 => 0,
                 _ => pick(random, &[0, 0, 1]) * (i32::MAX - random.i32(0..20)),
             },
@@ -102,6 +112,10 @@ impl Plan {
             purges: random.u8(..10) == 0,
             hooked: random.u8(..4) == 0,
             ends_in_storm: random.u8(..5) == 0,
+            transactions,
+            has_kip_890: release == V4 && aside.u8(..4) > 0,
+            login: (aside.u8(..8) == 0)
+                .then(|| Duration::from_millis(pick(&mut aside, &[1, 300, 1200]))),
         }
     }
 
@@ -145,6 +159,8 @@ impl Plan {
             builder = builder.set(key, pick(random, values));
         }
         builder = match random.u8(..20) {
+            _ if self.transactions => (builder.transactional_id(TRANSACTIONAL_ID))
+                .set("transaction.timeout.ms", pick(random, &["300", "5000", "900000", "900000"])),
             0 => builder.acks(Acks::None),
             1 | 2 => builder.acks(Acks::Leader),
             3 | 4 => builder.idempotence(false),
@@ -159,6 +175,7 @@ impl Plan {
             // The default follows the machine's cores, and a replay must not.
             config.compression_jobs = Some(random.usize(1..=3));
             config.inline_compression_bytes = Some(pick(random, &[0, 200, 1 << 20]));
+            config.refusals_spoil_transactions = self.transactions && random.u8(..4) == 0;
             config.first_sequence.0 = self.first_sequence;
             config.refuse_unknown_partitions = random.u8(..8) == 0;
         })
@@ -183,8 +200,13 @@ impl Plan {
 
     /// A new producer id does not fence off a late request under the old one. Kafka starts ids at
     /// epoch 0, and the producer changes id at a safe moment long before the epochs end. So the
-    /// seeds that start at the end have no late requests.
+    /// seeds that start at the end have no late requests. Nor do those with transactions on a broker
+    /// that does not verify them, where a late batch can join the next one.
     pub fn has_late_requests(&self) -> bool {
-        self.first_epoch < 32_000
+        if self.transactions { self.verifies_transactions() } else { self.first_epoch < 32_000 }
+    }
+
+    pub fn verifies_transactions(&self) -> bool {
+        matches!(self.release, Release::V3_9 | Release::V4)
     }
 }

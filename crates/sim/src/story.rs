@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use kurier_checker::Outcome;
+use kurier_checker::{Ending, Outcome};
 use kurier_cluster::Time;
 use kurier_producer::internal::Path;
 
 use crate::agenda::{Event, pick};
+use crate::clerk::{Stage, Step};
 use crate::counts::{Count, Counts, Seen};
 use crate::plan::TOPICS;
 use crate::world::World;
@@ -19,8 +20,8 @@ const IDLE: Duration = Duration::from_secs(10);
 /// The storm can leave dead connections and stale leaders, which only a failed send reveals.
 const PROBE_ROUNDS: u32 = 8;
 
-pub fn play(seed: u64) -> Result<Counts> {
-    let mut world = World::new(seed)?;
+pub fn play(seed: u64, transactions: bool) -> Result<Counts> {
+    let mut world = World::new(seed, transactions)?;
     world.storm()?;
     if world.plan.ends_in_storm {
         world.end_in_storm()?;
@@ -35,6 +36,7 @@ pub fn play(seed: u64) -> Result<Counts> {
 
 impl World {
     fn storm(&mut self) -> Result<()> {
+        self.caller.transact(None, &mut self.agenda, &mut self.audit.history)?;
         let Self { agenda, plan, .. } = self;
         // Calls and faults come in bursts, around the same few moments.
         let micros = plan.storm.as_micros() as u64;
@@ -68,12 +70,26 @@ impl World {
         Ok(())
     }
 
-    /// Every partition must take records again, with no restart.
+    /// Commits the open transaction if there is one and it can, and otherwise aborts it.
+    fn end_transaction(&mut self) -> Result<()> {
+        let give_up = self.agenda.now + AGES;
+        while !matches!(self.caller.stage(), None | Some(Stage::Idle | Stage::Dead)) {
+            ensure!(self.agenda.now < give_up, "a transaction does not end");
+            self.caller.transact(Some(Step::Commit), &mut self.agenda, &mut self.audit.history)?;
+            self.drain()?;
+        }
+        Ok(())
+    }
+
+    /// Every partition must take records again, with no restart, unless the producer is fenced.
     fn recover(&mut self) -> Result<()> {
         self.drain()?;
+        self.end_transaction()?;
         for round in 0..PROBE_ROUNDS {
             if self.probe_all()? {
                 self.agenda.counts.note(Seen::Recovered);
+                return Ok(());
+            } else if self.caller.stage() == Some(Stage::Dead) {
                 return Ok(());
             }
             self.run_for(SECOND * if self.plan.has_liars() { 100 } else { 1 + round })?;
@@ -92,8 +108,12 @@ impl World {
                 };
                 let (before, history) = (end(self), &mut self.audit.history);
                 self.caller.resume(&mut self.agenda, history);
+                self.caller.begin(history);
                 let id = self.caller.probe((topic, partition), &mut self.agenda, history)?;
                 self.drain()?;
+                self.end_transaction()?;
+                all_written &=
+                    self.audit.history.endings().last().is_none_or(|&e| e == Ending::Committed);
                 let outcome = id.and_then(|id| self.audit.history.outcome(id));
                 // With acks=0 the outcome comes before the broker has read anything.
                 all_written &= matches!(outcome, Some(Outcome::Written { .. }))
@@ -133,6 +153,10 @@ impl World {
             counts.add(Count::Recovery(path), self.core.times_taken(path));
         }
         if !self.plan.has_liars() {
+            self.brokers.model.expire_transactions(i64::MAX);
+            if let Some(clerk) = &self.caller.clerk {
+                clerk.check_offsets(&self.brokers.model, &self.audit.history)?;
+            }
             let tally = self.audit.verdict(&self.brokers.model)?;
             counts.add(Count::Seen(Seen::RecordWritten), tally.written);
             counts.add(Count::Seen(Seen::RecordNotWritten), tally.not_written);

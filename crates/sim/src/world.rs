@@ -15,6 +15,7 @@ use crate::agenda::{Agenda, Event};
 use crate::audit::Audit;
 use crate::brokers::Brokers;
 use crate::caller::{self, Bell, Caller, Hooked};
+use crate::clerk::Transacted;
 use crate::counts::Count;
 use crate::network::Network;
 use crate::plan::Plan;
@@ -43,9 +44,9 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64) -> Result<Self> {
+    pub fn new(seed: u64, transactions: bool) -> Result<Self> {
         let mut random = fastrand::Rng::with_seed(seed).fork();
-        let plan = Plan::new(&mut random);
+        let plan = Plan::new(&mut random, transactions);
         let builder = plan.settings(&mut random);
         let (builder, hooked) = if plan.hooked { caller::hook(builder) } else { (builder, None) };
         let clock = Arc::new(VirtualClock::default());
@@ -54,6 +55,8 @@ impl World {
         let promise = plan.promise(config);
         tracing::trace!("{plan:?}\n{config:?}\n{promise:?} in {:?}", config.delivery_timeout);
         agenda.counts.add(Count::Promise(promise), 1);
+        let protocol = if plan.has_kip_890 { Transacted::Kip890 } else { Transacted::BeforeKip890 };
+        agenda.counts.add(Count::Transacted(protocol), transactions.into());
         // The checker counts in whole microseconds.
         let limit = config.delivery_timeout.saturating_add(Duration::from_micros(1));
         Ok(Self {
@@ -106,7 +109,9 @@ impl World {
                 if let Input::Failed(_) = input {
                     self.abandon(id);
                 }
+                let login = self.plan.login.filter(|_| matches!(input, Input::Connected(_)));
                 self.tell(id, input);
+                login.into_iter().for_each(|usable| self.tell(id, Input::LoginLasts(usable)));
             }
             Event::Serve(id) => self.serve(id),
             Event::Unclog(id) => self.write(id),

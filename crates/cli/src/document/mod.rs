@@ -3,10 +3,11 @@
 mod chart;
 mod page;
 
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use crate::output;
@@ -32,6 +33,12 @@ impl Destination {
             false => document.write_text(out),
         };
         if let Some(path) = &self.html {
+            // A slip of the hand could name the input.
+            let is_page = |extension: &OsStr| {
+                ["html", "htm"].iter().any(|e| extension.eq_ignore_ascii_case(e))
+            };
+            let may_replace = !path.is_file() || path.extension().is_some_and(is_page);
+            ensure!(may_replace, "{path:?} exists and is not a page; name a new file");
             std::fs::write(path, page::render(document))
                 .with_context(|| format!("cannot write {path:?}"))?;
         }

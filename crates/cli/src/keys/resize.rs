@@ -12,7 +12,9 @@ use crate::output::{counted, percent};
 const MADE_UP_KEYS: u32 = 100_000;
 
 #[derive(clap::Args)]
-#[command(after_help = "With no keys given, it uses 100,000 made-up ones.")]
+#[command(
+    after_help = "With no file or topic it uses 100,000 made-up keys; give - for standard input."
+)]
 pub struct Arguments {
     /// The partitions now [default: the topic's]
     #[arg(long, value_name = "N", required_unless_present = "topic", value_parser = super::partition_count())]
@@ -63,16 +65,11 @@ pub fn run(Arguments { from, to, destination, source }: Arguments) -> Result<()>
         records += 1;
         distinct.entry(fingerprint(key), || movers);
     };
-    let (mut notes, mut any) = (Vec::new(), false);
-    if source.is_named() || !source.is_typed() {
-        notes = source.read(&mut |key, _| {
-            any = true;
-            key.into_iter().for_each(&mut count);
-        })?;
-    }
-    let made_up_keys = !any && !source.is_named();
+    let (made_up_keys, mut notes) = (!source.is_named(), Vec::new());
     if made_up_keys {
         (0..MADE_UP_KEYS).for_each(|n| count(format!("key-{n}").as_bytes()));
+    } else {
+        notes = source.read(&mut |key, _| key.into_iter().for_each(&mut count))?;
     }
     ensure!(records > 0, "there are no keys to count");
 
@@ -96,7 +93,7 @@ impl Findings {
         let keys = counted(self.distinct_keys, "distinct key");
         let records = counted(self.records, "keyed record");
         page.text(match (self.made_up_keys, self.estimates) {
-            (true, _) => format!("No keys were given, so these figures are for {keys} made up."),
+            (true, _) => format!("These figures are for {keys} made up. For your own, name a file, a topic, or - for standard input."),
             (_, []) => format!("{records}, with {keys}."),
             _ => format!("{records}, with about {keys}. The shares of keys are estimates."),
         });

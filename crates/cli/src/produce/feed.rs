@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::SyncSender;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kurier::{ErrorKind, Header, Receipt, Record, Topic};
 use memchr::memmem;
 
@@ -71,6 +71,7 @@ pub struct Pending {
 pub struct Feed {
     topic: Topic,
     shape: Shape,
+    stops_at_a_gap: bool,
     /// Why every record is refused, if no broker could be reached.
     unreachable: Option<kurier::Error>,
     /// Held across each send, so that the feed never ends between a send and its entry here.
@@ -86,12 +87,20 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Feed {
     pub fn new(
         topic: Topic,
-        shape: Shape,
+        (shape, stops_at_a_gap): (Shape, bool),
         pending: SyncSender<Pending>,
         unreachable: Option<kurier::Error>,
     ) -> Self {
         let (pending, failure) = (Mutex::new(Some(pending)), Mutex::new(None));
-        Self { topic, shape, unreachable, pending, failure, interrupted: AtomicBool::new(false) }
+        Self {
+            topic,
+            shape,
+            stops_at_a_gap,
+            unreachable,
+            pending,
+            failure,
+            interrupted: AtomicBool::new(false),
+        }
     }
 
     pub fn send_lines(&self, mut lines: Lines<Input>) -> Result<()> {
@@ -111,7 +120,12 @@ impl Feed {
                 Ok(Err(error)) if error.kind() == ErrorKind::Closed => break,
                 sent => sent.and_then(|sent| sent.map_err(|error| error.to_string())),
             };
+            let refused = sent.is_err();
             pending.send(Pending { line: number, sent })?;
+            ensure!(
+                !(refused && self.stops_at_a_gap),
+                "stopped at line {number}; no later line was sent"
+            );
         }
         Ok(())
     }

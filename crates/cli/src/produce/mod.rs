@@ -9,8 +9,8 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
-use kurier::{Compression, ErrorKind, Producer};
+use anyhow::{Result, anyhow, bail, ensure};
+use kurier::{Compression, ErrorKind, Producer, Transaction};
 use kurier_mock::MockCluster;
 
 use crate::WrongCall;
@@ -83,14 +83,20 @@ pub fn run(arguments: Arguments) -> Result<()> {
         contact => contact.err(),
     };
 
+    let transactional = producer.config().transactional_id.is_some() && unreachable.is_none();
+    let transaction = transactional.then(|| producer.transaction_blocking()).transpose()?;
+    let stops_at_a_gap = transactional || producer.config().stop_on_failure;
+
     let (sender, pending) = mpsc::sync_channel(PENDING_RECORDS);
-    let feed = Arc::new(Feed::new(topic.clone(), shape, sender, unreachable));
+    let feed = Arc::new(Feed::new(topic.clone(), (shape, stops_at_a_gap), sender, unreachable));
     let (interrupted_feed, closing) = (feed.clone(), producer.clone());
     ctrlc::set_handler(move || {
         if interrupted_feed.interrupt() {
             std::process::exit(1);
         }
-        tracing::warn!("interrupted: sending what was read; press Ctrl-C again to give that up");
+        let doing =
+            if transactional { "aborting the transaction" } else { "sending what was read" };
+        tracing::warn!("interrupted: {doing}; press Ctrl-C again to give that up");
         let (feed, producer) = (interrupted_feed.clone(), closing.clone());
         thread::spawn(move || {
             let _ = producer.close_blocking(INTERRUPT_FLUSH);
@@ -105,21 +111,35 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let progress = Progress::new(!(typing || report && io::stdout().is_terminal()));
     let mut tally = Tally::new(&producer, &topic);
     let reported = tally.collect(&pending, report.then(|| BufWriter::new(io::stdout())), progress);
+    let read = feed.take_result();
+    let whole = read.is_ok() && tally.failed() == 0 && !feed.was_interrupted();
+    let ended = transaction.map(|transaction| conclude(transaction, whole)).transpose();
     // Each failure is already in the tally.
-    let _ = producer.close_blocking(Duration::ZERO);
+    let _ = producer.close_blocking(INTERRUPT_FLUSH * transactional.into());
+    if let Err(error) = ended {
+        let cause = read.err().map(|error| format!("; {error:#}")).unwrap_or_default();
+        bail!("{error}{cause}{}", tally.causes());
+    }
     let summarized = match report {
         true => tally.summarize(&mut io::stderr(), arguments.json),
         false => tally.summarize(&mut io::stdout(), arguments.json),
     };
-    feed.take_result()?;
     if tally.failed() > 0 {
-        bail!("{} failed{}", counted(tally.failed(), "record"), tally.causes());
+        let stop = read.err().map(|error| format!(" ({error:#})")).unwrap_or_default();
+        bail!("{} failed{stop}{}", counted(tally.failed(), "record"), tally.causes());
     }
+    read?;
     if feed.was_interrupted() && file.is_some() {
         bail!("interrupted; lines after {} were not sent", tally.last_line());
     }
     reported.map_err(|error| anyhow!("cannot write the report: {error}"))?;
     Ok(summarized?)
+}
+
+/// Commits if the `whole` input was stored.
+fn conclude(transaction: Transaction, whole: bool) -> Result<()> {
+    ensure!(whole, "the transaction was aborted, so no record counts");
+    Ok(transaction.commit_blocking()?)
 }
 
 /// A wrong address should not take a whole delivery timeout to show, unless the user set one.

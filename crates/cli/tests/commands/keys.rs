@@ -64,6 +64,21 @@ fn skew_predicts_what_its_plan_then_does() {
 }
 
 #[test]
+fn no_suggested_form_is_a_key_in_use_however_rare() {
+    let rare: String = (0..20_000).map(|n| format!("{n}\n")).collect();
+    let found = result("skew --partitions 12", format!("big#0\n{rare}{}", "big\n".repeat(20_000)));
+    assert!(found["salting"]["plan"].as_str().unwrap().contains("\nbig ~"));
+}
+
+#[test]
+fn a_hot_key_that_is_already_spread_is_not_salted_again() {
+    let (cluster, flags) = cluster();
+    cluster.grow_topic("t", 3).unwrap();
+    (0..3).for_each(|p| _ = kurier(&format!("produce {flags} -k big -p {p}"), &b"x\n".repeat(50)));
+    assert_eq!(result(&format!("skew {flags}"), "")["salting"], Value::Null);
+}
+
+#[test]
 fn a_rate_needs_more_partitions_for_a_hot_key_or_cannot_be_met() {
     let needed = |consumer| {
         let flags = format!("skew --partitions 12 --target-rate 1000 --consumer-rate {consumer}");
@@ -119,6 +134,7 @@ fn a_file_that_is_ambiguous_or_broken_is_refused_with_the_cause() {
     for (flags, input, cause) in [
         ("--column who", "id;name\n1;a", "seems to be: id, name"),
         ("--column who", "id,kind\n1,who\n2,who", "no column is named"),
+        ("--column who", "id,kind\n1,a\n2,who\n3,b", "no column is named"),
         ("--column who", "who,who\n1,2", "several columns"),
         ("--column who", "who,sum\na,1\nb,1,5", "row 3 (b,1,5) has 3 cells"),
         ("--column who", "who,sum\r\na,1\r\nTotal: 1", "row 3 (Total: 1) has 1 cell"),
@@ -178,7 +194,7 @@ fn resize_counts_keys_and_traffic_apart() {
     let made_up = moved(result("resize --from 12 --to 13", ""), "keys_moved");
     assert!(matches!(made_up[..], [92, 92, 92, 8, 5..12]), "{made_up:?}");
     // Of these two, only the first moves under murmur2.
-    let own = result("resize --from 6 --to 12", "order-1001\norder-1001\norder-1001\n21");
+    let own = result("resize --from 6 --to 12 -", "order-1001\norder-1001\norder-1001\n21");
     assert_eq!((moved(own.clone(), "keys_moved")[0], moved(own, "records_moved")[0]), (50, 75));
 }
 

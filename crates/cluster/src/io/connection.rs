@@ -86,5 +86,9 @@ impl Connection {
 }
 
 fn broken(error: io::Error) -> Error {
+    #[cfg(feature = "tls")]
+    if let Some(explained) = crate::security::explain_tls(&error) {
+        return explained;
+    }
     Error::new(ErrorKind::Connection, format!("the connection broke: {error}")).at(Stage::Tcp)
 }

@@ -3,9 +3,11 @@
 mod connection;
 mod dial;
 mod runtime;
+mod session;
 mod sockets;
 
 pub(crate) use connection::Connection;
-pub use dial::{Session, bootstrap, dial};
+pub use dial::{bootstrap, dial};
 pub use runtime::{IoThread, block_on, block_on_with_checks};
+pub use session::Session;
 pub use sockets::Sockets;

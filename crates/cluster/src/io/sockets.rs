@@ -17,7 +17,7 @@ type Dialing = Pin<Box<dyn Future<Output = Result<Session, Error>> + Send>>;
 
 enum Phase {
     Dialing(Dialing),
-    Open(Connection),
+    Open(Box<Session>),
 }
 
 struct Socket {
@@ -51,9 +51,21 @@ impl Sockets {
             }
             Action::Write { id, frame } => {
                 let socket = self.sockets.iter_mut().find(|socket| socket.id == id);
-                if let Some(Socket { phase: Phase::Open(connection), .. }) = socket {
-                    connection.enqueue(frame);
+                if let Some(Socket { phase: Phase::Open(session), .. }) = socket {
+                    session.connection.enqueue(frame);
                 }
+            }
+            Action::LogInAgain { id, patience } => {
+                let Some(at) = self.sockets.iter().position(|socket| socket.id == id) else {
+                    return;
+                };
+                let mut socket = self.sockets.swap_remove(at);
+                if let Phase::Open(mut session) = socket.phase {
+                    let renewing = async move { session.log_in(patience).await.map(|()| *session) };
+                    socket.phase =
+                        Phase::Dialing(Box::pin(renewing.instrument(socket.span.clone())));
+                }
+                self.sockets.push(socket);
             }
             Action::Close { id } => self.sockets.retain(|socket| socket.id != id),
         }
@@ -80,14 +92,14 @@ impl Socket {
                     .map_err(|_| self.address.unreachable(Stage::Dns, "connecting panicked"))?;
                 if let Poll::Ready(session) = polled? {
                     tracing::debug!(parent: &self.span, "connected");
-                    self.phase = Phase::Open(session.connection);
-                    report(Input::Connected(session.versions));
+                    report(Input::Connected(session.versions.clone()));
+                    session.login.iter().for_each(|&(_, usable)| report(Input::LoginLasts(usable)));
+                    self.phase = Phase::Open(Box::new(session));
                 }
                 Ok(())
             }
-            Phase::Open(connection) => {
-                exchange(connection, cx, report).map_err(|error| self.address.blame(error))
-            }
+            Phase::Open(session) => exchange(&mut session.connection, cx, report)
+                .map_err(|error| self.address.blame(error)),
         }
     }
 }

@@ -1,4 +1,5 @@
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use kurier_protocol::{Api, ApiVersions, ErrorCode};
 use super::link::{Link, Outbox, Request};
 use super::metadata::News;
 use super::refresh::{Question, Refresh, metadata_request};
-use super::{Action, ConnectionId, Event, Input, Metadata, Peer, Reply};
+use super::{Action, ConnectionId, Event, Input, LinkBoard, Metadata, Peer, Reply};
 use crate::{Address, Backoff, ClientConfig, Error, ErrorKind, Stage, Time};
 
 /// Any broker can answer a control request at once, so a silent one is soon given up for another.
@@ -37,22 +38,25 @@ pub struct Cluster<T> {
     connections_made: u64,
     /// Counts through the brokers and then the bootstrap list, for the control connection.
     control_turn: usize,
+    /// Whether any broker has been reached at its advertised address.
+    settings_proved: bool,
 }
 
 impl<T> Cluster<T> {
     /// Starts with the bootstrap list and nothing else.
-    pub fn new(config: Arc<ClientConfig>, seed: u64) -> Self {
+    pub fn new(config: Arc<ClientConfig>, board: LinkBoard, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
             config,
             control_turn: random.u16(..).into(),
             random,
             links: BTreeMap::new(),
-            outbox: Outbox { actions: VecDeque::new(), replies: VecDeque::new() },
+            outbox: Outbox { actions: VecDeque::new(), replies: VecDeque::new(), board },
             events: VecDeque::new(),
             metadata: Metadata::default(),
             refresh: Refresh::default(),
             connections_made: 0,
+            settings_proved: false,
         }
     }
 
@@ -95,6 +99,9 @@ impl<T> Cluster<T> {
     /// Whether `peer` can take a request now. If it cannot, a connection is on its way, and
     /// [`Cluster::deadline`] or an input marks the time to ask again.
     pub fn reach(&mut self, peer: Peer, max_in_flight: usize, now: Time) -> bool {
+        if let Some(link) = self.links.get_mut(&peer) {
+            link.renew_if_due(self.config.setup_timeout.base, now, &mut self.outbox);
+        }
         if self.links.get_mut(&peer).is_none_or(|link| link.should_connect(now)) {
             self.connect(peer);
         }
@@ -147,7 +154,21 @@ impl<T> Cluster<T> {
 
     /// [`Cluster::send_frame`] for a message, at the highest shared version.
     pub fn send<A: Api>(&mut self, peer: Peer, context: T, request: &A, now: Time) {
-        let version = self.highest::<A>(peer);
+        self.send_within(peer, context, request, A::VERSIONS, now);
+    }
+
+    /// [`Cluster::send`], at one of these versions.
+    pub fn send_within<A: Api>(
+        &mut self,
+        peer: Peer,
+        context: T,
+        request: &A,
+        versions: RangeInclusive<i16>,
+        now: Time,
+    ) {
+        let none = ApiVersions::default();
+        let version =
+            self.versions(peer).unwrap_or(&none).highest_within::<A>(versions).map_err(Error::from);
         let guess = *version.as_ref().unwrap_or(&0);
         self.dispatch(peer, Purpose::User(context), (guess, true), now, |header| {
             version.and_then(|_| Ok(frame::encode_request(header, request)?))
@@ -177,7 +198,7 @@ impl<T> Cluster<T> {
     pub fn throttle(&mut self, peer: Peer, millis: i32, now: Time) {
         if let Some(link) = self.links.get_mut(&peer).filter(|_| millis > 0) {
             tracing::debug!(to = %link.address, millis, "throttled");
-            link.throttle(millis, now);
+            link.throttle(millis, now, &self.outbox);
         }
     }
 
@@ -192,6 +213,7 @@ impl<T> Cluster<T> {
 
     /// Takes what happened on a socket.
     pub fn handle(&mut self, id: ConnectionId, input: Input, now: Time) {
+        self.settings_proved |= id.peer != Peer::Control && matches!(input, Input::Connected(_));
         if let Some(link) = self.links.get_mut(&id.peer).filter(|link| link.is(id))
             && let Err(error) = link.handle(input, now, &mut self.outbox)
         {
@@ -205,7 +227,8 @@ impl<T> Cluster<T> {
         self.links.retain(|&peer, link| {
             failed.extend(link.tick(&self.config, now, &mut self.outbox).err().map(|e| (peer, e)));
             let gone = matches!(peer, Peer::Broker(id) if self.metadata.broker(id).is_none());
-            !(gone && link.is_down())
+            let forgotten = gone && link.is_down();
+            forgotten.then(|| self.outbox.board.remove(peer)).is_none()
         });
         failed.into_iter().for_each(|(peer, error)| self.fail(peer, error, now));
     }
@@ -338,6 +361,11 @@ impl<T> Cluster<T> {
     fn fail(&mut self, peer: Peer, error: Error, now: Time) {
         let backoff = self.config.reconnect_backoff;
         let Some(link) = self.links.get_mut(&peer) else { return };
+        let never_answered = peer == Peer::Control && self.metadata.brokers().len() == 0;
+        let error = match never_answered && link.versions().is_some() {
+            true => self.config.explain_closing(error),
+            false => error,
+        };
         // With acks=0 nothing is ever answered, so a long life is the only sign of health.
         if peer != Peer::Control && link.age(now) > self.config.request_timeout.max(backoff.max) {
             link.mark_healthy();
@@ -352,7 +380,20 @@ impl<T> Cluster<T> {
         if let Some(link) = self.links.get_mut(&peer) {
             link.failures = link.failures.saturating_add(1).min(u32::MAX - 1);
             link.close(&error, retry_at, &mut self.outbox);
-            link.last_error = Some(error);
+            link.last_error = Some(error.clone());
+            if !routine {
+                link.count(&self.outbox, |s| {
+                    (s.failures, s.last_failure) = (s.failures + 1, Some(error.clone()))
+                });
+            }
+        }
+        // Later on, a refusal is more likely a certificate or a password that is being replaced.
+        let hopeless = match peer {
+            Peer::Control => never_answered && self.rounds_failed(peer) > 0,
+            Peer::Broker(_) => !self.settings_proved && rounds > 0,
+        };
+        if hopeless && error.is_security() {
+            self.events.push_back(Event::Refused { peer, error });
         }
         if peer != Peer::Control {
             self.refresh.want_all();

@@ -7,17 +7,23 @@ use bytes::Bytes;
 use kurier_protocol::ApiVersions;
 use kurier_protocol::frame::{self, Frame, RequestHeader};
 
-use super::{Action, ConnectionId, Input, Peer, Reply};
+use super::{Action, ConnectionId, Input, LinkBoard, LinkStats, Peer, Reply};
 use crate::{Address, ClientConfig, Error, ErrorKind, Stage, Time};
 
 /// A broker that asks for a longer pause is not believed: the pause also holds off timeouts.
 const MAX_THROTTLE: Duration = Duration::from_secs(300);
+
+/// A broker refuses a second re-authentication within a second.
+pub(crate) const SHORTEST_RENEWAL_GAP: Duration = Duration::from_millis(1100);
+/// However short a broker's sessions, requests get this long between logins.
+const SHORTEST_LOGIN: Duration = Duration::from_millis(100);
 
 /// What links have to say, in order.
 #[derive(Debug)]
 pub(super) struct Outbox<T> {
     pub(super) actions: VecDeque<Action>,
     pub(super) replies: VecDeque<(Peer, T, Reply)>,
+    pub(super) board: LinkBoard,
 }
 
 /// A request that is about to be sent.
@@ -56,6 +62,8 @@ pub(super) struct Link<T> {
     /// When a request last ended, or the connection opened.
     progress_at: Time,
     throttled_until: Time,
+    /// From then on, nothing is sent until the login has been renewed.
+    renew_at: Time,
     /// Someone was refused and will ask again once a backoff or a throttle has passed.
     awaited: bool,
     /// Connections that have failed since a request was last answered.
@@ -74,6 +82,7 @@ impl<T> Link<T> {
             next_correlation_id: 0,
             progress_at: Time::ZERO,
             throttled_until: Time::ZERO,
+            renew_at: Time::NEVER,
             awaited: false,
             failures: 0,
             last_error: None,
@@ -111,7 +120,38 @@ impl<T> Link<T> {
         self.id.serial = serial;
         self.phase = Phase::Connecting;
         let (id, address) = (self.id, self.address.clone());
+        self.count(out, |stats| {
+            (stats.address, stats.connects) = (address.host_and_port(), stats.connects + 1)
+        });
         out.actions.push_back(Action::Connect { id, address, patience });
+    }
+
+    /// Publishes a change in its counts, and its state as it is now.
+    pub(super) fn count(&self, out: &Outbox<T>, change: impl FnOnce(&mut LinkStats)) {
+        out.board.update(self.id.peer, |stats| {
+            stats.connected = self.versions().is_some() || stats.connected && !self.is_down();
+            stats.in_flight = self.in_flight.len() as u64;
+            stats.unwritten = self.in_flight.len().saturating_sub(self.written) as u64;
+            change(stats);
+        });
+    }
+
+    /// KIP-368. It waits for the requests in flight, so that no answer crosses the login.
+    pub(super) fn renew_if_due(&mut self, patience: Duration, now: Time, out: &mut Outbox<T>) {
+        if now < self.renew_at
+            || self.versions().is_none()
+            || !self.is_idle()
+            || self.is_throttled(now)
+        {
+            return;
+        }
+        let (action, phase) = match self.age(now) < SHORTEST_RENEWAL_GAP {
+            true => (Action::Close { id: self.id }, Phase::Down { retry_at: now }),
+            false => (Action::LogInAgain { id: self.id, patience }, Phase::Connecting),
+        };
+        out.actions.push_back(action);
+        self.phase = phase;
+        self.count(out, |stats| stats.renewals += u64::from(!self.is_down()));
     }
 
     pub(super) fn has_room(&mut self, max_in_flight: usize, now: Time) -> bool {
@@ -119,7 +159,7 @@ impl<T> Link<T> {
             return false;
         }
         self.awaited = self.is_throttled(now);
-        !self.awaited && self.in_flight.len() < max_in_flight
+        !self.awaited && now < self.renew_at && self.in_flight.len() < max_in_flight
     }
 
     pub(super) fn next_header<'a>(&self, version: i16, client_id: &'a str) -> RequestHeader<'a> {
@@ -137,13 +177,18 @@ impl<T> Link<T> {
         let correlation_id = self.next_correlation_id;
         self.next_correlation_id = correlation_id.wrapping_add(1) & i32::MAX;
         self.in_flight.push_back(InFlight { request, correlation_id, sent_at: now });
+        self.count(out, |stats| {
+            stats.requests += 1;
+            stats.bytes_sent += frame.pieces.iter().map(|piece| piece.len() as u64).sum::<u64>();
+        });
         out.actions.push_back(Action::Write { id: self.id, frame });
     }
 
     /// KIP-219: the broker has stopped reading this connection for that long.
-    pub(super) fn throttle(&mut self, millis: i32, now: Time) {
+    pub(super) fn throttle(&mut self, millis: i32, now: Time, out: &Outbox<T>) {
         let pause = Duration::from_millis(millis.max(0) as u64).min(MAX_THROTTLE);
         self.throttled_until = self.throttled_until.max(now + pause);
+        self.count(out, |stats| stats.throttle_millis.add(pause.as_millis() as u64));
     }
 
     /// An error means that the connection has to be closed.
@@ -156,14 +201,21 @@ impl<T> Link<T> {
         match input {
             Input::Connected(versions) => {
                 self.phase = Phase::Up { versions, since: now };
-                self.progress_at = now;
+                (self.progress_at, self.renew_at) = (now, Time::NEVER);
+                self.count(out, |_| {});
             }
+            Input::LoginLasts(usable) => self.renew_at = now + usable.max(SHORTEST_LOGIN),
             Input::Written(frames) => {
                 self.written += frames;
+                let left = self.in_flight.iter().skip(self.written - frames).take(frames);
+                self.count(out, |stats| {
+                    left.for_each(|f| stats.write_micros.add((now - f.sent_at).as_micros() as u64))
+                });
                 while self.written > 0
                     && self.in_flight.front().is_some_and(|f| !f.request.answered)
                 {
                     self.finish_oldest(now, out, |_| Reply::Written);
+                    self.count(out, |_| {});
                 }
             }
             Input::Received(frame) => self.receive(frame, now, out)?,
@@ -178,7 +230,12 @@ impl<T> Link<T> {
             let error = Error::new(ErrorKind::Protocol, "a response matches no request");
             return Err(self.address.blame(error));
         }
+        let (bytes, sent_at) = (frame.len() + 4, self.in_flight.front().map_or(now, |f| f.sent_at));
         self.finish_oldest(now, out, |version| Reply::Answer { frame, version });
+        self.count(out, |stats| {
+            stats.bytes_received += bytes as u64;
+            stats.round_trip_micros.add((now - sent_at).as_micros() as u64);
+        });
         Ok(())
     }
 
@@ -206,12 +263,13 @@ impl<T> Link<T> {
         if !self.is_down() {
             out.actions.push_back(Action::Close { id: self.id });
         }
-        let written = std::mem::take(&mut self.written);
+        let (written, unanswered) = (std::mem::take(&mut self.written), self.in_flight.len());
         for (index, lost) in self.in_flight.drain(..).enumerate() {
             let reply = Reply::Lost { error: error.clone(), sent: index < written };
             out.replies.push_back((self.id.peer, lost.request.context, reply));
         }
         self.phase = Phase::Down { retry_at };
+        self.count(out, |stats| stats.lost += unanswered as u64);
     }
 
     /// A broker works through a connection's requests in order, so each is timed from when its
@@ -239,10 +297,12 @@ impl<T> Link<T> {
         if self.idle_at(config).is_some_and(|at| at <= now) {
             out.actions.push_back(Action::Close { id: self.id });
             self.phase = Phase::Down { retry_at: now };
+            self.count(out, |_| {});
         }
         match self.in_flight.front().filter(|_| self.timeout_at() <= Some(now)) {
             None => Ok(()),
             Some(oldest) => {
+                self.count(out, |stats| stats.timeouts += 1);
                 let waited = oldest.request.timeout;
                 let message = format!("no answer in {waited:.1?} (request.timeout.ms)");
                 Err(self.address.blame(Error::new(ErrorKind::TimedOut, message)).at(Stage::Tcp))

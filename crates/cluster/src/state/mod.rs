@@ -5,6 +5,7 @@ mod cluster;
 mod link;
 mod metadata;
 mod refresh;
+mod stats;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,8 +15,10 @@ use kurier_protocol::ApiVersions;
 use kurier_protocol::frame::Frame;
 
 pub use cluster::Cluster;
+pub(crate) use link::SHORTEST_RENEWAL_GAP;
 pub use metadata::{MAX_PARTITIONS, Metadata, TopicMetadata};
 pub(crate) use refresh::metadata_request;
+pub use stats::{LinkBoard, LinkStats};
 
 use crate::{Address, Error, Time};
 
@@ -44,6 +47,8 @@ pub enum Action {
     Connect { id: ConnectionId, address: Address, patience: Duration },
     /// Write a frame after those before it.
     Write { id: ConnectionId, frame: Frame },
+    /// Log in again on a connection with nothing in flight, and answer as to `Connect`.
+    LogInAgain { id: ConnectionId, patience: Duration },
     /// Drop the connection and all that it has not written.
     Close { id: ConnectionId },
 }
@@ -53,6 +58,8 @@ pub enum Action {
 pub enum Input {
     /// It is ready for requests.
     Connected(ApiVersions),
+    /// Its login must be renewed before any request that starts later than this from now.
+    LoginLasts(Duration),
     /// This many more frames have wholly left. It must be reported before the cluster next runs:
     /// a frame not counted here is taken never to have reached the broker.
     Written(usize),
@@ -80,6 +87,8 @@ pub enum Reply {
 pub enum Event<T> {
     /// The request that was sent with `context` has ended.
     Reply { peer: Peer, context: T, reply: Reply },
+    /// TLS or the login has failed with settings that have never worked, so waiting will not help.
+    Refused { peer: Peer, error: Error },
     /// A broker was asked about a topic at `asked_at`; the cache holds what it said.
     Topic { name: Arc<str>, asked_at: Time, error: Option<Error> },
 }

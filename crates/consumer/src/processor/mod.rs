@@ -31,7 +31,7 @@ impl Checkpoint {
         self.partition
     }
 
-    /// Where to start again, with [`Position::Offset`](crate::Position::Offset). It is also the
+    /// Where to start again, with [`ReaderBuilder::resume`](crate::ReaderBuilder::resume). It is also the
     /// offset that a consumer group would commit.
     pub fn offset(&self) -> i64 {
         self.offset

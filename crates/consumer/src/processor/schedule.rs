@@ -11,6 +11,8 @@ pub(super) type Lane = u64;
 pub(super) struct Waiting {
     pub(super) message: Message,
     bytes: usize,
+    /// Its place in the order of reading.
+    arrival: u64,
     pub(super) attempts: u32,
 }
 
@@ -31,8 +33,9 @@ impl Offsets {
 #[derive(Default)]
 pub(super) struct Schedule {
     lanes: HashMap<Lane, VecDeque<Waiting>>,
-    /// Lowest offset first, as that is the one that a checkpoint waits for.
-    ready: BTreeSet<(i64, Lane)>,
+    /// Oldest first, as that is the one that a checkpoint waits for.
+    ready: BTreeSet<(u64, Lane)>,
+    arrivals: u64,
     offsets: BTreeMap<u32, Offsets>,
     advanced: BTreeSet<u32>,
     pub(super) records: usize,
@@ -48,7 +51,8 @@ impl Schedule {
         offsets.after_last = message.offset().saturating_add(1);
         (self.records, self.bytes) = (self.records + 1, self.bytes + bytes);
         let queue = self.lanes.entry(lane).or_default();
-        queue.push_back(Waiting { message, bytes, attempts: 0 });
+        self.arrivals += 1;
+        queue.push_back(Waiting { message, bytes, arrival: self.arrivals, attempts: 0 });
         if queue.len() == 1 {
             self.release(lane);
         }
@@ -56,8 +60,7 @@ impl Schedule {
 
     /// Lets a lane's first record run.
     pub(super) fn release(&mut self, lane: Lane) {
-        let offset = self.first(lane).map(|first| first.message.offset());
-        self.ready.extend(offset.map(|offset| (offset, lane)));
+        self.ready.extend(self.first(lane).map(|first| (first.arrival, lane)));
     }
 
     pub(super) fn first(&self, lane: Lane) -> Option<&Waiting> {

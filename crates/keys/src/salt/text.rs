@@ -8,12 +8,15 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use super::{Draft, SaltError, SaltPlan};
 
 const TITLE: &str = "kurier-salt-plan";
+/// The number of salted forms follows it.
+const END: &str = "end";
 const VERSION: &str = "1";
 /// With `+` among them, a URL decoder reads a field too.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%').add(b'+');
 const EMPTY: &str = "\"\"";
 
-/// A title line, and then a line for each hot key: the key and its suffixes, percent-encoded.
+/// A title line, and then a line for each hot key: the key and its suffixes, percent-encoded; and
+/// a last line, without which a plan that was cut short would pass for a smaller one.
 impl fmt::Display for SaltPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{TITLE} {VERSION}")?;
@@ -27,7 +30,13 @@ impl fmt::Display for SaltPlan {
             }
             writeln!(f)?;
         }
-        Ok(())
+        writeln!(f, "{END} {}", self.form_count())
+    }
+}
+
+impl SaltPlan {
+    fn form_count(&self) -> usize {
+        self.0.entries.iter().map(|entry| entry.forms.len()).sum()
     }
 }
 
@@ -47,13 +56,22 @@ impl FromStr for SaltPlan {
             }
             _ => return Err(SaltError(format!("a plan's first line is `{TITLE} {VERSION}`"))),
         }
-        let mut draft = Draft::default();
+        let (mut draft, mut lines) = (Draft::default(), lines.collect::<Vec<_>>());
+        let last = lines.pop().map(|(_, line)| line.to_ascii_lowercase()).unwrap_or_default();
         for (number, line) in lines {
             let fields: Result<Vec<_>, _> = line.split_ascii_whitespace().map(decode).collect();
             (fields.and_then(|fields| draft.add(&fields[0], &fields[1..])))
                 .map_err(|why| SaltError(format!("line {number} of the plan: {why}")))?;
         }
-        Ok(draft.finish())
+        let plan = draft.finish();
+        let count = plan.form_count().to_string();
+        if !last.split_ascii_whitespace().eq([END, &count]) {
+            let message = format!(
+                "the plan's last line is not `{END} {count}`, so it was cut short or altered; it takes no comments"
+            );
+            return Err(SaltError(message));
+        }
+        Ok(plan)
     }
 }
 
@@ -75,7 +93,8 @@ mod tests {
 
     #[test]
     fn version_1_is_written_and_read_for_good() {
-        let stored = "kurier-salt-plan 1\ncust-big #0 #1 #2\n\"\" -a\na%20b%25%0A%C3%A9%FF %00\n";
+        let stored =
+            "kurier-salt-plan 1\ncust-big #0 #1 #2\n\"\" -a\na%20b%25%0A%C3%A9%FF %00\nend 5\n";
         let plan = (SaltPlan::builder().hot_key("cust-big", 3).hot_key_with_suffixes("", ["-a"]))
             .hot_key_with_suffixes(b"a b%\n\xC3\xA9\xFF", [[0]]);
         let plan = plan.build().unwrap();
@@ -86,17 +105,27 @@ mod tests {
     fn chosen_suffixes_never_change() {
         let plan = SaltPlan::builder().hot_key("cust-big", 8);
         let plan = plan.distinct_partitions(KeyHash::Murmur2, 12).build().unwrap();
-        assert_eq!(plan.to_string(), "kurier-salt-plan 1\ncust-big #0 #1 #2 #4 #5 #7 #8 #14\n");
+        assert_eq!(
+            plan.to_string(),
+            "kurier-salt-plan 1\ncust-big #0 #1 #2 #4 #5 #7 #8 #14\nend 8\n"
+        );
     }
 
     #[test]
     fn a_plan_is_read_as_people_save_it_or_refused_by_line() {
-        let clean: SaltPlan = "kurier-salt-plan 1\nZo%C3%AB #0 #1".parse().unwrap();
-        assert_eq!("\u{feff}\r\nKurier-Salt-Plan\t1\r\n\r\n Zoë\t#0  #1 \r\n".parse(), Ok(clean));
+        let clean: SaltPlan = "kurier-salt-plan 1\nZo%C3%AB #0 #1\nend 2".parse().unwrap();
+        assert_eq!(
+            "\u{feff}\r\nKurier-Salt-Plan\t1\r\n\r\n Zoë\t#0  #1 \r\nEnd 2\r\n".parse(),
+            Ok(clean)
+        );
         let refusal = |text: &str| text.parse::<SaltPlan>().unwrap_err().to_string();
         assert!(refusal("").contains("first line"));
         assert!(refusal("kurier-salt-plan 2\n").contains("newer kurier"));
-        assert!(refusal("kurier-salt-plan 1\n\na,#0,#1").starts_with("line 3"));
-        assert!(refusal("kurier-salt-plan 1\n\"a b\" #0").contains("%20"));
+        assert!(refusal("kurier-salt-plan 1\n\na,#0,#1\nend 2").starts_with("line 3"));
+        assert!(refusal("kurier-salt-plan 1\n\"a b\" #0\nend 1").contains("%20"));
+        let whole =
+            SaltPlan::builder().hot_key("a", 11).hot_key("end", 1).build().unwrap().to_string();
+        (0..whole.len() - 1).for_each(|len| _ = refusal(&whole[..len]));
+        assert!(refusal(&whole.replace("a #0", "# hot customers\na #0")).contains("no comments"));
     }
 }

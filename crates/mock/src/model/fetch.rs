@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use kurier_protocol::ErrorCode;
 use kurier_protocol::messages::fetch_request::FetchPartition;
-use kurier_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use kurier_protocol::messages::fetch_response::{
+    AbortedTransaction, FetchableTopicResponse, PartitionData,
+};
 use kurier_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
@@ -19,6 +21,11 @@ const MAX_FETCH_BYTES: usize = 55 << 20;
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
+
+/// How far a reader at this isolation level may read.
+fn visible_end(log: &Log, isolation_level: i8) -> i64 {
+    if isolation_level == 0 { log.end_offset() } else { log.stable_offset() }
+}
 
 impl Model {
     fn readable(
@@ -37,7 +44,7 @@ impl Model {
         let idle = request.topics.iter().all(|topic| {
             topic.partitions.iter().all(|at| {
                 self.readable(call, &topic.topic, at)
-                    .is_ok_and(|log| log.end_offset() == at.fetch_offset)
+                    .is_ok_and(|log| visible_end(log, request.isolation_level) <= at.fetch_offset)
             })
         });
         let wait = u64::try_from(request.max_wait_ms).ok().filter(|&millis| millis > 0);
@@ -60,7 +67,13 @@ impl Model {
                 };
                 let room = limit.saturating_sub(sent).min(at.partition_max_bytes.max(0) as usize);
                 let mut bytes = Vec::new();
-                for batch in log.batches_from(at.fetch_offset) {
+                let offsets = at.fetch_offset..visible_end(log, request.isolation_level);
+                let aborted = log.aborted_within(offsets.clone()).map(|(producer_id, first)| {
+                    AbortedTransaction::default()
+                        .with_producer_id(producer_id.into())
+                        .with_first_offset(first)
+                });
+                for batch in log.batches_in(offsets) {
                     // A response's first batch goes whole, and a later one is cut off at the limit.
                     let first = sent == 0 && bytes.is_empty();
                     let left = if first { batch.len() } else { room.saturating_sub(bytes.len()) };
@@ -71,7 +84,10 @@ impl Model {
                 }
                 sent += bytes.len();
                 data.with_high_watermark(log.end_offset())
-                    .with_last_stable_offset(log.end_offset())
+                    .with_last_stable_offset(log.stable_offset())
+                    .with_aborted_transactions(
+                        (request.isolation_level != 0).then(|| aborted.collect()),
+                    )
                     .with_log_start_offset(log.start_offset())
                     .with_records(Some(bytes.into()))
             };
@@ -92,7 +108,11 @@ impl Model {
             let answers = topic.partitions.iter().map(|at| {
                 let answer = ListOffsetsPartitionResponse::default()
                     .with_partition_index(at.partition_index);
-                match self.look_up(call, (&topic.name, at.partition_index), at.timestamp) {
+                match self.look_up(
+                    call,
+                    (&topic.name, at.partition_index),
+                    (at.timestamp, request.isolation_level),
+                ) {
                     Ok((offset, time)) => answer.with_offset(offset).with_timestamp(time),
                     Err(code) => answer.with_error_code(code.number()),
                 }
@@ -107,12 +127,12 @@ impl Model {
         &mut self,
         call: Call,
         (topic, index): (&str, i32),
-        time: i64,
+        (time, isolation_level): (i64, i8),
     ) -> Result<(i64, i64), ErrorCode> {
         self.scripted(call, Some(topic), Some(index as u32))?;
         let log = &self.led(call.broker, topic, index)?.0.log;
         let found = match time {
-            LATEST => Some((log.end_offset(), -1)),
+            LATEST => Some((visible_end(log, isolation_level), -1)),
             EARLIEST => Some((log.start_offset(), -1)),
             MAX_TIMESTAMP => log.max_timestamp().and_then(|time| log.first_at(time)),
             _ => log.first_at(time),

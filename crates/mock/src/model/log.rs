@@ -1,9 +1,12 @@
 //! One partition's batches.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
 use bytes::Bytes;
-use kurier_protocol::{Batch, BatchHeader, MAX_DECOMPRESSED_LEN, Record};
+use kurier_protocol::{
+    Batch, BatchHeader, MAX_DECOMPRESSED_LEN, Record, Sequence, SizedRecord, Stamp,
+};
 
 use super::sequences::{Producers, Remembered};
 use crate::PartitionStats;
@@ -12,6 +15,8 @@ use crate::PartitionStats;
 struct Stored {
     end_offset: i64,
     max_timestamp: i64,
+    /// Its producer, if it is part of a transaction.
+    transaction_of: Option<i64>,
     bytes: Bytes,
 }
 
@@ -26,6 +31,10 @@ pub struct Log {
     pub(super) producers: Producers,
     /// For each batch that no follower has yet: its offset, and the producers before it came.
     unreplicated: VecDeque<(i64, Producers)>,
+    /// By the offset of its marker: each aborted transaction's producer and first offset.
+    aborted: BTreeMap<i64, (i64, i64)>,
+    /// For each producer, the lowest stamp that has asked to open a transaction here.
+    pub(super) first_asked: BTreeMap<i64, Stamp>,
 }
 
 impl Log {
@@ -37,6 +46,17 @@ impl Log {
     /// The offset that the next record will get.
     pub fn end_offset(&self) -> i64 {
         self.end_offset
+    }
+
+    /// The first offset of a transaction that is still open, or else the end.
+    pub fn stable_offset(&self) -> i64 {
+        self.producers.first_open_offset().unwrap_or(self.end_offset).max(self.start_offset)
+    }
+
+    /// The producer and first offset of each aborted transaction that reaches into these offsets.
+    pub(super) fn aborted_within(&self, offsets: Range<i64>) -> impl Iterator<Item = (i64, i64)> {
+        let ending_later = self.aborted.range(offsets.start..).map(|(_, &aborted)| aborted);
+        ending_later.filter(move |&(_, first)| first < offsets.end)
     }
 
     /// What has been appended.
@@ -70,14 +90,47 @@ impl Log {
         self.stats.batches += 1;
         self.stats.bytes += batch.bytes().len() as u64;
         if keep {
-            let header = BatchHeader { base_offset: offset, ..header }.encode(batch.body());
-            let bytes = Bytes::from([&header, batch.body()].concat());
-            self.stored_bytes += bytes.len();
-            self.batches.push_back(Stored { end_offset: self.end_offset, max_timestamp, bytes });
+            self.keep(BatchHeader { base_offset: offset, ..header }, batch.body());
         } else {
             self.start_offset = self.end_offset;
         }
         offset
+    }
+
+    fn keep(&mut self, header: BatchHeader, body: &[u8]) -> usize {
+        let bytes = Bytes::from([&header.encode(body), body].concat());
+        let transaction_of = header.stamp.filter(|s| s.transactional).map(|s| s.producer_id);
+        let (BatchHeader { max_timestamp, .. }, len) = (header, bytes.len());
+        self.stored_bytes += len;
+        self.batches.push_back(Stored {
+            end_offset: self.end_offset,
+            max_timestamp,
+            transaction_of,
+            bytes,
+        });
+        len
+    }
+
+    /// Ends a producer's transaction, once the followers have all of it. Returns the marker's size.
+    pub(super) fn append_marker(
+        &mut self,
+        (producer_id, epoch): (i64, i16),
+        committed: bool,
+    ) -> usize {
+        let (base_offset, mut body) = (self.end_offset, Vec::new());
+        let first = self.producers.end_transaction(producer_id, epoch).filter(|_| !committed);
+        self.aborted.extend(first.map(|first| (base_offset, (producer_id, first))));
+        self.first_asked.remove(&producer_id);
+        self.unreplicated.clear();
+        self.end_offset += 1;
+        // The key is a version and the marker's kind; the value, a version and the coordinator's epoch.
+        let key = [0, 0, 0, committed.into()];
+        SizedRecord::new(&Record::new(&[0; 6]).key(&key)).write(&mut body, 0, 0);
+        let stamp = Some(Stamp { producer_id, epoch, sequence: Sequence(-1), transactional: true });
+        self.keep(
+            BatchHeader { base_offset, control: true, stamp, count: 1, ..BatchHeader::default() },
+            &body,
+        )
     }
 
     /// The followers have the batch at `offset`, and so all before it.
@@ -107,7 +160,7 @@ impl Log {
 
     /// Forgets every producer, as `producer.id.expiration.ms` does.
     pub fn forget_producers(&mut self) {
-        self.producers = Producers::default();
+        self.producers.expire();
         self.unreplicated.clear();
     }
 
@@ -121,13 +174,28 @@ impl Log {
             self.start_offset = oldest.end_offset;
             self.stored_bytes -= oldest.bytes.len();
         }
+        self.aborted = self.aborted.split_off(&self.start_offset);
         before - self.stored_bytes
     }
 
-    /// The batches from the one that holds `offset`.
-    pub fn batches_from(&self, offset: i64) -> impl Iterator<Item = &Bytes> {
-        let first = self.batches.partition_point(|batch| batch.end_offset <= offset);
-        self.batches.range(first..).map(|batch| &batch.bytes)
+    /// The batches from the one that holds the first of these offsets.
+    pub(super) fn batches_in(&self, offsets: Range<i64>) -> impl Iterator<Item = &Bytes> {
+        let first = self.batches.partition_point(|batch| batch.end_offset <= offsets.start);
+        self.batches
+            .range(first..)
+            .take_while(move |b| b.end_offset <= offsets.end)
+            .map(|b| &b.bytes)
+    }
+
+    /// [`Log::for_each_record`], as a reader of committed records sees them.
+    pub fn for_each_committed(&self, mut visit: impl FnMut(i64, &Record<'_>)) {
+        let stable = self.stable_offset();
+        for batch in self.batches.iter().take_while(|batch| batch.end_offset <= stable) {
+            let mut aborted = self.aborted_within(batch.end_offset - 1..batch.end_offset);
+            if !aborted.any(|(producer_id, _)| batch.transaction_of == Some(producer_id)) {
+                batch.for_each_record(&mut visit);
+            }
+        }
     }
 
     /// Shows `visit` each record with its offset.
@@ -156,6 +224,7 @@ impl Stored {
     /// It was checked on the way in, so nothing here can fail.
     fn for_each_record(&self, visit: &mut impl FnMut(i64, &Record<'_>)) {
         if let Ok(batch) = Batch::parse(&self.bytes)
+            && !batch.header.control
             && let Ok(body) = batch.decompress(MAX_DECOMPRESSED_LEN)
         {
             batch.header.records(&body).flatten().for_each(|(at, record)| visit(at, &record));

@@ -2,12 +2,14 @@
 //! TCP server and kurier's simulator both run it.
 
 mod admin;
+mod coordinator;
 mod fetch;
 mod log;
 mod metadata;
 mod produce;
 mod sequences;
 mod topic;
+mod transactions;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -16,7 +18,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kurier_protocol::frame::{IncomingRequest, encode_response};
-use kurier_protocol::messages::api_versions_response::ApiVersion;
+use kurier_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey};
 use kurier_protocol::messages::*;
 use kurier_protocol::{Api, Encodable, ErrorCode, for_each_api};
 
@@ -76,6 +78,14 @@ pub struct Model {
     pub refuse_unknown_producers: bool,
     /// Whether a batch that did not wait for replicas is still on the leader alone.
     pub followers_lag: bool,
+    /// The broker that coordinates every transaction and group.
+    pub coordinator: i32,
+    /// Whether `transaction.version` is 2.
+    pub has_kip_890: bool,
+    /// From Kafka 3.6, a leader checks that a partition is part of the transaction.
+    pub verifies_transactions: bool,
+    transactions: BTreeMap<String, transactions::Transaction>,
+    group_offsets: transactions::Offsets,
     /// The highest producer id that is no longer honoured, and the error for it.
     revoked: Option<(i64, ErrorCode)>,
     versions: BTreeMap<i16, RangeInclusive<i16>>,
@@ -110,7 +120,7 @@ impl Model {
     /// Brokers 1, 2, … at these addresses, and no topics.
     pub fn new(addresses: impl IntoIterator<Item = (String, u16)>) -> Self {
         fn offer<A: Api>(versions: &mut BTreeMap<i16, RangeInclusive<i16>>) {
-            versions.insert(A::KEY, A::VERSIONS);
+            versions.extend(RequestKind::from_key(A::KEY).map(|_| (A::KEY, A::VERSIONS)));
         }
         let mut versions = BTreeMap::new();
         for_each_api!(offer(&mut versions));
@@ -132,6 +142,11 @@ impl Model {
             first_epoch: 0,
             refuse_unknown_producers: false,
             followers_lag: false,
+            coordinator: 1,
+            has_kip_890: true,
+            verifies_transactions: true,
+            transactions: BTreeMap::new(),
+            group_offsets: BTreeMap::new(),
             revoked: None,
             versions,
             script: Script::default(),
@@ -192,7 +207,12 @@ impl Model {
                 .with_min_version(*range.start())
                 .with_max_version(*range.end())
         };
-        ApiVersionsResponse::default().with_api_keys(offered.map(entry).collect())
+        let feature = FinalizedFeatureKey::default().with_name("transaction.version".into());
+        let features =
+            self.has_kip_890.then(|| feature.with_min_version_level(2).with_max_version_level(2));
+        ApiVersionsResponse::default()
+            .with_api_keys(offered.map(entry).collect())
+            .with_finalized_features(features.into_iter().collect())
     }
 
     /// Handles a frame that `broker` has read. `overdue` says that [`Answer::Wait`] has run out.
@@ -218,6 +238,7 @@ impl Model {
             let code = ErrorCode::UNSUPPORTED_VERSION.number();
             return call.reply::<ApiVersionsRequest>(&self.api_versions().with_error_code(code));
         }
+        self.expire_transactions(now_millis);
         if kind == RequestKind::Fetch
             && !overdue
             && let Some(wait) = self.fetch_wait(call, &request.decode().ok()?)
@@ -263,6 +284,10 @@ impl Model {
             RequestKind::CreatePartitions => self.create_partitions(call, request.decode().ok()?),
             RequestKind::FindCoordinator => self.find_coordinator(call, request.decode().ok()?),
             RequestKind::InitProducerId => self.init_producer_id(call, request.decode().ok()?),
+            RequestKind::AddPartitionsToTxn => self.add_partitions(call, request.decode().ok()?),
+            RequestKind::AddOffsetsToTxn => self.add_offsets(call, request.decode().ok()?),
+            RequestKind::TxnOffsetCommit => self.commit_offsets(call, request.decode().ok()?),
+            RequestKind::EndTxn => self.end_txn(call, request.decode().ok()?),
             RequestKind::ApiVersions => {
                 request.decode::<ApiVersionsRequest>().ok()?;
                 let code = self.scripted(call, None, None).err().unwrap_or(ErrorCode::NONE);
@@ -280,29 +305,5 @@ impl Model {
         partition: Option<u32>,
     ) -> Result<(), ErrorCode> {
         self.script.refusal(call.at(), topic, partition).map_or(Ok(()), |fault| Err(fault.code))
-    }
-
-    fn init_producer_id(&mut self, call: Call, request: InitProducerIdRequest) -> Option<Answer> {
-        let response =
-            InitProducerIdResponse::default().with_throttle_time_ms(call.throttle_millis);
-        let transactional = request.transactional_id.map(|_| ErrorCode::INVALID_REQUEST);
-        let response = match self.scripted(call, None, None).err().or(transactional) {
-            Some(code) => response.with_error_code(code.number()).with_producer_epoch(-1),
-            None => {
-                self.ids_given += 1;
-                response
-                    .with_producer_id(self.ids_given.into())
-                    .with_producer_epoch(self.first_epoch)
-            }
-        };
-        call.reply::<InitProducerIdRequest>(&response)
-    }
-
-    /// librdkafka uses lz4 only if this request is offered.
-    fn find_coordinator(&mut self, call: Call, _: FindCoordinatorRequest) -> Option<Answer> {
-        let response = FindCoordinatorResponse::default()
-            .with_error_code(ErrorCode::COORDINATOR_NOT_AVAILABLE.number())
-            .with_error_message(Some("the embedded cluster has no consumer groups".into()));
-        call.reply::<FindCoordinatorRequest>(&response)
     }
 }

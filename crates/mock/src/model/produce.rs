@@ -7,8 +7,9 @@ use kurier_protocol::messages::produce_response::{
     TopicProduceResponse,
 };
 use kurier_protocol::messages::{ProduceRequest, ProduceResponse};
-use kurier_protocol::{ErrorCode, ProduceEnvelope, wire_topic_name};
+use kurier_protocol::{ErrorCode, ProduceEnvelope, Sequence, Stamp, wire_topic_name};
 
+use super::coordinator::IMPLICIT_ADD_SINCE;
 use super::validate::{Rejection, check_header, check_records};
 use super::{Answer, Call, Model};
 
@@ -47,7 +48,8 @@ impl Model {
                 .filter_map(|entry| Some((entry.index, entry.records?)))
                 .collect();
             let answer = |(index, bytes): (i32, bytes::Bytes)| {
-                let written = self.write(call, request.acks, (&topic.name, index), &bytes);
+                let id = request.transactional_id.as_ref().map(|id| id.as_str());
+                let written = self.write(call, (request.acks, id), (&topic.name, index), &bytes);
                 written.unwrap_or_else(|why| self.refusal(call, (&topic.name, index), why))
             };
             let answers = batches.into_iter().rev().map(answer).collect();
@@ -73,7 +75,7 @@ impl Model {
     fn write(
         &mut self,
         call: Call,
-        acks: i16,
+        (acks, transactional_id): (i16, Option<&str>),
         (topic, index): (&str, i32),
         bytes: &[u8],
     ) -> Result<PartitionProduceResponse, Rejection> {
@@ -92,13 +94,14 @@ impl Model {
         // DUPLICATE_SEQUENCE_NUMBER is the one error that vouches for the batch.
         let replicated = fault.is_none_or(|f| f.code == ErrorCode::DUPLICATE_SEQUENCE_NUMBER)
             && (acks == -1 || !self.followers_lag);
-        let (partition, config) = self.led(call.broker, topic, index)?;
-        let log = &mut partition.log;
+        let config = self.led(call.broker, topic, index)?.1;
         let batch = check_header(call, bytes, &config)?;
         let header = if discard { batch.header } else { check_records(call, &batch, &config)? };
-        if header.stamp.is_some_and(|stamp| stamp.transactional) {
-            return Err(ErrorCode::INVALID_TXN_STATE.into());
-        }
+        header
+            .stamp
+            .map(|stamp| self.admit(call, (transactional_id, stamp), (topic, index)))
+            .transpose()?;
+        let log = &mut self.led(call.broker, topic, index)?.0.log;
         if let Some((stamp, (highest, code))) = header.stamp.zip(revoked)
             && stamp.producer_id <= highest
         {
@@ -126,6 +129,39 @@ impl Model {
         self.stored_bytes = held.saturating_sub(freed);
         // An error after the append still carries the real offset.
         Ok(response.with_error_code(fault.map_or(0, |fault| fault.code.number())))
+    }
+
+    /// The rules of transactions, which come before those of sequences.
+    fn admit(
+        &mut self,
+        call: Call,
+        (transactional_id, stamp): (Option<&str>, Stamp),
+        (topic, index): (&str, i32),
+    ) -> Result<(), ErrorCode> {
+        let verifies = self.verifies_transactions;
+        let log = &mut self.led(call.broker, topic, index)?.0.log;
+        let open_epoch = log.producers.open_epoch(stamp.producer_id);
+        if !stamp.transactional {
+            return open_epoch.map_or(Ok(()), |_| Err(ErrorCode::INVALID_TXN_STATE));
+        }
+        let id = transactional_id.ok_or(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED)?;
+        if open_epoch == Some(stamp.epoch) {
+            log.first_asked.remove(&stamp.producer_id);
+            return Ok(());
+        }
+        let lowest = log.first_asked.entry(stamp.producer_id).or_insert(stamp);
+        if (stamp.epoch, lowest.sequence.0) > (lowest.epoch, stamp.sequence.0) {
+            *lowest = stamp;
+        }
+        let in_order = match call.version {
+            IMPLICIT_ADD_SINCE.. => {
+                stamp.sequence == Sequence(0)
+                    || log.producers.ids().any(|id| id == stamp.producer_id)
+            }
+            _ => !verifies || lowest.sequence == stamp.sequence,
+        };
+        self.verify_write(call, (id, stamp), (topic.to_owned(), index))?;
+        in_order.then_some(()).ok_or(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
     }
 
     fn refusal(

@@ -19,6 +19,8 @@ pub(super) struct Remembered {
 struct Producer {
     epoch: i16,
     batches: VecDeque<Remembered>,
+    /// The first offset of its open transaction.
+    open_at: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -51,24 +53,47 @@ impl Producers {
             if let Some(&duplicate) = known.batches.iter().find(same) {
                 return Ok(Some(duplicate));
             }
-            known
-                .batches
-                .back()
-                .is_none_or(|last| last.sequence.after(last.records) == stamp.sequence)
+            let last = known.batches.back();
+            last.map_or(starts, |last| last.sequence.after(last.records) == stamp.sequence)
         };
         if follows { Ok(None) } else { Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER) }
     }
 
     pub(super) fn remember(&mut self, stamp: Stamp, batch: Remembered) {
-        let fresh = || Producer { epoch: stamp.epoch, batches: VecDeque::new() };
-        let producer = self.0.entry(stamp.producer_id).or_insert_with(fresh);
-        if producer.epoch != stamp.epoch {
-            *producer = fresh();
-        }
+        let producer = self.at_epoch(stamp.producer_id, stamp.epoch);
+        producer.open_at = producer.open_at.or(stamp.transactional.then_some(batch.offset));
         if producer.batches.len() == WINDOW {
             producer.batches.pop_front();
         }
         producer.batches.push_back(batch);
+    }
+
+    /// Takes a marker, and returns where the transaction that it ends began, if it wrote here.
+    pub(super) fn end_transaction(&mut self, producer_id: i64, epoch: i16) -> Option<i64> {
+        self.at_epoch(producer_id, epoch).open_at.take()
+    }
+
+    fn at_epoch(&mut self, producer_id: i64, epoch: i16) -> &mut Producer {
+        let fresh = || Producer { epoch, batches: VecDeque::new(), open_at: None };
+        let producer = self.0.entry(producer_id).or_insert_with(fresh);
+        if producer.epoch < epoch {
+            (producer.epoch, producer.batches) = (epoch, VecDeque::new());
+        }
+        producer
+    }
+
+    /// The epoch of a producer's open transaction.
+    pub(super) fn open_epoch(&self, producer_id: i64) -> Option<i16> {
+        self.0.get(&producer_id).and_then(|producer| producer.open_at.map(|_| producer.epoch))
+    }
+
+    pub(super) fn first_open_offset(&self) -> Option<i64> {
+        self.0.values().filter_map(|producer| producer.open_at).min()
+    }
+
+    /// One with an open transaction never expires.
+    pub(super) fn expire(&mut self) {
+        self.0.retain(|_, producer| producer.open_at.is_some());
     }
 
     pub(super) fn ids(&self) -> impl Iterator<Item = i64> {

@@ -12,7 +12,7 @@ use super::batch::{Incoming, Manifest, OpenBatch};
 use super::budget::{Need, Shortage};
 use super::keyless::Caller;
 use super::locks::{Locked, Locks};
-use super::{Account, RecordAccumulator, STAGING, Slot, TopicBuffer, closed_error};
+use super::{Account, RecordAccumulator, STAGING, Slot, TopicBuffer};
 use crate::keys::KeyRules;
 use crate::outcome::Cell;
 use crate::{KeylessStrategy, Partitioner, TopicView};
@@ -383,7 +383,10 @@ impl<'a> Append<'a, '_, '_> {
         let buffer = self.reserve(slot, len, guess, need)?;
         let (lease, born) = match self.origin {
             Origin::Staged(staged) => (staged.lease.clone(), staged.born),
-            _ => (ledger.lease().ok_or_else(|| Refusal::Invalid(closed_error()))?, clock.now()),
+            _ => (
+                ledger.lease().ok_or_else(|| Refusal::Invalid(self.accumulator.shut_error()))?,
+                clock.now(),
+            ),
         };
         slot.queued.fetch_add(1, Relaxed);
         // Without a leader there is a request to make first, and that should not wait for linger.

@@ -22,6 +22,8 @@ pub(crate) struct Manifest {
     pub(crate) header: BatchHeader,
     /// When its first record was accepted. Linger and the delivery timeout run from here.
     pub(crate) born: Time,
+    /// The body's length before compression, once it is sealed.
+    pub(crate) plain_len: usize,
     pub(super) cell: Arc<Cell>,
     pub(super) lease: Lease,
     pub(super) pins: Pins,
@@ -46,8 +48,15 @@ impl OpenBatch {
         timestamp: i64,
     ) -> Self {
         let header = BatchHeader { base_timestamp: timestamp, ..BatchHeader::default() };
-        let manifest =
-            Manifest { header, born, cell, lease, pins: Pins::default(), tokens: Vec::new() };
+        let manifest = Manifest {
+            header,
+            born,
+            plain_len: 0,
+            cell,
+            lease,
+            pins: Pins::default(),
+            tokens: Vec::new(),
+        };
         Self { buffer, manifest, easy_until: 0 }
     }
 
@@ -91,6 +100,7 @@ impl OpenBatch {
 
     pub(super) fn seal(mut self) -> SealedBatch {
         self.manifest.header.last_offset_delta = self.count() as i32 - 1;
+        self.manifest.plain_len = self.len();
         SealedBatch { body: Bytes::from_owner(self.buffer), manifest: self.manifest }
     }
 }

@@ -4,12 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use kurier_cluster::Error;
+use kurier_cluster::{Error, ErrorKind};
 use kurier_protocol::Record;
 
 use super::batch::Manifest;
 use super::ledger::Lease;
 use super::{Budget, RecordAccumulator, SealedBatch, TopicBuffer};
+use crate::metrics::Meter;
 use crate::outcome::{Contents, Failure, Outcome, Written};
 use crate::{Ack, DeliveryError, Fate};
 
@@ -92,6 +93,7 @@ impl RecordAccumulator {
             base_offset = written.base_offset,
             "batch written"
         );
+        Meter::settled(topic, batch.manifest.header.count, None);
         self.complete(topic, batch, Ok(written));
     }
 
@@ -104,8 +106,13 @@ impl RecordAccumulator {
         cause: Error,
     ) {
         let Manifest { header, pins, .. } = &batch.manifest;
-        tracing::warn!(topic = %topic.name, partition, records = header.count, %cause, "a batch {fate}");
-        self.ledger.count_failure(fate, header.count, &cause);
+        Meter::settled(topic, header.count, Some(fate));
+        // An abort was asked for, or follows a failure that has been reported.
+        if cause.kind() != ErrorKind::Aborted {
+            tracing::warn!(topic = %topic.name, partition, records = header.count, %cause, "a batch {fate}");
+            self.ledger.count_failure(fate, header.count, &cause);
+        }
+        self.transactions.iter().for_each(|desk| desk.spoil(self, &cause));
         // A copy, so that a receipt that is kept for ever does not keep part of the budget.
         let contents = Contents::new(*header, Bytes::copy_from_slice(&batch.body), pins.clone());
         let failure = Failure { topic: topic.name.clone(), partition, fate, cause, contents };

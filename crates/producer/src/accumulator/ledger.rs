@@ -27,6 +27,8 @@ struct State {
     flushes: BTreeMap<Generation, Waker>,
     closes: BTreeMap<Generation, Waker>,
     closed: bool,
+    /// No transaction is open.
+    paused: bool,
     finished: bool,
     latest: Arc<Mark>,
 }
@@ -56,14 +58,15 @@ pub(super) struct Lease {
 }
 
 impl Ledger {
-    pub(super) fn new(inbox: Arc<Inbox>) -> Self {
-        Self { state: Mutex::default(), inbox }
+    pub(super) fn new(inbox: Arc<Inbox>, paused: bool) -> Self {
+        Self { state: Mutex::new(State { paused, ..State::default() }), inbox }
     }
 
-    /// `None` once closed. So a record is either refused, or in a batch that close waits for.
+    /// `None` while closed or paused. So a record is either refused, or in a batch that a close or a
+    /// commit waits for.
     pub(super) fn lease(self: &Arc<Self>) -> Option<Lease> {
         let mut state = self.state.lock();
-        let generation = Some(state.current).filter(|_| !state.closed)?;
+        let generation = Some(state.current).filter(|_| !state.closed && !state.paused)?;
         *state.unfinished.entry(generation).or_default() += 1;
         Some(Lease { ledger: self.clone(), generation })
     }
@@ -78,6 +81,10 @@ impl Ledger {
 
     pub(super) fn close(&self) {
         self.state.lock().closed = true;
+    }
+
+    pub(super) fn set_paused(&self, paused: bool) {
+        self.state.lock().paused = paused;
     }
 
     pub(super) fn finish(&self) {
@@ -195,7 +202,7 @@ impl Drop for Lease {
         let oldest = state.oldest();
         let later = state.flushes.split_off(&oldest);
         let done = std::mem::replace(&mut state.flushes, later);
-        let drained = state.closed && state.unfinished.is_empty();
+        let drained = (state.closed || state.paused) && state.unfinished.is_empty();
         drop(state);
         done.into_values().for_each(Waker::wake);
         if drained {

@@ -1,7 +1,7 @@
 //! What callers' threads and the I/O task share: open batches, the budget, and the mail between them.
 //!
-//! Locks nest in one order: the topic registry, a topic's staging slot, a partition's slot, and then
-//! any one of the others.
+//! Locks nest in one order: the topic registry, a topic's staging slot, a partition's slot, the
+//! transaction desk, and then any one of the others.
 
 mod append;
 mod batch;
@@ -40,7 +40,9 @@ pub(crate) use topic::{LaneKey, STAGING, TopicBuffer};
 use crate::blocking::Pulse;
 use crate::clock::Clock;
 use crate::config::Config;
+use crate::metrics::Meter;
 use crate::sync::{AtomicBool, AtomicU64, Mutex};
+use crate::transaction::Desk;
 use crate::{FlushError, callback};
 
 /// Gathers records into batches, one open batch for each partition.
@@ -56,8 +58,11 @@ pub(crate) struct RecordAccumulator {
     pub(crate) unavailable_brokers: Mutex<Vec<i32>>,
     /// How many Produce requests have been sent.
     pub(crate) requests: AtomicU64,
-    /// Read for every record. [`Ledger`] has the flag that settles a race with close.
-    closed: AtomicBool,
+    pub(crate) meter: Meter,
+    pub(crate) transactions: Option<Arc<Desk>>,
+    /// Whether it is closed, or between transactions. It is read for every record; [`Ledger`] has the
+    /// flags that settle a race.
+    shut: AtomicBool,
     hook: Mutex<Option<CompletionHook>>,
     /// Made once, since callers of `try_send` may see it for every record.
     full_error: Error,
@@ -66,14 +71,17 @@ pub(crate) struct RecordAccumulator {
 impl RecordAccumulator {
     pub(crate) fn new(config: Config, clock: Clock, runtime: Option<&Handle>, seed: u64) -> Self {
         let inbox = Arc::new(Inbox::new(&config));
+        let transactional = config.transactional_id.is_some();
         Self {
+            meter: Meter::default(),
+            transactions: transactional.then(Arc::default),
             budget: Arc::new(Budget::new(&config)),
-            ledger: Arc::new(Ledger::new(inbox.clone())),
+            ledger: Arc::new(Ledger::new(inbox.clone(), transactional)),
             topics: registry::Registry::new(seed),
             pulse: runtime.map(|runtime| Arc::new(Pulse::new(runtime, inbox.clone()))),
             unavailable_brokers: Mutex::default(),
             requests: AtomicU64::new(0),
-            closed: AtomicBool::new(false),
+            shut: AtomicBool::new(transactional),
             hook: Mutex::default(),
             full_error: Error::new(
                 ErrorKind::BufferFull,
@@ -97,22 +105,48 @@ impl RecordAccumulator {
         self.ledger.report(reported)
     }
 
-    /// Refuses new records from now on, and tells the core to end by `deadline`.
-    pub(crate) fn close(&self, deadline: Time) {
-        self.refuse_records();
+    /// Refuses new records from now on, and tells the core to end by `deadline`. Returns whether it
+    /// aborted a transaction.
+    pub(crate) fn close(&self, deadline: Time) -> bool {
+        let aborted = self.refuse_records();
         self.inbox.command(Command::Close { deadline });
+        aborted
     }
 
-    pub(crate) fn refuse_records(&self) {
-        self.closed.store(true, SeqCst);
+    pub(crate) fn refuse_records(&self) -> bool {
+        let aborted = self.transactions.as_ref().is_some_and(|desk| desk.close(self));
+        self.shut.store(true, SeqCst);
         self.ledger.close();
         self.budget.line.dismiss(Time::NEVER, closed_error);
+        aborted
+    }
+
+    /// Lets records in for a transaction, or keeps them out for this reason.
+    pub(crate) fn set_gate(&self, refusal: Option<Error>) {
+        self.shut.store(refusal.is_some(), SeqCst);
+        self.ledger.set_paused(refusal.is_some());
+        refusal.into_iter().for_each(|error| self.budget.line.dismiss(Time::NEVER, || error));
+    }
+
+    /// Why it is shut.
+    #[cold]
+    fn shut_error(&self) -> Error {
+        self.transactions.as_ref().map_or_else(closed_error, |desk| desk.lock().refusal())
+    }
+
+    /// A transaction that lacks one of its records must not commit.
+    #[cold]
+    pub(crate) fn note_refusal(&self, error: Error) -> Error {
+        let desk = self.transactions.as_ref().filter(|_| self.config.refusals_spoil_transactions);
+        desk.into_iter().for_each(|desk| desk.spoil_open(self, &error));
+        error
     }
 
     /// The core has stopped, and every batch that it knew of has its outcome.
     pub(crate) fn finish(&self) {
         let hook = self.hook.lock().take();
         drop(hook);
+        self.transactions.iter().for_each(|desk| desk.die(self, closed_error()));
         self.budget.stop_pooling();
         self.ledger.finish();
     }

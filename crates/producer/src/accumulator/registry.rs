@@ -69,11 +69,17 @@ impl Registry {
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<TopicBuffer>> {
-        self.0.lock().topics.iter().flatten().cloned().collect()
+        self.all_with(|| ()).1
+    }
+
+    /// Calls `read` at a moment when these were the topics.
+    pub(crate) fn all_with<T>(&self, read: impl FnOnce() -> T) -> (T, Vec<Arc<TopicBuffer>>) {
+        let state = self.0.lock();
+        (read(), state.topics.iter().flatten().cloned().collect())
     }
 
     /// Removes the topics that have no handle, record, stop or held count. No handle can appear meanwhile.
-    pub(crate) fn remove_unused(&self) {
+    pub(crate) fn remove_unused(&self, mut removed: impl FnMut(&TopicBuffer)) {
         let State { indexes, topics, vacant, .. } = &mut *self.0.lock();
         let unused = |topic: &mut Arc<TopicBuffer>| {
             Arc::strong_count(topic) == 1
@@ -82,6 +88,7 @@ impl Registry {
                 && topic.slots().all(|slot| slot.lock().oldest().is_none())
         };
         for topic in topics.iter_mut().filter_map(|entry| entry.take_if(unused)) {
+            removed(&topic);
             indexes.remove(&topic.name);
             vacant.push(topic.index);
         }

@@ -12,7 +12,7 @@ use super::append::{Accepted, Append, Origin, Refusal};
 use super::batch::Incoming;
 use super::line::Turn;
 use super::locks::Locks;
-use super::{RecordAccumulator, TopicBuffer, closed_error};
+use super::{RecordAccumulator, TopicBuffer};
 use crate::outcome::{Receipt, Receipts, SendAllError};
 use crate::{KeylessStrategy, callback};
 
@@ -31,7 +31,7 @@ impl RecordAccumulator {
         token: Option<u64>,
     ) -> Result<Receipt, Error> {
         self.send_one(topic, record, token, Origin::Newcomer).map_err(|refusal| match refusal {
-            Refusal::Invalid(error) => error,
+            Refusal::Invalid(error) => self.note_refusal(error),
             Refusal::Budget | Refusal::Slot(_) => {
                 self.inbox.hurry(self.clock.now());
                 self.full_error.clone()
@@ -47,10 +47,11 @@ impl RecordAccumulator {
     ) -> Result<Receipt, Error> {
         match self.send_one(topic, &record, None, Origin::Newcomer) {
             Ok(receipt) => return Ok(receipt),
-            Err(Refusal::Invalid(error)) => return Err(error),
+            Err(Refusal::Invalid(error)) => return Err(self.note_refusal(error)),
             Err(Refusal::Budget | Refusal::Slot(_)) => {}
         }
-        self.wait_for_room(topic, |origin| self.send_one(topic, &record, None, origin)).await
+        let sent = self.wait_for_room(topic, |origin| self.send_one(topic, &record, None, origin));
+        sent.await.map_err(|error| self.note_refusal(error))
     }
 
     pub(crate) async fn send_all(
@@ -75,12 +76,13 @@ impl RecordAccumulator {
     }
 
     pub(crate) fn bulk_result(
+        &self,
         receipts: Receipts,
         sent: Result<(), Error>,
     ) -> Result<Receipts, SendAllError> {
         match sent {
             Ok(()) => Ok(receipts),
-            Err(cause) => Err(SendAllError { receipts, cause }),
+            Err(cause) => Err(SendAllError { receipts, cause: self.note_refusal(cause) }),
         }
     }
 
@@ -137,7 +139,7 @@ impl RecordAccumulator {
         let incoming = Incoming { record: SizedRecord::new(record), timestamp, token };
         let near_limit = incoming.record.fields_len() + BATCH_HEADER_LEN + MAX_RECORD_PREFIX
             > self.config.max_request_size.min(self.config.buffer_memory);
-        if near_limit || timestamp < 0 || self.closed.load(Relaxed) {
+        if near_limit || timestamp < 0 || self.shut.load(Relaxed) {
             self.check(&incoming).map_err(Refusal::Invalid)?;
         }
         let newcomer = matches!(origin, Origin::Newcomer);
@@ -157,8 +159,8 @@ impl RecordAccumulator {
             );
             Err(Error::new(ErrorKind::RecordTooLarge, message))
         };
-        if self.closed.load(Relaxed) {
-            Err(closed_error())
+        if self.shut.load(Relaxed) {
+            Err(self.shut_error())
         } else if incoming.timestamp < 0 {
             let message = format!(
                 "the record's timestamp is {}; give milliseconds since 1970, or none for now",
@@ -188,8 +190,8 @@ impl RecordAccumulator {
         }
         callback::check_may_wait(self, "for room in the buffer")?;
         let place = self.budget.line.join(topic, now + self.config.max_block);
-        if self.closed.load(SeqCst) {
-            return Err(closed_error());
+        if self.shut.load(SeqCst) {
+            return Err(self.shut_error());
         }
         // The caller may have no timer, so the core ends the wait.
         self.inbox.wake_by(now + self.config.max_block);

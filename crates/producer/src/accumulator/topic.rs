@@ -9,6 +9,7 @@ use super::keyless::Keyless;
 use super::stops::Stops;
 use crate::config::Config;
 use crate::keys::KeyRules;
+use crate::metrics::TopicMeter;
 use crate::sync::{AtomicU32, AtomicUsize};
 
 /// Stands for a partition in records that wait for their topic's metadata.
@@ -41,6 +42,7 @@ pub(crate) struct TopicBuffer {
     pub(crate) staging: Slot,
     pub(super) keyless: Keyless,
     pub(crate) stops: Stops,
+    pub(crate) meter: TopicMeter,
 }
 
 impl TopicBuffer {
@@ -56,6 +58,7 @@ impl TopicBuffer {
             staging: Slot::new(STAGING),
             keyless: Keyless::new(seed),
             stops: Stops::default(),
+            meter: TopicMeter::default(),
         }
     }
 

@@ -1,5 +1,7 @@
 //! The producer's settings, their defaults, and the rules between them.
 
+mod file;
+mod jaas;
 mod table;
 mod value;
 
@@ -8,11 +10,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kurier_cluster::{ClientConfig, Error, ErrorKind};
+use kurier_cluster::{ClientConfig, Error, ErrorKind, TlsSettings};
 use kurier_keys::KeyHash;
 use kurier_protocol::{Compression, Sequence, check_topic_name};
 
-pub use table::settings_markdown;
+pub use file::Dialect;
+pub use table::{is_known_setting, settings_markdown};
 
 use crate::{KeylessStrategy, Partitioner, ResizePolicy};
 
@@ -94,6 +97,19 @@ pub struct Config {
     pub metadata_max_idle: Duration,
     pub missing_topic_grace: Duration,
     pub delivery_timeout_is_set: bool,
+    /// How long a broker waits for replicas, if that differs from the request timeout.
+    pub replication_timeout: Option<Duration>,
+    pub transactional_id: Option<String>,
+    pub transaction_timeout: Duration,
+    /// Fail records at once when TLS or the login has never worked.
+    pub fails_when_refused: bool,
+    /// Whether a send that is refused keeps its transaction from committing.
+    pub refusals_spoil_transactions: bool,
+    pub dialect: Dialect,
+    has_java_file: bool,
+    key_hash_is_set: bool,
+    /// Keys that were given and have no effect, each with the reason.
+    ignored: BTreeMap<String, &'static str>,
 }
 
 impl Default for Config {
@@ -137,6 +153,15 @@ impl Default for Config {
             metadata_max_idle: Duration::from_secs(300),
             missing_topic_grace: Duration::from_secs(10),
             delivery_timeout_is_set: false,
+            replication_timeout: None,
+            transactional_id: None,
+            transaction_timeout: Duration::from_secs(60),
+            fails_when_refused: true,
+            refusals_spoil_transactions: true,
+            dialect: Dialect::default(),
+            has_java_file: false,
+            key_hash_is_set: false,
+            ignored: BTreeMap::new(),
         }
     }
 }
@@ -144,8 +169,22 @@ impl Default for Config {
 impl Config {
     /// Sets one of Kafka's keys.
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
-        table::apply(self, key.trim(), value.trim())
+        table::apply(self, key.trim(), value, None)
             .map_err(|why| Error::new(ErrorKind::Config, why))
+    }
+
+    pub(crate) fn set_key_hash(&mut self, hash: KeyHash) {
+        (self.key_hash, self.key_hash_is_set) = (hash, true);
+    }
+
+    /// `None` ignores keys.
+    fn set_partitioner(&mut self, hash: Option<KeyHash>) {
+        self.ignore_keys = hash.is_none();
+        hash.into_iter().for_each(|hash| self.set_key_hash(hash));
+    }
+
+    fn tls(&mut self) -> &mut TlsSettings {
+        &mut self.client.security.tls
     }
 
     /// As in KIP-794, a batch size that is set is the sticky window too.
@@ -168,18 +207,23 @@ impl Config {
 
     /// Checks the settings against each other, and settles those that depend on others.
     pub(crate) fn resolve(mut self) -> Result<Self, Error> {
+        for (key, why) in &self.ignored {
+            tracing::warn!("{key} is ignored. {why}");
+        }
+        if self.dialect == Dialect::Librdkafka {
+            self.take_librdkafka_defaults()?;
+        }
         let obstacle = match (self.acks, self.retries) {
             (Acks::None | Acks::Leader, _) => Some("acks=all"),
             (_, 0) => Some("retries above 0"),
             _ => None,
         };
-        if self.stop_on_failure {
+        let transactional = self.transactional_id.as_ref().map(|_| "transactional.id");
+        if let Some(key) = transactional.or(self.stop_on_failure.then_some("stop.on.failure=true"))
+        {
             let needed = obstacle.or((self.idempotence == Some(false)).then_some("idempotence"));
             if let Some(needed) = needed {
-                return Err(Error::new(
-                    ErrorKind::Config,
-                    format!("stop.on.failure=true needs {needed}"),
-                ));
+                return Err(Error::new(ErrorKind::Config, format!("{key} needs {needed}")));
             }
             self.idempotence = Some(true);
         }
@@ -189,7 +233,10 @@ impl Config {
         }
         if !self.delivery_timeout_is_set {
             let least = self.linger.saturating_add(self.client.request_timeout);
-            self.delivery_timeout = self.delivery_timeout.max(least);
+            self.delivery_timeout = match transactional {
+                Some(_) => self.delivery_timeout.min(self.transaction_timeout),
+                None => self.delivery_timeout.max(least),
+            };
         }
         // Half the buffer leaves room for a batch to grow beside its old memory.
         self.batch_size = self.batch_size.min(self.max_request_size).min(self.buffer_memory / 2);
@@ -199,6 +246,10 @@ impl Config {
             "bootstrap.servers is empty; give at least one host:port".to_owned()
         } else if self.client.client_id.len() > i16::MAX as usize {
             format!("client.id is longer than {} bytes", i16::MAX)
+        } else if self.transactional_id.as_ref().is_some_and(|id| id.len() > i16::MAX as usize) {
+            format!("transactional.id is longer than {} bytes", i16::MAX)
+        } else if transactional.is_some() && self.stop_on_failure {
+            "a failed record already ends its transaction; remove stop.on.failure".to_owned()
         } else if self.client.request_timeout < Duration::from_millis(1) {
             "request.timeout.ms must be at least 1".to_owned()
         } else if let (true, Some(needed)) = (idempotent, obstacle) {
@@ -223,9 +274,24 @@ impl Config {
         } else if !self.compression.is_available() {
             format!("compression.type={0} needs kurier's `{0}` Cargo feature", self.compression)
         } else {
-            return Ok(self);
+            return self.client.secure().map(|()| self);
         };
         Err(Error::new(ErrorKind::Config, problem))
+    }
+
+    fn take_librdkafka_defaults(&mut self) -> Result<(), Error> {
+        if !self.key_hash_is_set && self.has_java_file {
+            let message = "files of the Java client and of librdkafka are both loaded, and the two put \
+                           keys on different partitions; set partitioner.key.hash to murmur2 or crc32";
+            return Err(Error::new(ErrorKind::Config, message));
+        } else if !self.key_hash_is_set {
+            self.key_hash = KeyHash::Crc32;
+        }
+        // Its files can allow more, as idempotence is off there unless it is asked for.
+        if self.idempotence.is_none() && self.transactional_id.is_none() {
+            self.max_in_flight = self.max_in_flight.min(IDEMPOTENT_WINDOW);
+        }
+        Ok(())
     }
 }
 

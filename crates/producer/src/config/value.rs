@@ -6,11 +6,46 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-/// The text after a key.
-#[derive(Clone, Copy)]
-pub(super) struct Value<'a>(pub(super) &'a str);
+use kurier_cluster::{Material, Secret};
 
-impl Value<'_> {
+/// The text after a key: trimmed, and as it was given.
+#[derive(Clone, Copy)]
+pub(super) struct Value<'a>(pub(super) &'a str, &'a str);
+
+impl<'a> Value<'a> {
+    pub(super) fn new(text: &'a str) -> Self {
+        Self(text.trim(), text)
+    }
+
+    pub(super) fn secret(self) -> Option<Secret> {
+        (!self.1.is_empty()).then(|| self.1.into())
+    }
+
+    pub(super) fn file(self) -> Option<Material> {
+        (!self.0.is_empty()).then(|| Material::File(self.0.into()))
+    }
+
+    pub(super) fn pem(self) -> Option<Material> {
+        (!self.0.is_empty()).then(|| Material::Text(self.0.into()))
+    }
+
+    fn items(self) -> impl Iterator<Item = &'a str> {
+        self.0.split(',').map(str::trim).filter(|item| !item.is_empty())
+    }
+
+    pub(super) fn lists(self, name: &str) -> bool {
+        self.items().any(|item| item.eq_ignore_ascii_case(name))
+    }
+
+    pub(super) fn cipher_suites(self) -> Result<Vec<String>, String> {
+        let name =
+            |item: &str| (item.starts_with("TLS_") && !item.contains(':')).then(|| item.to_owned());
+        let names: Option<_> = self.items().map(name).collect();
+        names.ok_or_else(|| {
+            "IANA's names with commas between, such as TLS_AES_256_GCM_SHA384".to_owned()
+        })
+    }
+
     pub(super) fn number<T: FromStr + PartialOrd + Display>(
         self,
         range: RangeInclusive<T>,
@@ -48,17 +83,17 @@ impl Value<'_> {
     }
 
     pub(super) fn topic_counts(self) -> Result<BTreeMap<String, u32>, String> {
-        let entries = self.0.split(',').filter(|entry| !entry.trim().is_empty());
         let read = |entry: &str| {
             let (topic, count) = entry.split_once(':')?;
             Some((topic.trim().to_owned(), count.trim().parse().ok()?))
         };
-        let counts: Option<_> = entries.map(read).collect();
+        let counts: Option<_> = self.items().map(read).collect();
         counts.ok_or_else(|| "a list such as orders:6,payments:12".to_owned())
     }
 
     pub(super) fn flag(self) -> Result<bool, String> {
-        self.choice([("true", true), ("false", false)])
+        let short = self.choice([("1", true), ("t", true), ("0", false), ("f", false)]);
+        short.or_else(|_| self.choice([("true", true), ("false", false)]))
     }
 
     /// Letter case does not matter, nor `_` against `-`.
@@ -72,7 +107,7 @@ impl Value<'_> {
             if plain(name) == plain(self.0) {
                 return Ok(choice);
             }
-            names.push(name);
+            names.extend(Some(name).filter(|name| !name.is_empty()));
         }
         Err(format!("one of {}", names.join(", ")))
     }

@@ -146,8 +146,8 @@ impl Core {
 
     fn produce_version(&self, broker: i32, max: i16) -> Result<i16, Error> {
         let zstd = self.accumulator.config.compression == Compression::Zstd;
-        let wanted = if zstd { ProduceEnvelope::ZSTD_SINCE } else { 0 }
-            ..=max.min(self.sequencing.max_produce_version());
+        let (least, most) = self.sequencing.produce_versions().into_inner();
+        let wanted = least.max(if zstd { ProduceEnvelope::ZSTD_SINCE } else { 0 })..=max.min(most);
         let none = Default::default();
         let versions = self.cluster.versions(Peer::Broker(broker)).unwrap_or(&none);
         versions.highest_within::<ProduceRequest>(wanted).map_err(|unsupported| {
@@ -158,6 +158,28 @@ impl Core {
                 error
             }
         })
+    }
+
+    /// Fails what waits for a peer that TLS or the login has never got through to.
+    pub(super) fn take_refusal(&mut self, peer: Peer, error: &Error, now: Time) {
+        match peer {
+            _ if !self.accumulator.config.fails_when_refused => {}
+            Peer::Control => {
+                self.sequencing.take_refusal(error);
+                for topic in self.accumulator.topics.all() {
+                    self.abandon_topic(topic.index, &|_| true, false, error, now);
+                }
+            }
+            Peer::Broker(broker) => {
+                let waiting = self.brokers.get(&broker).map(|queue| queue.lanes.clone());
+                for key in waiting.into_iter().flatten() {
+                    if self.topics.lane(key).is_some_and(|lane| lane.leader() == Some(broker)) {
+                        self.refuse_lane(key, error, now);
+                        self.review(key, now);
+                    }
+                }
+            }
+        }
     }
 
     fn refuse_lane(&mut self, key: LaneKey, error: &Error, now: Time) -> Taken {
@@ -179,7 +201,8 @@ impl Core {
         }
         let Next::Queued(index) = next(self) else { return Taken::Nothing };
         let first_sequence = self.accumulator.config.first_sequence;
-        let Some(lane) = self.topics.lane(key) else { return Taken::Nothing };
+        let found = self.topics.get(key.topic).and_then(|t| t.lane_and_buffer(key.partition));
+        let Some((lane, topic)) = found else { return Taken::Nothing };
         let entry = &lane.queue[index];
         debug_assert_eq!(entry.phase, Phase::Ready);
         let len = BATCH_HEADER_LEN + entry.batch.as_ref().map_or(0, |batch| batch.body.len());
@@ -187,7 +210,7 @@ impl Core {
             return Taken::NoRoom;
         }
         if !entry.is_stamped() {
-            match self.sequencing.clear(key, lane.standing(index), now) {
+            match self.sequencing.clear((&topic.name, key.partition), lane.standing(index), now) {
                 Clearance::Unstamped => {}
                 Clearance::Stamped(identity) => {
                     let transactional = self.sequencing.transactional_id().is_some();
@@ -198,8 +221,16 @@ impl Core {
                     self.parked.push(key);
                     return Taken::Nothing;
                 }
-                Clearance::Refuse(error) => return self.refuse_lane(key, &error, now),
+                Clearance::Refuse(error) => {
+                    let error = error.caused_by(lane.last_error.clone());
+                    return self.refuse_lane(key, &error, now);
+                }
             }
+        }
+        let entry = &lane.queue[index];
+        if let Some(batch) = &entry.batch {
+            let waited = (!entry.was_sent).then(|| now - batch.manifest.born);
+            self.accumulator.meter.sent(topic, broker, batch, waited);
         }
         lane.launch(index, &mut self.paths)
             .map_or(Taken::Nothing, |(id, batch)| Taken::Batch(id, batch))
@@ -216,6 +247,7 @@ impl Core {
         let mut sent = SentProduce::default();
         for (at, &(key, id, _)) in taken.iter().enumerate() {
             sent.batches.push((key, id));
+            sent.records += self.topics.lane(key).map_or(0, |lane| lane.records_in(id));
             if let Some(topic) =
                 sent.topics.last_mut().filter(|_| taken[at - 1].0.topic == key.topic)
             {
@@ -252,7 +284,9 @@ impl Core {
         let envelope = ProduceEnvelope {
             transactional_id: self.sequencing.transactional_id(),
             acks: config.acks.wire(),
-            timeout_ms: wire_millis(config.client.request_timeout),
+            timeout_ms: wire_millis(
+                config.replication_timeout.unwrap_or(config.client.request_timeout),
+            ),
             topics: &topics,
         };
         self.accumulator.requests.fetch_add(1, std::sync::atomic::Ordering::Relaxed);

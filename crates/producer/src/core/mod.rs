@@ -2,6 +2,7 @@
 //! actions and jobs, and draws its randomness from a seed.
 
 mod compression;
+mod coordinator;
 mod drain;
 mod lane;
 mod path;
@@ -26,7 +27,7 @@ use drain::BrokerQueue;
 pub use path::Path;
 use path::Paths;
 use replies::SentProduce;
-use sequencing::Sequencing;
+use sequencing::{Sequencing, Wish};
 use topics::Topics;
 
 use crate::accumulator::{Command, LaneKey, Mail, RecordAccumulator, TopicBuffer};
@@ -81,6 +82,8 @@ pub struct Core {
     last_trouble: Option<Error>,
     life: Life,
     next_serial: u64,
+    /// Attempts at a batch that did not succeed.
+    refusals: u64,
     random: fastrand::Rng,
     paths: Paths,
 }
@@ -90,8 +93,12 @@ impl Core {
         let config = &accumulator.config;
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
-            cluster: Cluster::new(Arc::new(config.client.clone()), random.u64(..)),
-            sequencing: sequencing::for_config(config, random.u64(..)),
+            cluster: Cluster::new(
+                Arc::new(config.client.clone()),
+                accumulator.meter.links.clone(),
+                random.u64(..),
+            ),
+            sequencing: sequencing::for_producer(&accumulator, random.u64(..)),
             topics: Topics::default(),
             brokers: BTreeMap::new(),
             timers: BTreeSet::new(),
@@ -105,6 +112,7 @@ impl Core {
             last_trouble: None,
             life: Life::Running,
             next_serial: 0,
+            refusals: 0,
             random,
             paths: Paths::default(),
             accumulator,
@@ -128,6 +136,7 @@ impl Core {
             self.cluster.run_timers(now);
             self.take_events(now);
             self.run_timers(now);
+            self.serve_transaction(now);
         }
         self.advance_close(now);
         if self.is_working() {
@@ -137,6 +146,24 @@ impl Core {
             self.sequencing.request(&mut self.cluster, now);
             self.start_compression_jobs();
             self.cluster.request_metadata(now);
+        }
+    }
+
+    fn serve_transaction(&mut self, now: Time) {
+        let (discard, wants_quiet) = match self.sequencing.wish() {
+            Wish::Nothing => return,
+            Wish::Discard(reason) => (Some(reason), false),
+            Wish::Quiet(reason) => (reason, true),
+        };
+        if let Some(reason) = discard {
+            self.abandon_all(&reason, false, now);
+            self.unpark(now);
+        }
+        if wants_quiet
+            && self.accumulator.ledger.is_empty()
+            && self.topics.lanes().all(|lane| lane.queue.is_empty())
+        {
+            self.sequencing.take_quiet(&mut self.topics.lanes().map(|lane| lane.standing(0)));
         }
     }
 
@@ -179,7 +206,7 @@ impl Core {
         // What is overdue here waits for a connection, which has deadlines and inputs of its own.
         let waiting = self.brokers.values().map(|queue| queue.due);
         let waiting =
-            waiting.chain([self.nap_until, self.sequencing.due()]).filter(|&due| due > now);
+            waiting.chain([self.nap_until, self.sequencing.due(now)]).filter(|&due| due > now);
         let timer = self.timers.first().map_or(Time::NEVER, |&(at, _)| at);
         let line = self.accumulator.budget.line.deadline();
         waiting.chain([timer, line, self.sweep_at]).fold(self.cluster.deadline(now), Time::min)
@@ -239,6 +266,7 @@ impl Core {
                 Event::Topic { name, asked_at, error } => {
                     self.take_metadata(&name, asked_at, error, now)
                 }
+                Event::Refused { peer, error } => self.take_refusal(peer, &error, now),
                 Event::Reply { peer, context: Sent::Produce(sent), reply } => {
                     self.take_produce_reply(peer, &sent, reply, now);
                 }
@@ -256,7 +284,7 @@ impl Core {
             self.topics.disarm(key, at);
             self.review(key, now);
         }
-        let RecordAccumulator { budget, config, topics, .. } = &*self.accumulator;
+        let RecordAccumulator { budget, config, topics, meter, .. } = &*self.accumulator;
         if budget.line.deadline() <= now {
             let cause = self.cluster.any_error().or(self.last_trouble.as_ref()).cloned();
             let message = format!(
@@ -272,13 +300,13 @@ impl Core {
             let holding = budget.trim_pool();
             let next_idle =
                 self.topics.retire_idle(config, &mut self.cluster, &mut *self.sequencing, now);
-            topics.remove_unused();
+            topics.remove_unused(|topic| meter.retire(topic));
             self.sweep_at = (now + SWEEP_INTERVAL).max(if holding { now } else { next_idle });
         }
     }
 
     fn advance_close(&mut self, now: Time) {
-        let drained = || self.accumulator.ledger.is_empty();
+        let drained = || self.accumulator.ledger.is_empty() && self.sequencing.is_settled();
         if let Life::Closing { deadline } = self.life
             && (deadline <= now || drained())
         {

@@ -23,6 +23,7 @@ pub(super) struct SentProduce {
     pub(super) topics: Vec<SentTopic>,
     /// In order of lane.
     pub(super) batches: Vec<(LaneKey, BatchId)>,
+    pub(super) records: u64,
     pub(super) span: Span,
 }
 
@@ -35,7 +36,7 @@ pub(super) struct SentTopic {
 
 impl Default for SentProduce {
     fn default() -> Self {
-        Self { topics: Vec::new(), batches: Vec::new(), span: Span::none() }
+        Self { topics: Vec::new(), batches: Vec::new(), records: 0, span: Span::none() }
     }
 }
 
@@ -88,7 +89,14 @@ impl Core {
         reply: Reply,
         now: Time,
     ) {
-        let _request = sent.span.enter();
+        let (_request, errors_before) = (sent.span.enter(), self.refusals);
+        let broker = if let Peer::Broker(id) = peer { id } else { -1 };
+        self.match_reply(broker, sent, reply, now);
+        self.accumulator.meter.landed(broker, sent.records, self.refusals - errors_before);
+    }
+
+    fn match_reply(&mut self, broker: i32, sent: &SentProduce, reply: Reply, now: Time) {
+        let peer = Peer::Broker(broker);
         let answer = match reply {
             Reply::Answer { frame, version } => {
                 (self.cluster.decode::<ProduceRequest>(peer, &frame, version, now))
@@ -120,7 +128,6 @@ impl Core {
         {
             self.cluster.learn_broker(address);
         }
-        let broker = if let Peer::Broker(id) = peer { id } else { -1 };
         for (&(key, id), answer) in sent.batches.iter().zip(sent.answers(&response, version)) {
             match answer.map(|answer| (ErrorCode::new(answer.error_code), answer)) {
                 Some((ErrorCode::NONE, answer)) => self.acknowledge(key, id, Some(answer), now),
@@ -218,6 +225,7 @@ impl Core {
 
     fn refuse(&mut self, key: LaneKey, id: BatchId, refusal: Refusal, now: Time) {
         tracing::debug!(key.partition, error = %refusal.error, remedy = ?refusal.verdict.remedy, "batch refused");
+        self.refusals += 1;
         self.last_trouble = Some(refusal.error.clone());
         self.with_lane(key, now, |lane, env| lane.refuse(id, refusal, env));
         // What a refusal leaves of a batch is encoded afresh, and so not yet compressed.

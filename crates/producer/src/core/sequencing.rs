@@ -1,13 +1,16 @@
 //! Where producer ids and epochs come from. A transactional producer is one more implementation.
 
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
 use kurier_cluster::state::{Cluster, Peer, Reply};
 use kurier_cluster::{Backoff, Error, ErrorKind, Stage, Time};
 use kurier_protocol::ErrorCode;
 use kurier_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::Sent;
-use crate::accumulator::LaneKey;
-use crate::config::Config;
+use super::coordinator::Coordinator;
+use crate::accumulator::RecordAccumulator;
 
 /// From this epoch a partition takes a new producer id at the first moment when that is safe.
 const WORN_EPOCH: i16 = 30_000;
@@ -31,6 +34,31 @@ pub(super) enum Standing {
     Refused(Identity),
 }
 
+impl Standing {
+    /// Whether no request that it has sent can still be appended.
+    pub(super) fn is_fenced(self) -> bool {
+        matches!(self, Self::New | Self::Current { settled: true, .. })
+    }
+
+    pub(super) fn identity(self) -> Option<Identity> {
+        match self {
+            Self::New => None,
+            Self::Current { identity, .. } | Self::Broken(identity) | Self::Refused(identity) => {
+                Some(identity)
+            }
+        }
+    }
+}
+
+/// What a transaction needs of the lanes.
+pub(super) enum Wish {
+    Nothing,
+    /// Fail what is not in flight, for this reason.
+    Discard(Error),
+    /// The same if there is a reason; and then say when no batch or request is left.
+    Quiet(Option<Error>),
+}
+
 /// Whether a partition's next batch may go, and under what stamp.
 #[derive(Debug)]
 pub(super) enum Clearance {
@@ -44,7 +72,11 @@ pub(super) enum Clearance {
 
 pub(super) trait Sequencing: Send {
     /// The drain gate, and the rule for epoch bumps. Asked before a batch is first stamped.
-    fn clear(&mut self, lane: LaneKey, standing: Standing, now: Time) -> Clearance;
+    fn clear(&mut self, lane: (&Arc<str>, u32), standing: Standing, now: Time) -> Clearance;
+
+    fn may_retire(&self, _standing: Standing) -> bool {
+        true
+    }
 
     /// A partition is being forgotten.
     fn retire(&mut self, _standing: Standing) {}
@@ -59,8 +91,20 @@ pub(super) trait Sequencing: Send {
         None
     }
 
-    fn max_produce_version(&self) -> i16 {
-        i16::MAX
+    fn produce_versions(&self) -> RangeInclusive<i16> {
+        0..=i16::MAX
+    }
+
+    fn wish(&self) -> Wish {
+        Wish::Nothing
+    }
+
+    /// [`Wish::Quiet`] has come true, and this is how each lane stands.
+    fn take_quiet(&mut self, _standings: &mut dyn Iterator<Item = Standing>) {}
+
+    /// Whether a close need not wait for it.
+    fn is_settled(&self) -> bool {
+        true
     }
 
     /// Sends a request of its own, if one is due.
@@ -69,8 +113,11 @@ pub(super) trait Sequencing: Send {
     fn take_reply(&mut self, _cluster: &mut Cluster<Sent>, _peer: Peer, _reply: Reply, _now: Time) {
     }
 
-    /// When it next has a request to send.
-    fn due(&self) -> Time {
+    /// TLS or the login has failed with settings that have never worked.
+    fn take_refusal(&mut self, _error: &Error) {}
+
+    /// When it must next be run.
+    fn due(&self, _now: Time) -> Time {
         Time::NEVER
     }
 
@@ -80,7 +127,11 @@ pub(super) trait Sequencing: Send {
     }
 }
 
-pub(super) fn for_config(config: &Config, seed: u64) -> Box<dyn Sequencing> {
+pub(super) fn for_producer(accumulator: &Arc<RecordAccumulator>, seed: u64) -> Box<dyn Sequencing> {
+    if let Some(desk) = accumulator.transactions.clone() {
+        return Box::new(Coordinator::new(accumulator.clone(), desk, seed));
+    }
+    let config = &accumulator.config;
     match config.idempotence {
         Some(false) => Box::new(Unsequenced),
         requested => Box::new(Idempotence {
@@ -97,7 +148,7 @@ pub(super) fn for_config(config: &Config, seed: u64) -> Box<dyn Sequencing> {
 struct Unsequenced;
 
 impl Sequencing for Unsequenced {
-    fn clear(&mut self, _: LaneKey, _: Standing, _: Time) -> Clearance {
+    fn clear(&mut self, _: (&Arc<str>, u32), _: Standing, _: Time) -> Clearance {
         Clearance::Unstamped
     }
 
@@ -171,7 +222,7 @@ impl Idempotence {
 }
 
 impl Sequencing for Idempotence {
-    fn clear(&mut self, _: LaneKey, standing: Standing, now: Time) -> Clearance {
+    fn clear(&mut self, _: (&Arc<str>, u32), standing: Standing, now: Time) -> Clearance {
         match standing {
             Standing::New => {}
             // Unlike a new epoch, a new id does not fence off late requests under the old one. So
@@ -223,7 +274,7 @@ impl Sequencing for Idempotence {
     }
 
     fn request(&mut self, cluster: &mut Cluster<Sent>, now: Time) {
-        if self.due() > now || !cluster.reach_control(now) {
+        if self.due(now) > now || !cluster.reach_control(now) {
             return;
         }
         let request = InitProducerIdRequest::default()
@@ -264,7 +315,7 @@ impl Sequencing for Idempotence {
         (self.supply, self.trouble) = (Supply::Wanted { at: retry_at }, Some(error));
     }
 
-    fn due(&self) -> Time {
+    fn due(&self, _: Time) -> Time {
         if let Supply::Wanted { at } = self.supply { at } else { Time::NEVER }
     }
 

@@ -15,6 +15,9 @@ use crate::config::Config;
 
 /// How long a broker may lag behind a topic that has grown.
 const NEW_PARTITION_GRACE: Duration = Duration::from_secs(2);
+/// A partition that is forgotten may come back under a new producer id, which would not fence off a
+/// request that is still in the network. So one that could have such a request is kept this long.
+const LATEST_ARRIVAL: Duration = Duration::from_secs(300);
 
 pub(super) struct TopicState {
     pub(super) buffer: Arc<TopicBuffer>,
@@ -67,6 +70,14 @@ impl Topics {
         self.get(key.topic)?.lane(key.partition)
     }
 
+    pub(super) fn lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.states
+            .iter()
+            .flatten()
+            .flat_map(|topic| topic.lanes.iter().flatten())
+            .map(|lane| &**lane)
+    }
+
     pub(super) fn timer(&mut self, key: LaneKey) -> Option<&mut Time> {
         match key.partition {
             STAGING => self.get(key.topic).map(|topic| &mut topic.staging_timer),
@@ -88,9 +99,25 @@ impl Topics {
         sequencing: &mut dyn Sequencing,
         now: Time,
     ) -> Time {
-        let idle_at = |topic: &TopicState| topic.used_at + config.metadata_max_idle;
+        let idle_at = |topic: &TopicState| {
+            let is_fenced = topic.lanes.iter().flatten().all(|lane| lane.standing(0).is_fenced());
+            topic.used_at
+                + config.metadata_max_idle.max(if is_fenced {
+                    Duration::ZERO
+                } else {
+                    LATEST_ARRIVAL
+                })
+        };
         for state in &mut self.states {
-            if let Some(topic) = state.take_if(|topic| idle_at(topic) <= now && topic.is_idle()) {
+            let may_retire = |topic: &TopicState| {
+                topic.is_idle()
+                    && topic
+                        .lanes
+                        .iter()
+                        .flatten()
+                        .all(|lane| sequencing.may_retire(lane.standing(0)))
+            };
+            if let Some(topic) = state.take_if(|topic| idle_at(topic) <= now && may_retire(topic)) {
                 // Its next records are staged, so that they are not placed by a stale count.
                 topic.buffer.set_partition_count(0);
                 topic.buffer.slots().for_each(|slot| slot.set_leader(None));

@@ -136,18 +136,25 @@ pub(crate) async fn adopt(
     if partitions == 0 {
         return Err(Error::new(ErrorKind::Config, "a partition count is at least 1"));
     }
+    // A cursor of its own, so that no handle's next flush misses a failure.
+    let reported = accumulator.ledger.cursor();
     if topic.partition_count() < partitions {
         // The caller may have no timer, and a client's thread has.
         let client = Client::start(Arc::new(accumulator.config.client.clone()))?;
         client.spawn(learn(accumulator.clone(), topic.clone(), partitions)).await?;
     }
-    // A cursor of its own, so that no handle's next flush misses a failure.
-    accumulator.flush(&accumulator.ledger.cursor()).await.map_err(|failed| {
+    let (count, known) =
+        (topic.key_rules.as_ref().map(|rules| &rules.count), topic.partition_count());
+    if known > partitions && count.is_none_or(|count| count.policy != ResizePolicy::Hold) {
+        let message = format!("the topic has {known} partitions; only `hold` can use fewer");
+        return Err(Error::new(ErrorKind::PartitionCountChanged, message));
+    }
+    accumulator.flush(&reported).await.map_err(|failed| {
         let message = "the count was not adopted, as the flush before it failed";
         Error::new(failed.cause().kind(), message).caused_by(failed.cause().clone())
     })?;
-    if let Some(rules) = topic.key_rules.as_ref().filter(|rules| !rules.count.follows()) {
-        rules.count.held.store(partitions, Release);
+    if let Some(count) = count.filter(|count| !count.follows()) {
+        count.held.store(partitions, Release);
     }
     Ok(())
 }

@@ -64,11 +64,14 @@ impl KeyWatch {
         (partition, partitions): (u32, u32),
         weight: u64,
     ) {
+        if partition >= partitions {
+            return;
+        }
         let (fingerprint, now) = (fingerprint(key), accumulator.clock.now());
         let mut state = self.state.lock();
         state.fade(now);
         state.keys.add(fingerprint, key, partition, weight);
-        let len = state.by_partition.len().max(partitions.max(partition + 1) as usize);
+        let len = state.by_partition.len().max(partitions as usize);
         state.by_partition.resize(len, 0);
         state.by_partition[partition as usize] += weight;
         state.total += weight;
@@ -80,7 +83,9 @@ impl KeyWatch {
         let load = state.by_partition[partition as usize];
         let mean = state.total as f64 / f64::from(partitions);
         if load >= SAMPLES_TO_WARN * weight
-            && load as f64 > mean * accumulator.config.skew_warning_ratio
+            && partitions > 1
+            // With two partitions, twice the mean would be everything.
+            && load as f64 > (mean * accumulator.config.skew_warning_ratio).min(state.total as f64 * 0.9)
             && state.quiet_until <= now
         {
             state.quiet_until = now + WARNING_INTERVAL;

@@ -115,7 +115,7 @@ impl fmt::Display for WaitError {
 impl std::error::Error for WaitError {}
 
 /// Records have failed since this handle last flushed, or, if both counts are 0, the call could
-/// not wait.
+/// not wait or aborted a transaction.
 #[derive(Clone, Debug)]
 pub struct FlushError {
     pub(crate) not_written: u64,

@@ -18,15 +18,15 @@ pub(super) fn skew(load: &[f64]) -> f64 {
     load.iter().copied().fold(0.0, f64::max) * load.len() as f64 / load.iter().sum::<f64>()
 }
 
-/// A plan and the load after it, if salting would help. `keys` are heaviest first.
+/// A plan and the load after it. `keys` are heaviest first.
 ///
 /// It takes hot keys off each partition that is too busy, and gives each the fewest buckets that
 /// fit on the quietest partitions.
 pub(super) fn salting(
-    hash: KeyHash,
+    (hash, separator): (KeyHash, &str),
     before: &[f64],
     keys: &[&HeavyKey],
-) -> Result<Option<(SaltPlan, Vec<f64>)>, SaltError> {
+) -> Result<(SaltPlan, Vec<f64>), SaltError> {
     let (partitions, mut load) = (before.len() as u32, before.to_vec());
     let mean = load.iter().sum::<f64>() / f64::from(partitions);
     let is_hot = |key: &HeavyKey| key.weight >= FEWEST_HOT_RECORDS.max((mean / 10.0) as u64);
@@ -38,11 +38,6 @@ pub(super) fn salting(
     let hot = keys.iter().filter(|key| key.whole && is_hot(key));
     let lifted: Vec<_> = hot.filter(lift).take(MOST_SALTED_KEYS).collect();
 
-    // With a separator that no key has, no salted form can be a key that is in use.
-    let is_free = |text: &&str| {
-        !keys.iter().any(|key| memchr::memmem::find(&key.bytes, text.as_bytes()).is_some())
-    };
-    let separator = ["#", "~", "#salt-", "~salt~"].into_iter().find(is_free).unwrap_or("~~salt~~");
     let mut plan = SaltPlan::builder().separator(separator).distinct_partitions(hash, partitions);
     for key in lifted {
         let mut quietest: Vec<_> = (0..load.len()).collect();
@@ -54,8 +49,7 @@ pub(super) fn salting(
         quietest[..buckets].iter().for_each(|&at| load[at] += part(buckets));
         plan = plan.hot_key_on(&key.bytes, quietest[..buckets].iter().map(|&at| at as u32));
     }
-    let helps = skew(&load) < skew(before) * 0.9;
-    helps.then(|| Ok((plan.build()?, load))).transpose()
+    Ok((plan.build()?, load))
 }
 
 /// The fewest partitions, to within 1%, at which none has more than `limit` of the records. The

@@ -11,6 +11,7 @@ const COUNTERS: usize = 8192;
 /// A longer key is counted, but shown cut short and never salted.
 pub(super) const KEY_BYTES: usize = 1024;
 const SPLIT_EXAMPLES: usize = 5;
+const SEPARATORS: [&str; 4] = ["#", "~", "#salt-", "~salt~"];
 
 pub(super) struct Census {
     pub(super) partitions: u32,
@@ -22,6 +23,8 @@ pub(super) struct Census {
     /// A key's first partition, or `None` once it has been in another.
     pub(super) distinct: Distinct<Option<u32>>,
     pub(super) stored: Option<Stored>,
+    /// Those that no key has before a final number, so that no salted form can be a key in use.
+    pub(super) free_separators: Vec<&'static str>,
 }
 
 /// Where a topic really holds its records.
@@ -43,6 +46,7 @@ impl Census {
             hashed: hashes.iter().map(|&hash| (hash, zeros())).collect(),
             heavy: HeavyKeys::new(COUNTERS, KEY_BYTES),
             distinct: Distinct::new(),
+            free_separators: SEPARATORS.into(),
             stored: live.then(|| Stored { load: zeros(), ..Stored::default() }),
         }
     }
@@ -62,6 +66,9 @@ impl Census {
         let partition = partition.unwrap_or(0);
         self.stored.iter_mut().for_each(|stored| stored.load[partition as usize] += 1);
         let Some(key) = key else { return self.null_keys += 1 };
+        let stem =
+            &key[..key.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |at| at + 1)];
+        self.free_separators.retain(|separator| !stem.ends_with(separator.as_bytes()));
         let fingerprint = fingerprint(key);
         self.heavy.add(fingerprint, key, partition, 1);
         let home = self.distinct.entry(fingerprint, || Some(partition));

@@ -111,7 +111,12 @@ pub(super) fn draw(census: &Census, asked: &Arguments, notes: Vec<String>) -> Re
     // A count within the sketch's error may be of any key at all.
     let certain = heaviest.iter().filter(|key| key.weight > census.heavy.greatest_error());
     let hot_keys: Vec<_> = certain.take(asked.top.into()).map(hot_key).collect();
-    let salting = advice::salting(*hash, &real(&hashed), &heaviest)?.map(|(plan, after)| Salting {
+    let skew = advice::skew(&real(load));
+    let plan = |&separator| advice::salting((*hash, separator), &real(&hashed), &heaviest);
+    let salting = census.free_separators.first().map(plan).transpose()?;
+    // A topic's writers may already spread its hot keys.
+    let helps = |after: &[f64]| skew > advice::EVEN_ENOUGH && advice::skew(after) < skew * 0.9;
+    let salting = salting.filter(|(_, after)| helps(after)).map(|(plan, after)| Salting {
         plan: plan.to_string(),
         predicted_records_by_partition: after.iter().map(|load| load.round() as u64).collect(),
         predicted_skew: advice::skew(&after),
@@ -131,7 +136,7 @@ pub(super) fn draw(census: &Census, asked: &Arguments, notes: Vec<String>) -> Re
         null_keys,
         distinct_keys: census.distinct.count(|_| true).min(records - null_keys),
         empty_partitions: (0..load.len()).filter(|&at| load[at] == 0).collect(),
-        skew: advice::skew(&real(load)),
+        skew,
         records_by_partition: load.clone(),
         hot_keys,
         salting,

@@ -169,7 +169,7 @@ fn capacity(page: &mut Document, rates: &Capacity) {
     page.text(match rates.partitions_for_these_keys {
         Some(count) => format!("With these keys, unsalted, they need about {}.", grouped(count.into())),
         None if heaviest_key_rate > consumer_rate => format!(
-            "With these keys no count is enough: the heaviest alone brings {heaviest_key_rate:.0} a \
+            "With these keys, unsalted, no count is enough: the heaviest brings {heaviest_key_rate:.0} a \
              second. Salt it over {} buckets or more.",
             (heaviest_key_rate / consumer_rate).ceil()
         ),

@@ -78,7 +78,7 @@ impl Source {
         self.path().is_some() || key_delimiter.is_some() || texts.iter().any(|text| text.is_some())
     }
 
-    pub fn is_typed(&self) -> bool {
+    fn is_typed(&self) -> bool {
         self.path().is_none() && self.topic.is_none() && io::stdin().is_terminal()
     }
 

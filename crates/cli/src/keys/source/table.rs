@@ -55,7 +55,7 @@ pub(super) fn read(
     let spaced = first.len() > 1 && first.iter().any(|cell| cell.trim_ascii().len() < cell.len());
 
     let mut reader = parser(separator).from_reader(head.chain(input).chain(END).take(0));
-    let mut row = ByteRecord::new();
+    let (mut row, mut past_header) = (ByteRecord::new(), false);
     loop {
         reader.get_mut().set_limit(MAX_LINE as u64);
         let more = reader.read_byte_record(&mut row).context("cannot read the input")?;
@@ -74,7 +74,12 @@ pub(super) fn read(
             "{}: a quote is never closed, or the row is over {MAX_LINE} bytes long",
             place()
         );
-        if width(&row) == 0 || has_header && row == first {
+        // Files that were joined repeat their header. In one column, that could as well be a key.
+        if has_header
+            && row == first
+            && (first.len() > 1 || !std::mem::replace(&mut past_header, true))
+            || width(&row) == 0
+        {
             continue;
         } else if skipped > 0 {
             skipped -= 1;
@@ -132,10 +137,12 @@ fn by_name(head: &[u8], name: &str, separators: &[u8]) -> Option<Result<Layout>>
     let (skipped, rows, separator) = candidates.min_by_key(|(at, rows, _)| rank(&rows[*at]))?;
     let first = rows[skipped].clone();
     let mut columns: Vec<_> = (0..first.len()).filter(|&at| is_name(&first[at])).collect();
-    // Below a row as wide as its own, a number or a value that recurs is data and no heading.
+    // Below a row as wide as its own, one that has a number, or whose value recurs, is data.
     let recurs = |row: &ByteRecord| *row != first && row.get(columns[0]).is_some_and(is_name);
-    if rows[..skipped].iter().any(|row| width(row) >= width(&first))
-        && (name.parse::<usize>().is_ok() || rows[skipped..].iter().any(recurs))
+    let has_number = first.iter().any(|cell| plain(cell).parse::<f64>().is_ok());
+    let as_wide = rows[..skipped].iter().filter(|row| width(row) >= width(&first)).count();
+    if as_wide > 0 && (has_number || rows[skipped..].iter().any(recurs))
+        || as_wide > 1 && width(&first) > 1
     {
         return None;
     }

@@ -56,6 +56,7 @@ pub(super) struct Entry {
     /// `None` once it has its outcome, while its sequences or its request still matter.
     pub(super) batch: Option<SealedBatch>,
     pub(super) phase: Phase,
+    pub(super) was_sent: bool,
     records: u32,
     stamp: Option<Stamp>,
     /// Kept for retries, so that the checksum is taken once.
@@ -73,6 +74,7 @@ impl Entry {
             id,
             batch: Some(batch),
             phase,
+            was_sent: false,
             records,
             stamp: None,
             header: None,
@@ -201,6 +203,10 @@ impl Lane {
         self.queue.binary_search_by_key(&id, |entry| entry.id).ok()
     }
 
+    pub(super) fn records_in(&self, id: BatchId) -> u64 {
+        self.position(id).map_or(0, |index| self.queue[index].records.into())
+    }
+
     /// A new leader needs no backoff, and has yet to earn trust.
     pub(super) fn set_leader(&mut self, leader: Option<i32>, paths: &mut Paths) {
         if std::mem::replace(&mut self.leader, leader) != leader {
@@ -238,16 +244,6 @@ impl Lane {
         if now < self.retry_at { Next::BackingOff(self.retry_at) } else { next }
     }
 
-    /// The identity last used, if any.
-    fn identity(&self) -> Option<Identity> {
-        match self.epoch {
-            Epoch::New => None,
-            Epoch::Open { identity, .. } | Epoch::Broken(identity) | Epoch::Refused(identity) => {
-                Some(identity)
-            }
-        }
-    }
-
     /// For the batch at `index`, which has no stamp yet.
     pub(super) fn standing(&self, index: usize) -> Standing {
         match self.epoch {
@@ -274,7 +270,7 @@ impl Lane {
             Epoch::New if identity.epoch == 0 => (first, false),
             _ => (Sequence(0), false),
         };
-        if let Some(old) = self.identity().filter(|&old| old != identity) {
+        if let Some(old) = self.standing(index).identity().filter(|&old| old != identity) {
             let same_id = old.producer_id == identity.producer_id;
             paths.note(if same_id { Path::EpochBumped } else { Path::ProducerIdChanged });
             self.trusted_until = Time::ZERO;
@@ -300,7 +296,7 @@ impl Lane {
         let SealedBatch { body, manifest } = entry.batch.as_mut()?;
         manifest.header.stamp = entry.stamp;
         let header = *entry.header.get_or_insert_with(|| manifest.header.encode(body));
-        entry.phase = Phase::InFlight;
+        (entry.phase, entry.was_sent) = (Phase::InFlight, true);
         self.flying_to_leader |= self.in_flight == 0;
         self.in_flight += 1;
         Some((entry.id, ProduceBatch { partition: self.partition, header, body: body.clone() }))

@@ -1,0 +1,195 @@
+//! Logging in, on a new connection or again on an old one.
+
+#[cfg(feature = "scram")]
+mod scram;
+mod token;
+mod token_cache;
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use kurier_protocol::ErrorCode;
+use kurier_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
+
+pub use token::{FetchingToken, Token, TokenSource};
+
+use super::Secret;
+use crate::io::Session;
+use crate::{Error, ErrorKind};
+use token_cache::TokenCache;
+
+/// How a client proves who it is (`sasl.mechanism`).
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+#[non_exhaustive]
+pub enum SaslMechanism {
+    /// The password itself is sent, so use it over TLS.
+    Plain,
+    /// A proof of the password is sent.
+    ScramSha256,
+    /// The same, with SHA-512.
+    ScramSha512,
+    /// A token from a [`TokenSource`] is sent.
+    OAuthBearer,
+}
+
+impl SaslMechanism {
+    /// Every mechanism.
+    #[doc(hidden)]
+    pub const ALL: [Self; 4] =
+        [Self::Plain, Self::ScramSha256, Self::ScramSha512, Self::OAuthBearer];
+
+    /// The name in the `sasl.mechanism` setting.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::ScramSha256 => "SCRAM-SHA-256",
+            Self::ScramSha512 => "SCRAM-SHA-512",
+            Self::OAuthBearer => "OAUTHBEARER",
+        }
+    }
+}
+
+/// The `sasl.*` settings.
+#[derive(Clone, Default)]
+#[allow(
+    missing_docs,
+    missing_debug_implementations,
+    reason = "they are secrets, named as their keys"
+)]
+pub struct SaslSettings {
+    pub mechanism: Option<SaslMechanism>,
+    pub user: Secret,
+    pub password: Secret,
+    /// Whether the user and password are those of a delegation token.
+    pub delegation: bool,
+    pub token_source: Option<Arc<dyn TokenSource>>,
+}
+
+impl SaslSettings {
+    pub(super) fn is_set(&self) -> bool {
+        self.mechanism.is_some()
+            || self.user != Secret::default()
+            || self.password != Secret::default()
+    }
+}
+
+pub(crate) struct Login {
+    mechanism: SaslMechanism,
+    settings: Mutex<SaslSettings>,
+    tokens: Option<TokenCache>,
+}
+
+/// One answer from the broker.
+struct Round {
+    bytes: Bytes,
+    /// `None` if the session never ends.
+    lifetime: Option<Duration>,
+}
+
+impl Login {
+    pub(super) fn new(settings: &SaslSettings, patience: Duration) -> Result<Self, Error> {
+        let wrong = |why: &str| Err(Error::new(ErrorKind::Config, why));
+        let Some(mechanism) = settings.mechanism else {
+            return wrong(
+                "set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER; Kafka's \
+                 default is Kerberos (GSSAPI), which kurier does not offer",
+            );
+        };
+        let unusable =
+            |secret: &Secret| secret.expose().is_empty() || secret.expose().contains('\0');
+        let tokens = match (mechanism, &settings.token_source) {
+            (SaslMechanism::OAuthBearer, Some(source)) => {
+                Some(TokenCache::start(source.clone(), patience)?)
+            }
+            (SaslMechanism::OAuthBearer, None) => {
+                return wrong("OAUTHBEARER needs tokens; give the builder a token_source");
+            }
+            (_, Some(_)) => return wrong("a token source needs sasl.mechanism=OAUTHBEARER"),
+            _ if unusable(&settings.user) || unusable(&settings.password) => {
+                return wrong("set sasl.username and sasl.password, or sasl.jaas.config");
+            }
+            _ if mechanism != SaslMechanism::Plain && !cfg!(feature = "scram") => {
+                return wrong("SCRAM needs kurier's `scram` Cargo feature");
+            }
+            _ => None,
+        };
+        Ok(Self { mechanism, settings: Mutex::new(settings.clone()), tokens })
+    }
+
+    pub(super) fn replace_credentials(&self, user: &str, password: &str) {
+        let mut settings = self.settings.lock().unwrap_or_else(PoisonError::into_inner);
+        (settings.user, settings.password) = (user.into(), password.into());
+    }
+
+    /// Why a login that has run out of time may have done so.
+    pub(crate) fn trouble(&self) -> Option<Error> {
+        self.tokens.as_ref()?.trouble()
+    }
+
+    /// Returns how long the broker lets the login last, if it sets a limit.
+    pub(crate) async fn run(&self, session: &mut Session) -> Result<Option<Duration>, Error> {
+        let settings = self.settings.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        self.name_mechanism(session).await?;
+        let last = match (&self.tokens, self.mechanism) {
+            (Some(tokens), _) => present(tokens, session).await,
+            #[cfg(feature = "scram")]
+            (_, SaslMechanism::ScramSha256) => scram::run::<sha2::Sha256>(settings, session).await,
+            #[cfg(feature = "scram")]
+            (_, SaslMechanism::ScramSha512) => scram::run::<sha2::Sha512>(settings, session).await,
+            _ => {
+                let (user, password) = (settings.user.expose(), settings.password.expose());
+                exchange(session, format!("\0{user}\0{password}")).await
+            }
+        };
+        Ok(last?.lifetime)
+    }
+
+    async fn name_mechanism(&self, session: &mut Session) -> Result<(), Error> {
+        let name = self.mechanism.name();
+        let answer =
+            session.ask(&SaslHandshakeRequest::default().with_mechanism(name.into())).await?;
+        let offered: Vec<_> = answer.mechanisms.iter().map(|each| each.as_str()).collect();
+        let (code, offered) = (ErrorCode::new(answer.error_code), offered.join(", "));
+        match code {
+            ErrorCode::NONE => Ok(()),
+            ErrorCode::UNSUPPORTED_SASL_MECHANISM => {
+                let what = format_args!("the broker does not offer {name}");
+                Err(Error::rejected(what, code, Some(&offered))
+                    .advising("set sasl.mechanism to one of those"))
+            }
+            _ => Err(Error::rejected("the broker expects no login", code, None)
+                .advising("check that this port is a SASL listener")),
+        }
+    }
+}
+
+async fn exchange(session: &mut Session, message: String) -> Result<Round, Error> {
+    let answer =
+        session.ask(&SaslAuthenticateRequest::default().with_auth_bytes(message.into())).await?;
+    let lifetime = u64::try_from(answer.session_lifetime_ms).ok().filter(|&millis| millis > 0);
+    match ErrorCode::new(answer.error_code) {
+        ErrorCode::NONE => {
+            Ok(Round { bytes: answer.auth_bytes, lifetime: lifetime.map(Duration::from_millis) })
+        }
+        code => {
+            Err(Error::rejected("the login was refused", code, answer.error_message.as_deref()))
+        }
+    }
+}
+
+async fn present(tokens: &TokenCache, session: &mut Session) -> Result<Round, Error> {
+    let round = exchange(session, tokens.current().await?.message()).await?;
+    if round.bytes.is_empty() {
+        return Ok(round);
+    }
+    // Any words at all are a refusal, which the broker completes once it is acknowledged.
+    tokens.report_refused();
+    let _ = exchange(session, "\x01".to_owned()).await;
+    let words = String::from_utf8_lossy(&round.bytes);
+    Err(Error::rejected(
+        "the token was refused",
+        ErrorCode::SASL_AUTHENTICATION_FAILED,
+        Some(&words),
+    ))
+}

@@ -1,0 +1,99 @@
+//! Judging a broker's certificate.
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+
+use super::explain::webpki_error;
+use crate::security::TlsSettings;
+
+#[derive(Debug)]
+pub(super) struct Verifier {
+    roots: RootCertStore,
+    /// The certificates that the user gave. One that a broker presents itself needs no issuer.
+    given: Vec<CertificateDer<'static>>,
+    algorithms: WebPkiSupportedAlgorithms,
+    any_name: bool,
+    any_certificate: bool,
+}
+
+impl Verifier {
+    pub(super) fn new(
+        &TlsSettings { any_name, any_certificate, .. }: &TlsSettings,
+        given: Option<Vec<CertificateDer<'static>>>,
+        provider: &CryptoProvider,
+    ) -> Result<Self, String> {
+        let mut roots = RootCertStore::empty();
+        let system = || rustls_native_certs::load_native_certs().certs;
+        roots.add_parsable_certificates(given.clone().unwrap_or_else(system));
+        if roots.is_empty() && !any_certificate {
+            return Err(match given {
+                Some(_) => "ssl.ca.location or ssl.truststore.location holds no certificate",
+                None => "the system has no root certificates; install them, or set ssl.ca.location",
+            }
+            .to_owned());
+        }
+        let (given, algorithms) =
+            (given.unwrap_or_default(), provider.signature_verification_algorithms);
+        Ok(Self { roots, given, algorithms, any_name, any_certificate })
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        issuers: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let parsed = ParsedCertificate::try_from(own)?;
+        if self.any_certificate {
+            return Ok(ServerCertVerified::assertion());
+        }
+        // Both of these come after the check of the certificate's dates.
+        let is_pinned = |error: &Error| {
+            let lacks_issuer = *error == rustls::CertificateError::UnknownIssuer.into()
+                || webpki_error(error) == Some(&webpki::Error::CaUsedAsEndEntity);
+            lacks_issuer && self.given.contains(own)
+        };
+        verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            &self.roots,
+            issuers,
+            now,
+            self.algorithms.all,
+        )
+        .or_else(|error| if is_pinned(&error) { Ok(()) } else { Err(error) })?;
+        if !self.any_name {
+            verify_server_name(&parsed, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

@@ -1,0 +1,207 @@
+//! The requests that go to a coordinator.
+
+use kurier_protocol::messages::add_partitions_to_txn_response::{
+    AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
+};
+use kurier_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use kurier_protocol::messages::*;
+use kurier_protocol::{ErrorCode, Stamp};
+
+use super::{Answer, Call, Model};
+
+/// The first version of EndTxn and of TxnOffsetCommit that follows KIP-890.
+const KIP_890_SINCE: i16 = 5;
+/// The first Produce versions that know TRANSACTION_ABORTABLE, and that add their partitions.
+const ABORTABLE_SINCE: i16 = 11;
+pub(super) const IMPLICIT_ADD_SINCE: i16 = 12;
+
+/// `knows_fenced` says whether the request's version has PRODUCER_FENCED.
+fn number<T>(result: &Result<T, ErrorCode>, knows_fenced: bool) -> i16 {
+    match result {
+        Ok(_) => ErrorCode::NONE,
+        Err(ErrorCode::PRODUCER_FENCED) if !knows_fenced => ErrorCode::INVALID_PRODUCER_EPOCH,
+        Err(code) => *code,
+    }
+    .number()
+}
+
+impl Model {
+    fn coordinates(&mut self, call: Call) -> Result<(), ErrorCode> {
+        self.scripted(call, None, None)?;
+        (call.broker == self.coordinator).then_some(()).ok_or(ErrorCode::NOT_COORDINATOR)
+    }
+
+    pub(super) fn find_coordinator(
+        &mut self,
+        call: Call,
+        _: FindCoordinatorRequest,
+    ) -> Option<Answer> {
+        let code = number(&self.scripted(call, None, None), true);
+        let broker = self.brokers.get(&self.coordinator)?;
+        let response = FindCoordinatorResponse::default()
+            .with_error_code(code)
+            .with_node_id(self.coordinator.into())
+            .with_host(broker.host.clone().into())
+            .with_port(broker.port.into());
+        call.reply::<FindCoordinatorRequest>(&response)
+    }
+
+    pub(super) fn init_producer_id(
+        &mut self,
+        call: Call,
+        request: InitProducerIdRequest,
+    ) -> Option<Answer> {
+        let claimed =
+            Some((*request.producer_id, request.producer_epoch)).filter(|&(id, _)| id >= 0);
+        let result = match &request.transactional_id {
+            None => self.scripted(call, None, None).map(|()| self.new_identity(self.first_epoch)),
+            Some(id) => (self.coordinates(call))
+                .and_then(|()| self.init_transactions(id, request.transaction_timeout_ms, claimed)),
+        };
+        let (producer_id, epoch) = result.unwrap_or((-1, -1));
+        let response = InitProducerIdResponse::default()
+            .with_throttle_time_ms(call.throttle_millis)
+            .with_error_code(number(&result, call.version >= 4))
+            .with_producer_id(producer_id.into())
+            .with_producer_epoch(epoch);
+        call.reply::<InitProducerIdRequest>(&response)
+    }
+
+    /// It adds all of the partitions, or none.
+    pub(super) fn add_partitions(
+        &mut self,
+        call: Call,
+        request: AddPartitionsToTxnRequest,
+    ) -> Option<Answer> {
+        let topics = &request.v3_and_below_topics;
+        let asked =
+            || topics.iter().flat_map(|t| t.partitions.iter().map(|&p| (t.name.to_string(), p)));
+        let missing: Vec<_> =
+            asked().filter(|(t, p)| self.partition(t, *p as u32).is_err()).collect();
+        let identity = (*request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
+        let result = self.coordinates(call).and_then(|()| {
+            missing.is_empty().then_some(()).ok_or(ErrorCode::OPERATION_NOT_ATTEMPTED)?;
+            let transaction = self.owned(&request.v3_and_below_transactional_id, identity)?;
+            transaction.begin(call.now_millis, false);
+            transaction.partitions.extend(asked());
+            Ok(())
+        });
+        let results = topics.iter().map(|topic| {
+            let each = topic.partitions.iter().map(|&index| {
+                let is_missing = missing.contains(&(topic.name.to_string(), index));
+                let own =
+                    if is_missing { Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) } else { result };
+                AddPartitionsToTxnPartitionResult::default()
+                    .with_partition_index(index)
+                    .with_partition_error_code(number(&own, call.version >= 2))
+            });
+            AddPartitionsToTxnTopicResult::default()
+                .with_name(topic.name.clone())
+                .with_results_by_partition(each.collect())
+        });
+        let response =
+            AddPartitionsToTxnResponse::default().with_throttle_time_ms(call.throttle_millis);
+        call.reply::<AddPartitionsToTxnRequest>(
+            &response.with_results_by_topic_v3_and_below(results.collect()),
+        )
+    }
+
+    pub(super) fn add_offsets(
+        &mut self,
+        call: Call,
+        request: AddOffsetsToTxnRequest,
+    ) -> Option<Answer> {
+        let result = self.coordinates(call).and_then(|()| {
+            let transaction = self
+                .owned(&request.transactional_id, (*request.producer_id, request.producer_epoch))?;
+            transaction.begin(call.now_millis, false);
+            Ok(transaction.groups.insert(request.group_id.to_string()))
+        });
+        let response =
+            AddOffsetsToTxnResponse::default().with_throttle_time_ms(call.throttle_millis);
+        call.reply::<AddOffsetsToTxnRequest>(
+            &response.with_error_code(number(&result, call.version >= 2)),
+        )
+    }
+
+    /// No group has members here, so a generation is not checked.
+    pub(super) fn commit_offsets(
+        &mut self,
+        call: Call,
+        request: TxnOffsetCommitRequest,
+    ) -> Option<Answer> {
+        let (group, has_kip_890) = (request.group_id.to_string(), call.version >= KIP_890_SINCE);
+        let result = self.coordinates(call).and_then(|()| {
+            let transaction = self
+                .owned(&request.transactional_id, (*request.producer_id, request.producer_epoch))?;
+            if !has_kip_890 && !transaction.groups.contains(&group) {
+                return Err(ErrorCode::INVALID_TXN_STATE);
+            }
+            transaction.begin(call.now_millis, has_kip_890);
+            for topic in &request.topics {
+                let key = |index| (group.clone(), topic.name.to_string(), index);
+                (transaction.offsets).extend(
+                    topic.partitions.iter().map(|p| (key(p.partition_index), p.committed_offset)),
+                );
+            }
+            Ok(())
+        });
+        let topics = request.topics.into_iter().map(|topic| {
+            let each = topic.partitions.iter().map(|asked| {
+                TxnOffsetCommitResponsePartition::default()
+                    .with_partition_index(asked.partition_index)
+                    .with_error_code(number(&result, false))
+            });
+            TxnOffsetCommitResponseTopic::default()
+                .with_partitions(each.collect())
+                .with_name(topic.name)
+        });
+        let response =
+            TxnOffsetCommitResponse::default().with_throttle_time_ms(call.throttle_millis);
+        call.reply::<TxnOffsetCommitRequest>(&response.with_topics(topics.collect()))
+    }
+
+    pub(super) fn end_txn(&mut self, call: Call, request: EndTxnRequest) -> Option<Answer> {
+        let claimed =
+            (request.transactional_id.as_str(), (*request.producer_id, request.producer_epoch));
+        let has_kip_890 = call.version >= KIP_890_SINCE;
+        let result = (self.coordinates(call))
+            .and_then(|()| self.end_transaction(claimed, request.committed, has_kip_890));
+        let (producer_id, epoch) = result.ok().filter(|_| has_kip_890).unwrap_or((-1, -1));
+        let response = EndTxnResponse::default()
+            .with_throttle_time_ms(call.throttle_millis)
+            .with_error_code(number(&result, call.version >= 2))
+            .with_producer_id(producer_id.into())
+            .with_producer_epoch(epoch);
+        call.reply::<EndTxnRequest>(&response)
+    }
+
+    /// What a leader asks the coordinator before a transaction's first write to a partition.
+    pub(super) fn verify_write(
+        &mut self,
+        call: Call,
+        (id, stamp): (&str, Stamp),
+        partition: (String, i32),
+    ) -> Result<(), ErrorCode> {
+        if !self.verifies_transactions {
+            return Ok(());
+        }
+        let transaction =
+            self.owned(id, (stamp.producer_id, stamp.epoch)).map_err(|code| match code {
+                ErrorCode::PRODUCER_FENCED => ErrorCode::INVALID_PRODUCER_EPOCH,
+                other => other,
+            })?;
+        match call.version {
+            IMPLICIT_ADD_SINCE.. => {
+                transaction.begin(call.now_millis, true);
+                transaction.partitions.insert(partition);
+                Ok(())
+            }
+            _ if transaction.partitions.contains(&partition) => Ok(()),
+            ABORTABLE_SINCE => Err(ErrorCode::TRANSACTION_ABORTABLE),
+            _ => Err(ErrorCode::INVALID_TXN_STATE),
+        }
+    }
+}

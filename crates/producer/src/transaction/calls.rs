@@ -1,0 +1,277 @@
+//! The repeatable calls. Each async one goes on in the background if it is dropped or times out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kurier_cluster::{Error, ErrorKind, Stage};
+use kurier_protocol::check_topic_name;
+
+use super::desk::{Course, State};
+use super::{Desk, Ending, GroupOffsets, OffsetsJob, Phase, Recovery, TransactionError};
+use crate::{Producer, blocking, callback};
+
+type Outcome<T = ()> = Result<T, TransactionError>;
+
+const NONE_OPEN: &str = "no transaction is open";
+
+/// Transactions, step by step. [`Producer::transaction`] wraps these calls in a guard.
+///
+/// A call that has not ended within `transaction.timeout.ms` fails with [`Recovery::Retry`].
+impl Producer {
+    /// Fences off earlier producers with this `transactional.id`, and ends the transaction that one
+    /// may have left open. Call it once, before the first transaction.
+    pub async fn init_transactions(&self) -> Outcome {
+        self.init_within(self.call_timeout()).await
+    }
+
+    /// The blocking twin of [`Producer::init_transactions`].
+    pub fn init_transactions_blocking(&self) -> Outcome {
+        self.block_on_transaction(self.init_transactions())
+    }
+
+    /// Opens a transaction. Every record sent through any clone or topic of this producer is part of
+    /// it, until it is committed or aborted. Outside one, sends are refused.
+    pub fn begin_transaction(&self) -> Outcome {
+        self.begin().map(drop)
+    }
+
+    /// Makes a consumer group's offsets part of the open transaction.
+    pub async fn send_offsets_to_transaction(&self, offsets: GroupOffsets) -> Outcome {
+        self.send_offsets(None, offsets).await
+    }
+
+    /// The blocking twin of [`Producer::send_offsets_to_transaction`].
+    pub fn send_offsets_to_transaction_blocking(&self, offsets: GroupOffsets) -> Outcome {
+        self.block_on_transaction(self.send_offsets_to_transaction(offsets))
+    }
+
+    /// Sends what is left, and commits. It fails with [`Recovery::Abort`] if any record failed, or
+    /// any send was refused, apart from a `try_send` that found no room.
+    pub async fn commit_transaction(&self) -> Outcome {
+        self.commit_within(self.call_timeout()).await
+    }
+
+    /// The blocking twin of [`Producer::commit_transaction`].
+    pub fn commit_transaction_blocking(&self) -> Outcome {
+        self.block_on_transaction(self.commit_transaction())
+    }
+
+    /// Aborts. Records that were not sent yet fail with [`ErrorKind::Aborted`], which a flush does
+    /// not report. It is refused while a commit's outcome is unknown.
+    pub async fn abort_transaction(&self) -> Outcome {
+        self.abort_within(self.call_timeout()).await
+    }
+
+    /// The blocking twin of [`Producer::abort_transaction`].
+    pub fn abort_transaction_blocking(&self) -> Outcome {
+        self.block_on_transaction(self.abort_transaction())
+    }
+}
+
+#[doc(hidden)]
+impl Producer {
+    pub async fn init_within(&self, timeout: Duration) -> Outcome {
+        self.ask(|state| {
+            if state.phase == Phase::Uninitialized {
+                state.phase = Phase::Initializing;
+            }
+            Ok(())
+        })?;
+        let ready = |state: &State| (state.phase != Phase::Initializing).then(|| alive(state));
+        self.wait("the coordinator has not given a producer id", timeout, ready).await
+    }
+
+    pub async fn commit_within(&self, timeout: Duration) -> Outcome {
+        self.commit(&self.current()?, false, timeout).await
+    }
+
+    pub async fn abort_within(&self, timeout: Duration) -> Outcome {
+        self.abort(&*self.current()?, timeout).await
+    }
+
+    /// Why the producer cannot go on, if it cannot.
+    pub fn fatal_error(&self) -> Option<TransactionError> {
+        self.desk().ok()?.lock().death.clone()
+    }
+
+    pub fn block_on_transaction<T>(&self, call: impl Future<Output = Outcome<T>>) -> Outcome<T> {
+        blocking::block_on(self.accumulator().pulse.as_deref(), call)
+            .map_err(|error| TransactionError::new(Recovery::Retry, error))?
+    }
+}
+
+impl Producer {
+    pub(super) fn call_timeout(&self) -> Duration {
+        self.config().transaction_timeout
+    }
+
+    fn desk(&self) -> Outcome<&Desk> {
+        let plain =
+            || TransactionError::misuse("the producer is not transactional; set transactional.id");
+        self.accumulator().transactions.as_deref().ok_or_else(plain)
+    }
+
+    fn current(&self) -> Outcome<Arc<Course>> {
+        Ok(self.desk()?.lock().course.clone())
+    }
+
+    fn ask<T>(&self, change: impl FnOnce(&mut State) -> Outcome<T>) -> Outcome<T> {
+        self.desk()?.change(self.accumulator(), change)
+    }
+
+    pub(super) async fn wait(
+        &self,
+        what: &str,
+        timeout: Duration,
+        settled: impl FnMut(&State) -> Option<Outcome>,
+    ) -> Outcome {
+        let (accumulator, retry) =
+            (self.accumulator(), |e| TransactionError::new(Recovery::Retry, e));
+        callback::check_may_wait(accumulator, "for a transaction").map_err(retry)?;
+        let waited =
+            self.desk()?.wait(accumulator, accumulator.clock.now() + timeout, settled).await;
+        waited.map_err(|trouble| {
+            let error = Error::new(ErrorKind::TimedOut, format!("after {timeout:?}, {what}"));
+            retry(error.caused_by(trouble).at(Stage::Transaction))
+        })?
+    }
+
+    pub(super) fn begin(&self) -> Outcome<Arc<Course>> {
+        self.ask(|state| match state.phase {
+            Phase::Ready if !state.closed => {
+                (state.phase, state.course, state.aborts_if_spoiled) =
+                    (Phase::Open, Arc::default(), false);
+                Ok(state.course.clone())
+            }
+            Phase::Ready | Phase::Dead => Err(death(state)),
+            Phase::Uninitialized | Phase::Initializing => {
+                Err(TransactionError::misuse("init_transactions has not succeeded yet"))
+            }
+            _ => Err(TransactionError::misuse(
+                "the last transaction has not ended; a producer has one at a time",
+            )),
+        })
+    }
+
+    /// With a `course`, only for that transaction.
+    pub(super) async fn send_offsets(
+        &self,
+        course: Option<&Arc<Course>>,
+        offsets: GroupOffsets,
+    ) -> Outcome {
+        let born = self.accumulator().clock.now();
+        let (course, job) = self.ask(|state| {
+            match state.phase {
+                _ if course.is_some_and(|own| !Arc::ptr_eq(own, &state.course)) => {
+                    Err(TransactionError::misuse(NONE_OPEN))
+                }
+                Phase::Open => Ok(()),
+                Phase::Spoiled => Err(TransactionError::new(Recovery::Abort, state.refusal())),
+                _ => alive(state).and(Err(TransactionError::misuse(NONE_OPEN))),
+            }?;
+            if let Some(why) =
+                offsets.offsets.keys().find_map(|topic| check_topic_name(topic).err())
+            {
+                // To commit without them would have the group read its records again.
+                let cause =
+                    state.course.spoiled.get_or_init(|| Error::new(ErrorKind::InvalidTopic, why));
+                state.phase = Phase::Spoiled;
+                return Err(TransactionError::new(Recovery::Abort, cause.clone()));
+            }
+            let again = state.jobs.back().filter(|job| job.offsets == offsets).cloned();
+            let job = again.unwrap_or_else(|| {
+                let job = Arc::new(OffsetsJob { offsets, born, stored: Default::default() });
+                state.jobs.push_back(job.clone());
+                job
+            });
+            Ok((state.course.clone(), job))
+        })?;
+        self.accumulator().inbox.wake();
+        let settled =
+            |state: &State| match job.stored.get() {
+                Some(()) => Some(Ok(())),
+                None if state.jobs.iter().any(|other| Arc::ptr_eq(other, &job)) => None,
+                None => Some(course.verdict().unwrap_or_else(|| {
+                    Err(TransactionError::new(Recovery::Abort, state.refusal()))
+                })),
+            };
+        self.wait("the offsets have not been stored", self.call_timeout(), settled).await
+    }
+
+    /// A `guarded` transaction aborts by itself if it cannot commit.
+    pub(super) async fn commit(
+        &self,
+        course: &Arc<Course>,
+        guarded: bool,
+        timeout: Duration,
+    ) -> Outcome {
+        self.ask(|state| {
+            state.aborts_if_spoiled |= guarded && Arc::ptr_eq(course, &state.course);
+            match state.phase {
+                _ if course.ending.get().is_some() => {}
+                Phase::Open | Phase::Committing => state.phase = Phase::Committing,
+                Phase::Spoiled if guarded => state.phase = Phase::Aborting,
+                Phase::Spoiled => {}
+                Phase::Aborting => _ = course.spoiled.get_or_init(|| state.refusal()),
+                _ => return Err(TransactionError::misuse(NONE_OPEN)),
+            }
+            Ok(())
+        })?;
+        let waited = self.wait("the commit has not ended", timeout, |_| course.verdict()).await;
+        waited.map_err(|error| {
+            let may_have_committed = error.may_have_committed || error.recovery == Recovery::Retry;
+            TransactionError { may_have_committed, ..error }
+        })
+    }
+
+    pub(super) fn start_abort(&self, course: &Course) -> Outcome {
+        self.ask(|state| match state.phase {
+            _ if course.ending.get().is_some() => Ok(()),
+            Phase::Open | Phase::Spoiled | Phase::Aborting => {
+                state.phase = Phase::Aborting;
+                Ok(())
+            }
+            Phase::Committing => Err(TransactionError {
+                may_have_committed: true,
+                ..TransactionError::misuse("a commit is under way, and can only be retried")
+            }),
+            _ => Err(TransactionError::misuse(NONE_OPEN)),
+        })
+    }
+
+    pub(super) async fn abort(&self, course: &Course, timeout: Duration) -> Outcome {
+        self.start_abort(course)?;
+        let settled = |_: &State| {
+            course.ending.get().cloned().map(|ending| match ending? {
+                Ending::Aborted => Ok(()),
+                Ending::Committed => {
+                    Err(TransactionError::misuse("the last transaction has committed"))
+                }
+            })
+        };
+        self.wait("the abort has not ended", timeout, settled).await
+    }
+}
+
+impl Course {
+    /// What a commit comes to, once that is known.
+    fn verdict(&self) -> Option<Outcome> {
+        match (self.ending.get(), self.spoiled.get()) {
+            (Some(Ok(Ending::Committed)), _) => Some(Ok(())),
+            (Some(Err(death)), _) => Some(Err(death.clone())),
+            (_, Some(cause)) => Some(Err(TransactionError::new(Recovery::Abort, cause.clone()))),
+            (Some(Ok(Ending::Aborted)), None) => {
+                Some(Err(TransactionError::misuse("the transaction was aborted")))
+            }
+            (None, None) => None,
+        }
+    }
+}
+
+fn alive(state: &State) -> Outcome {
+    if state.phase == Phase::Dead { Err(death(state)) } else { Ok(()) }
+}
+
+fn death(state: &State) -> TransactionError {
+    state.death.clone().unwrap_or_else(|| TransactionError::new(Recovery::GiveUp, state.refusal()))
+}

@@ -1,0 +1,238 @@
+//! Where callers and the core meet over a transaction. Callers ask, by changing the phase; only the
+//! core ends one.
+//!
+//! Outside [`Phase::Open`] no batch can be begun. So once the batches are gone, the transaction's
+//! records are known, whatever other threads are sending.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::future::poll_fn;
+use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
+
+use kurier_cluster::{Error, ErrorKind, Time};
+
+use super::{GroupOffsets, Recovery, TransactionError};
+use crate::accumulator::{RecordAccumulator, closed_error};
+use crate::sync::{Mutex, MutexGuard};
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub(crate) enum Phase {
+    #[default]
+    Uninitialized,
+    Initializing,
+    Ready,
+    Open,
+    Committing,
+    /// Something has failed, and the caller has yet to abort.
+    Spoiled,
+    Aborting,
+    Dead,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Ending {
+    Committed,
+    Aborted,
+}
+
+/// One transaction's story, which a caller can keep after the next has begun.
+#[derive(Default)]
+pub(super) struct Course {
+    /// Why it cannot commit. It is never set while a commit could still take effect.
+    pub(super) spoiled: OnceLock<Error>,
+    pub(super) ending: OnceLock<Result<Ending, TransactionError>>,
+}
+
+pub(crate) struct OffsetsJob {
+    pub(crate) offsets: GroupOffsets,
+    pub(crate) born: Time,
+    pub(super) stored: OnceLock<()>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) phase: Phase,
+    pub(crate) jobs: VecDeque<Arc<OffsetsJob>>,
+    /// Whether a commit has left for the coordinator and not been surely refused.
+    pub(crate) commit_in_doubt: bool,
+    /// Why the coordinator is not getting on.
+    pub(crate) trouble: Option<Error>,
+    pub(super) course: Arc<Course>,
+    /// No caller is left to abort it.
+    pub(super) aborts_if_spoiled: bool,
+    pub(super) closed: bool,
+    pub(super) death: Option<TransactionError>,
+    waiters: BTreeMap<(Time, u64), Waker>,
+    waits: u64,
+}
+
+impl State {
+    /// Why a record is not taken, or will not be sent.
+    pub(crate) fn refusal(&self) -> Error {
+        let (kind, message) = match self.phase {
+            Phase::Spoiled | Phase::Aborting => {
+                (ErrorKind::Aborted, "its transaction is being given up")
+            }
+            Phase::Dead => {
+                return self.death.as_ref().map_or_else(closed_error, |death| death.cause.clone());
+            }
+            _ if self.closed => return closed_error(),
+            _ => (
+                ErrorKind::TransactionState,
+                "transactional.id is set, and no transaction is open; begin one",
+            ),
+        };
+        let cause = self.course.spoiled.get().filter(|_| kind == ErrorKind::Aborted);
+        Error::new(kind, message).caused_by(cause.cloned())
+    }
+
+    pub(crate) fn next_deadline(&self) -> Time {
+        self.waiters.first_key_value().map_or(Time::NEVER, |(&(deadline, _), _)| deadline)
+    }
+}
+
+/// Its lock comes after the slots' and before the ledger's.
+#[derive(Default)]
+pub(crate) struct Desk(Mutex<State>);
+
+impl Desk {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock()
+    }
+
+    /// Lets `change` look at the state, and then tells everyone of a new phase.
+    pub(super) fn change<T>(
+        &self,
+        accumulator: &RecordAccumulator,
+        change: impl FnOnce(&mut State) -> T,
+    ) -> T {
+        let mut state = self.lock();
+        let before = state.phase;
+        let result = change(&mut state);
+        if state.phase != before {
+            tracing::debug!(from = ?before, to = ?state.phase, "transaction");
+            accumulator.set_gate((state.phase != Phase::Open).then(|| state.refusal()));
+            if !matches!(state.phase, Phase::Open | Phase::Committing) {
+                state.jobs.clear();
+            }
+            wake_all(state);
+            accumulator.inbox.hurry(accumulator.clock.now());
+            accumulator.inbox.wake();
+        }
+        result
+    }
+
+    /// A record, or a request of the transaction's, has failed.
+    pub(crate) fn spoil(&self, accumulator: &RecordAccumulator, cause: &Error) {
+        self.spoil_in(&[Phase::Open, Phase::Committing], accumulator, cause);
+    }
+
+    /// A send was refused. One that came after the commit was no part of the transaction.
+    pub(crate) fn spoil_open(&self, accumulator: &RecordAccumulator, cause: &Error) {
+        self.spoil_in(&[Phase::Open], accumulator, cause);
+    }
+
+    fn spoil_in(&self, phases: &[Phase], accumulator: &RecordAccumulator, cause: &Error) {
+        self.change(accumulator, |state| {
+            if phases.contains(&state.phase) && !state.commit_in_doubt {
+                state.course.spoiled.get_or_init(|| cause.clone());
+                state.phase =
+                    if state.aborts_if_spoiled { Phase::Aborting } else { Phase::Spoiled };
+            }
+        });
+    }
+
+    pub(crate) fn initialized(&self, accumulator: &RecordAccumulator) {
+        self.change(accumulator, |state| {
+            if state.phase == Phase::Initializing {
+                state.phase = Phase::Ready;
+            }
+        });
+    }
+
+    pub(crate) fn stored(&self, job: &Arc<OffsetsJob>) {
+        let mut state = self.lock();
+        job.stored.get_or_init(|| ());
+        state.jobs.retain(|other| !Arc::ptr_eq(other, job));
+        wake_all(state);
+    }
+
+    pub(crate) fn ended(&self, accumulator: &RecordAccumulator, ending: Ending) {
+        self.change(accumulator, |state| {
+            if state.phase != Phase::Dead {
+                state.course.ending.get_or_init(|| Ok(ending));
+                (state.phase, state.commit_in_doubt) = (Phase::Ready, false);
+            }
+        });
+    }
+
+    pub(crate) fn die(&self, accumulator: &RecordAccumulator, cause: Error) {
+        self.change(accumulator, |state| {
+            let may_have_committed = state.commit_in_doubt;
+            let death = TransactionError { recovery: Recovery::GiveUp, cause, may_have_committed };
+            state.course.ending.get_or_init(|| Err(death.clone()));
+            state.death.get_or_insert(death);
+            state.phase = Phase::Dead;
+        });
+    }
+
+    /// Aborts a transaction that is open, and returns whether one was.
+    pub(crate) fn close(&self, accumulator: &RecordAccumulator) -> bool {
+        self.change(accumulator, |state| {
+            (state.closed, state.aborts_if_spoiled) = (true, true);
+            let open = matches!(state.phase, Phase::Open | Phase::Spoiled);
+            if open {
+                state.phase = Phase::Aborting;
+            }
+            open
+        })
+    }
+
+    /// Wakes the callers whose time is up.
+    pub(crate) fn run_timers(&self, now: Time) {
+        let state = self.lock();
+        if state.next_deadline() <= now {
+            wake_all(state);
+        }
+    }
+
+    /// Waits for `settled` to give an answer. At `deadline` it gives the trouble, if there is any.
+    pub(super) async fn wait<T>(
+        &self,
+        accumulator: &RecordAccumulator,
+        deadline: Time,
+        mut settled: impl FnMut(&State) -> Option<T>,
+    ) -> Result<T, Option<Error>> {
+        struct Place<'a>(&'a Desk, (Time, u64));
+        impl Drop for Place<'_> {
+            fn drop(&mut self) {
+                let _waker = self.0.lock().waiters.remove(&self.1);
+            }
+        }
+        let place = {
+            let mut state = self.lock();
+            state.waits += 1;
+            Place(self, (deadline, state.waits))
+        };
+        poll_fn(|cx| {
+            let mut state = self.lock();
+            if let Some(answer) = settled(&state) {
+                return Poll::Ready(Ok(answer));
+            } else if deadline <= accumulator.clock.now() {
+                return Poll::Ready(Err(state.trouble.clone()));
+            }
+            state.waiters.insert(place.1, cx.waker().clone());
+            drop(state);
+            // The caller may have no timer, so the core ends the wait.
+            accumulator.inbox.wake();
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+fn wake_all(mut state: MutexGuard<'_, State>) {
+    let waiters = std::mem::take(&mut state.waiters);
+    drop(state);
+    waiters.into_values().for_each(Waker::wake);
+}

@@ -1,0 +1,174 @@
+use std::fmt;
+use std::sync::Arc;
+
+use kurier_cluster::{Error, ErrorKind};
+use kurier_protocol::Record;
+
+use super::desk::{Course, State};
+use super::{GroupOffsets, Phase, Recovery, TransactionError};
+use crate::{Producer, Receipt, Topic, blocking};
+
+impl Producer {
+    /// Begins a transaction. The first call also does [`Producer::init_transactions`], and a later
+    /// one waits for the last transaction's commit or abort to end.
+    pub async fn transaction(&self) -> Result<Transaction, TransactionError> {
+        self.init_transactions().await?;
+        let is_ending = |state: &State| matches!(state.phase, Phase::Committing | Phase::Aborting);
+        let ended = |state: &State| (!is_ending(state)).then_some(Ok(()));
+        self.wait("the last transaction has not ended", self.call_timeout(), ended).await?;
+        Ok(Transaction { course: self.begin()?, producer: self.clone() })
+    }
+
+    /// The blocking twin of [`Producer::transaction`].
+    pub fn transaction_blocking(&self) -> Result<Transaction, TransactionError> {
+        self.block_on_transaction(self.transaction())
+    }
+}
+
+/// An open transaction. Readers of committed records see all of it or none. Dropped before
+/// [`Transaction::commit`], it aborts.
+///
+/// While it is open, sends through any [`Topic`] of its producer are part of it. An [`Ack`] then means
+/// that a record is stored, and not yet that it is committed.
+///
+/// [`Ack`]: crate::Ack
+#[must_use = "it aborts when it is dropped"]
+pub struct Transaction {
+    producer: Producer,
+    course: Arc<Course>,
+}
+
+impl Transaction {
+    /// [`Topic::send`], which cannot outlast the transaction. There is no need to await the receipt:
+    /// the commit fails if the record does.
+    pub async fn send(&self, topic: &Topic, record: Record<'_>) -> Result<Receipt, Error> {
+        let accumulator = self.producer.accumulator();
+        if !std::ptr::eq(topic.accumulator(), accumulator)
+            || self.course.ending.get().is_some_and(Result::is_ok)
+        {
+            let message = "the topic is another producer's, or the transaction has ended";
+            let error = Error::new(ErrorKind::TransactionState, message);
+            return Err(if self.course.ending.get().is_none() {
+                accumulator.note_refusal(error)
+            } else {
+                error
+            });
+        }
+        topic.send(record).await
+    }
+
+    /// The blocking twin of [`Transaction::send`].
+    pub fn send_blocking(&self, topic: &Topic, record: Record<'_>) -> Result<Receipt, Error> {
+        blocking::block_on(self.producer.accumulator().pulse.as_deref(), self.send(topic, record))?
+    }
+
+    /// Makes a consumer group's offsets part of the transaction.
+    pub async fn send_offsets(&self, offsets: GroupOffsets) -> Result<(), TransactionError> {
+        self.producer.send_offsets(Some(&self.course), offsets).await
+    }
+
+    /// The blocking twin of [`Transaction::send_offsets`].
+    pub fn send_offsets_blocking(&self, offsets: GroupOffsets) -> Result<(), TransactionError> {
+        self.producer.block_on_transaction(self.send_offsets(offsets))
+    }
+
+    /// Sends what is left, and commits. Once polled, it goes on even if it is dropped.
+    pub async fn commit(self) -> Result<(), CommitError> {
+        let outcome = self.committing().await;
+        self.conclude(outcome)
+    }
+
+    /// The blocking twin of [`Transaction::commit`].
+    pub fn commit_blocking(self) -> Result<(), CommitError> {
+        let outcome = self.producer.block_on_transaction(self.committing());
+        self.conclude(outcome)
+    }
+
+    /// Aborts, and waits until the coordinator has taken that in. A drop does not wait.
+    pub async fn abort(self) -> Result<(), TransactionError> {
+        self.producer.abort(&self.course, self.producer.call_timeout()).await
+    }
+
+    /// The blocking twin of [`Transaction::abort`].
+    pub fn abort_blocking(self) -> Result<(), TransactionError> {
+        self.producer.clone().block_on_transaction(self.abort())
+    }
+
+    async fn committing(&self) -> Result<(), TransactionError> {
+        self.producer.commit(&self.course, true, self.producer.call_timeout()).await
+    }
+
+    fn conclude(self, outcome: Result<(), TransactionError>) -> Result<(), CommitError> {
+        outcome.map_err(|error| match error.recovery {
+            Recovery::Retry => CommitError::Unknown(UnknownCommit {
+                transaction: Box::new(self),
+                cause: error.cause,
+            }),
+            Recovery::Abort | Recovery::Misuse => CommitError::Aborted(error.cause),
+            Recovery::GiveUp => CommitError::Fatal(error),
+        })
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        // It is refused if a commit is under way.
+        let _ = self.producer.start_abort(&self.course);
+    }
+}
+
+impl fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transaction")
+            .field("ending", &self.course.ending.get())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Why [`Transaction::commit`] did not succeed.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum CommitError {
+    /// Nothing was committed, and nothing will be. The work can be done again in a new transaction.
+    Aborted(Error),
+    /// The outcome is not known yet. Doing the work again could double it.
+    Unknown(UnknownCommit),
+    /// The producer is finished. See [`TransactionError::may_have_committed`].
+    Fatal(TransactionError),
+}
+
+/// A commit that is still going on. All that can be done is to wait for it again.
+#[derive(Debug)]
+pub struct UnknownCommit {
+    transaction: Box<Transaction>,
+    cause: Error,
+}
+
+impl UnknownCommit {
+    /// Why it has not ended.
+    pub fn cause(&self) -> &Error {
+        &self.cause
+    }
+
+    /// Waits for another `transaction.timeout.ms`.
+    pub async fn retry(self) -> Result<(), CommitError> {
+        self.transaction.commit().await
+    }
+
+    /// The blocking twin of [`UnknownCommit::retry`].
+    pub fn retry_blocking(self) -> Result<(), CommitError> {
+        self.transaction.commit_blocking()
+    }
+}
+
+impl fmt::Display for CommitError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Aborted(cause) => write!(f, "the transaction was aborted: {cause}"),
+            Self::Unknown(commit) => write!(f, "the transaction may yet commit: {}", commit.cause),
+            Self::Fatal(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for CommitError {}
