@@ -11,9 +11,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use kurier::{
-    Builder, Error, ErrorKind, Fate, FlushError, Producer, Receipt, Record, Topic, TransactionError,
-};
+use kurier::{Builder, Error, ErrorKind, Fate, FlushError, Producer, Receipt, Record, Topic};
 use kurier_checker::{History, Id, Outcome};
 use kurier_cluster::Time;
 

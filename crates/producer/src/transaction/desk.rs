@@ -182,6 +182,7 @@ impl Desk {
             (state.closed, state.aborts_if_spoiled) = (true, true);
             let open = matches!(state.phase, Phase::Open | Phase::Spoiled);
             if open {
+                state.course.spoiled.get_or_init(closed_error);
                 state.phase = Phase::Aborting;
             }
             open
