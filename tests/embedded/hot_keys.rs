@@ -1,10 +1,9 @@
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{Read, Seek};
 
 use kurier::encoding::{Decode, Long};
 use kurier::keys::{SaltPlan, Spreader, SubKey};
 use kurier::{Builder, KeyHash, Record, ResizePolicy, Topic};
-use kurier_tests::{Fixture, assert_mentions, millis, wait_until};
+use kurier_tests::{assert_mentions, logged, millis, wait_until};
 
 use crate::backend;
 
@@ -14,27 +13,6 @@ async fn send_skewed(topic: &Topic, records: u32) {
         let key = if n % 5 < 2 { "cust-big".to_owned() } else { format!("cust-{n}") };
         topic.send(Record::new("x").key(&key)).await.unwrap();
     }
-}
-
-/// What the producer logs while `work` runs. Its I/O runs on this thread, where the log is kept.
-fn logged(
-    test: &Fixture,
-    settings: impl FnOnce(Builder) -> Builder,
-    work: impl AsyncFnOnce(&Topic),
-) -> String {
-    let mut file = tempfile::tempfile().unwrap();
-    let log = tracing_subscriber::fmt().with_writer(file.try_clone().unwrap());
-    let _scope =
-        tracing::subscriber::set_default(log.with_max_level(tracing::Level::TRACE).finish());
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let (producer, topic) = test.producer(|b| settings(b.runtime(runtime.handle().clone())));
-    runtime.block_on(async {
-        work(&topic).await;
-        producer.close(kurier_tests::PATIENCE).await.unwrap();
-    });
-    let mut text = String::new();
-    file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
-    text
 }
 
 #[test]

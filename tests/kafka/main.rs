@@ -7,6 +7,7 @@ mod keys;
 mod programs;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;
+mod security;
 
 use kurier_tests::Backend;
 

@@ -5,3 +5,4 @@ mod delivery;
 mod reading;
 mod refusals;
 mod resizing;
+pub mod transactions;

@@ -3,6 +3,7 @@
 #![allow(missing_docs, missing_debug_implementations, reason = "only tests use it")]
 
 mod backend;
+mod logs;
 mod proxy;
 mod sample;
 mod trial;
@@ -11,6 +12,8 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 pub use backend::{Backend, Fixture};
+pub use kurier_cluster::io::block_on;
+pub use logs::logged;
 pub use proxy::{Chunk, Proxy, Treatment};
 pub use sample::{Sample, varied_keys};
 pub use trial::Trial;

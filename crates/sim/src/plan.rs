@@ -83,7 +83,13 @@ impl Plan {
         let mut topics: Vec<_> = (0..TOPICS.len()).map(topic).collect();
         topics.truncate(pick(random, &[1, 1, 2]));
         let share = pick(random, &[2, 3, 6]);
-        let cluster_faults = ClusterFault::all(transactions);
+        // Before 3.6, a broker that has forgotten a fenced producer lets it open a transaction for good.
+        let is_fair = |&fault: &ClusterFault| {
+            !(transactions
+                && matches!(release, V2_1 | V2_8)
+                && fault == ClusterFault::ProducersForgotten)
+        };
+        let cluster_faults = ClusterFault::all(transactions).filter(is_fair);
         let request_faults = RequestFault::all(transactions);
         Self {
             brokers: random.u16(1..=3),

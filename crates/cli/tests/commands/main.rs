@@ -54,6 +54,17 @@ fn the_readmes_first_command_prints_what_the_readme_shows() {
 }
 
 #[test]
+fn with_a_transactional_id_the_whole_input_is_committed_or_none_of_it() {
+    let (cluster, flags) = cluster();
+    let produce = |input| kurier(&format!("produce {flags} -K : -X transactional.id=t"), input);
+    let aborted = produce(b"a:1\nno key\nb:2");
+    assert!(aborted.status == Some(1) && aborted.err.contains("was aborted"), "{}", aborted.err);
+    assert_eq!(produce(b"c:3\nd:4").status, Some(0));
+    assert_eq!(cluster.committed_records("t").unwrap().len(), 2);
+    assert_eq!(kurier(&format!("consume {flags} -e"), b"").out, "3\n4\n");
+}
+
+#[test]
 fn flags_shape_the_record_and_its_bytes_are_kept() {
     let (cluster, flags) = cluster();
     let input = b"k\t\xff\tv \r\n\n\t\nplain";

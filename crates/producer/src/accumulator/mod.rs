@@ -137,7 +137,10 @@ impl RecordAccumulator {
     /// A transaction that lacks one of its records must not commit.
     #[cold]
     pub(crate) fn note_refusal(&self, error: Error) -> Error {
-        let desk = self.transactions.as_ref().filter(|_| self.config.refusals_spoil_transactions);
+        // One that met a shut gate is no part of a transaction that has begun since.
+        let was_shut = matches!(error.kind(), ErrorKind::TransactionState | ErrorKind::Aborted);
+        let spoils = self.config.refusals_spoil_transactions && !was_shut;
+        let desk = self.transactions.as_ref().filter(|_| spoils);
         desk.into_iter().for_each(|desk| desk.spoil_open(self, &error));
         error
     }

@@ -43,16 +43,11 @@ impl Transaction {
     /// the commit fails if the record does.
     pub async fn send(&self, topic: &Topic, record: Record<'_>) -> Result<Receipt, Error> {
         let accumulator = self.producer.accumulator();
-        if !std::ptr::eq(topic.accumulator(), accumulator)
-            || self.course.ending.get().is_some_and(Result::is_ok)
-        {
-            let message = "the topic is another producer's, or the transaction has ended";
-            let error = Error::new(ErrorKind::TransactionState, message);
-            return Err(if self.course.ending.get().is_none() {
-                accumulator.note_refusal(error)
-            } else {
-                error
-            });
+        if self.course.ending.get().is_some_and(Result::is_ok) {
+            return Err(Error::new(ErrorKind::TransactionState, "the transaction has ended"));
+        } else if !std::ptr::eq(topic.accumulator(), accumulator) {
+            let message = "the topic is another producer's; take it from the transaction's own";
+            return Err(accumulator.note_refusal(Error::new(ErrorKind::InvalidTopic, message)));
         }
         topic.send(record).await
     }

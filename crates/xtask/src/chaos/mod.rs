@@ -2,6 +2,7 @@
 
 mod faults;
 mod stream;
+mod transactions;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -28,13 +29,20 @@ pub struct Arguments {
     seed: u64,
     #[arg(long, default_value = NEWEST)]
     version: String,
+    /// Run transactions of this protocol version, and strike their coordinator
+    #[arg(long, value_name = "1|2", value_parser = clap::value_parser!(u8).range(1..=2))]
+    transactions: Option<u8>,
 }
 
-pub fn run(Arguments { faults, records, seed, version }: Arguments) -> Result<()> {
+pub fn run(Arguments { faults, records, seed, version, transactions }: Arguments) -> Result<()> {
     let mut layout = Layout::new("chaos", 19200, 3, &version);
     // Leaders go back to a restarted node at once, so they move under load too.
     layout.settings.push("leader.imbalance.check.interval.seconds=3".to_owned());
+    let layout = if transactions == Some(1) { layout.without_kip_890() } else { layout };
     let (cluster, proxy) = (Cluster::start(layout)?, Proxy::start());
+    if transactions.is_some() {
+        return transactions::run(&cluster, &proxy, (faults, seed));
+    }
     let topic = || Backend::Kafka { bootstrap: cluster.bootstrap(), version: Vec::new() }.topic(6);
     let (patient, hasty) = (Duration::from_secs(300), Duration::from_secs(4));
     let mut streams = [

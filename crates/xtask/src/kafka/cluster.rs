@@ -37,6 +37,17 @@ impl Layout {
         }
     }
 
+    /// With the transaction protocol of the releases before 4.0.
+    pub fn without_kip_890(mut self) -> Self {
+        self.format
+            .extend(self.is_at_least([4, 0]).then(|| "--feature=transaction.version=0".into()));
+        self
+    }
+
+    pub fn is_at_least(&self, release: [u16; 2]) -> bool {
+        self.version.split('.').map(|number| number.parse().unwrap_or(0)).ge(release)
+    }
+
     pub fn port(&self, node: u16) -> u16 {
         self.base_port + 10 * node
     }

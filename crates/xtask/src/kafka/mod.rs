@@ -3,10 +3,12 @@
 mod cluster;
 mod jars;
 mod process;
+mod secure;
 
 use anyhow::Result;
 
 pub use cluster::{Cluster, Layout};
+pub use jars::classpath;
 
 pub const NEWEST: &str = "4.4.0";
 
@@ -25,7 +27,7 @@ pub enum Task {
     },
     /// End that cluster, and delete its data
     Down,
-    /// Run the real-Kafka suite on three nodes of its own. It also needs kcat
+    /// Run the real-Kafka suite on three nodes of its own. It also needs kcat and openssl
     Test {
         #[arg(long, default_value = NEWEST)]
         version: String,
@@ -61,8 +63,18 @@ fn test(version: &str, short: bool, arguments: &[String]) -> Result<()> {
     crate::run(crate::cargo().args(suite).arg("--no-run"))?;
     crate::run(crate::cargo().args(["build", "--package", "kurier-cli"]))?;
     let cluster = Cluster::start(Layout::new("test", 19100, 3, version))?;
+    let mut command = crate::cargo();
+    command.args(suite).arg("--").args(arguments);
+    // An older release cannot be given SCRAM users as it is formatted, so it runs the plain suite.
+    let secure = cluster.layout.is_at_least([3, 5]).then(|| secure::start(version)).transpose()?;
+    match &secure {
+        Some((node, certificates)) => command
+            .env("KURIER_SECURE_PORT", node.layout.port(1).to_string())
+            .env("KURIER_CERTIFICATES", certificates),
+        None => command.args(["--skip", "security::"]),
+    };
     crate::run(
-        (crate::cargo().args(suite).arg("--").args(arguments))
+        command
             .env("KURIER_KAFKA", cluster.bootstrap())
             .env("KURIER_KAFKA_VERSION", version)
             .env("KURIER_KAFKA_CLASSPATH", jars::classpath(NEWEST)?)

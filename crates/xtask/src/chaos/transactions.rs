@@ -1,0 +1,170 @@
+//! Transactions, while their coordinator is killed and their producer is fenced off. Kafka's own
+//! consumer says which records were committed.
+
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kurier::{CommitError, ErrorKind, Producer, Reader, Record, Topic};
+use kurier_checker::{Ending, History, Id, Promise};
+use kurier_tests::{Backend, Fixture, Proxy};
+
+use super::faults::{self, Fault};
+use crate::kafka::{self, Cluster, NEWEST};
+
+/// Its one partition's leader is the coordinator.
+const STATE_TOPIC: &str = "__transaction_state";
+/// One transaction in this many is cut short by a newer producer.
+const FENCED_EVERY: usize = 25;
+
+struct Writer<'a> {
+    test: &'a Fixture,
+    proxy: &'a Proxy,
+    history: History,
+    random: fastrand::Rng,
+    started: Instant,
+    fenced: usize,
+}
+
+pub fn run(cluster: &Cluster, proxy: &Proxy, (count, seed): (usize, u64)) -> Result<()> {
+    let test = &Backend::Kafka { bootstrap: cluster.bootstrap(), version: Vec::new() }.topic(6);
+    let (history, started) = (History::new(Promise::OnceInOrder, Duration::MAX), Instant::now());
+    let random = fastrand::Rng::with_seed(seed);
+    let (mut writer, calm) =
+        (Writer { test, proxy, history, random, started, fenced: 0 }, AtomicBool::new(false));
+    thread::scope(|scope| {
+        let writing = scope.spawn(|| writer.write_until(&calm));
+        let kinds =
+            [Fault::LoseRepliesAndKill, Fault::Kill, Fault::CutConnections].into_iter().cycle();
+        let struck = kinds.take(count).try_for_each(|fault| {
+            faults::await_health(&test.client, &test.name)?;
+            let node = faults::await_health(&test.client, STATE_TOPIC)?[0];
+            eprintln!("{:>4} s  {fault:?}, coordinator {node}", started.elapsed().as_secs());
+            fault.strike(node, cluster, proxy)
+        });
+        calm.store(true, Relaxed);
+        writing.join().map_err(|_| anyhow!("the writer panicked"))?.and(struck)
+    })?;
+
+    let mut judge = writer.history.judge();
+    for partition in 0..6 {
+        let reader =
+            Reader::builder(&test.client, &test.name).read_committed(false).stop_at_end(true);
+        let mut reader = reader.partition(partition, kurier::Position::Beginning).open();
+        let mut log = Vec::new();
+        while let Some(message) = reader.recv_blocking()? {
+            log.push((
+                message.offset(),
+                str::from_utf8(message.value().unwrap_or_default())?.parse()?,
+            ));
+        }
+        judge.read(partition, log)?;
+    }
+    let committed = java_reads_committed(test)?;
+    ensure!(
+        committed.len() == test.read().len(),
+        "kurier's reader and Java's see different records"
+    );
+    judge.read_committed(committed.iter().copied())?;
+    judge.finish()?;
+    let count = |ending| writer.history.endings().iter().filter(|&&each| each == ending).count();
+    let (commits, aborts, fenced) =
+        (count(Ending::Committed), count(Ending::Aborted), writer.fenced);
+    ensure!(commits > 0 && fenced > 0, "too little happened to show anything");
+    println!(
+        "{commits} committed, {aborts} aborted ({fenced} by fencing), {} unknown: Java sees {} records, \
+         and each transaction whole or not at all.",
+        count(Ending::Unknown),
+        committed.len()
+    );
+    Ok(())
+}
+
+impl Writer<'_> {
+    fn start_producer(&self) -> Result<(Producer, Topic)> {
+        let started = self.test.producer(|builder| {
+            (builder.transactional_id(&self.test.name).resolver(self.proxy.resolver()))
+                .request_timeout(Duration::from_secs(3))
+        });
+        started.0.init_transactions_blocking()?;
+        Ok(started)
+    }
+
+    fn write_until(&mut self, calm: &AtomicBool) -> Result<()> {
+        let (mut producer, mut topic) = self.start_producer()?;
+        while !calm.load(Relaxed) {
+            let (transaction, mut receipts) = (producer.transaction_blocking()?, Vec::new());
+            self.history.begin_transaction();
+            for _ in 0..self.random.u32(1..200) {
+                let id = self.history.offer(0);
+                let text = id.to_string();
+                let Ok(receipt) = transaction.send_blocking(&topic, Record::new(&text).key(&text))
+                else {
+                    break;
+                };
+                self.history.accept(id, self.started.elapsed());
+                receipts.push((id, receipt));
+            }
+            thread::sleep(Duration::from_millis(self.random.u64(..15)));
+            let is_fenced = self.history.endings().len().is_multiple_of(FENCED_EVERY);
+            let successor = is_fenced.then(|| self.start_producer()).transpose()?;
+            let ending = if !is_fenced && self.random.u8(..4) == 0 {
+                transaction.abort_blocking().map(|()| Ending::Aborted)?
+            } else {
+                self.ending_of(transaction.commit_blocking(), is_fenced)?
+            };
+            self.history.end_transaction(ending);
+            for (id, receipt) in receipts {
+                let outcome = kurier_tests::block_on(receipt);
+                self.history.resolve(id, outcome.into(), self.started.elapsed())?;
+            }
+            (producer, topic) = successor.unwrap_or((producer, topic));
+        }
+        // One more, so that the last has surely ended.
+        producer
+            .transaction_blocking()?
+            .abort_blocking()
+            .context("the last transaction did not end")
+    }
+
+    fn ending_of(
+        &mut self,
+        mut commit: Result<(), CommitError>,
+        is_fenced: bool,
+    ) -> Result<Ending> {
+        while let Err(CommitError::Unknown(unknown)) = commit {
+            commit = unknown.retry_blocking();
+        }
+        self.fenced += usize::from(is_fenced);
+        Ok(match commit {
+            Ok(()) if is_fenced => bail!("a producer that was fenced off has committed"),
+            Ok(()) => Ending::Committed,
+            Err(CommitError::Fatal(error))
+                if is_fenced && error.cause().kind() == ErrorKind::Fenced =>
+            {
+                if error.may_have_committed() { Ending::Unknown } else { Ending::Aborted }
+            }
+            Err(CommitError::Aborted(_)) => Ending::Aborted,
+            Err(other) => bail!(other),
+        })
+    }
+}
+
+fn java_reads_committed(test: &Fixture) -> Result<Vec<Id>> {
+    let mut java = Command::new("java");
+    java.arg("-cp")
+        .arg(kafka::classpath(NEWEST)?)
+        .arg("org.apache.kafka.tools.consumer.ConsoleConsumer");
+    java.args([
+        "--bootstrap-server",
+        &test.backend.bootstrap(),
+        "--topic",
+        &test.name,
+        "--from-beginning",
+    ]);
+    let printed =
+        java.args(["--isolation-level", "read_committed", "--timeout-ms", "15000"]).output()?;
+    String::from_utf8(printed.stdout)?.lines().map(|line| Ok(line.parse()?)).collect()
+}

@@ -1,0 +1,26 @@
+use std::io::{Read, Seek};
+
+use kurier::{Builder, Topic};
+
+use crate::Fixture;
+
+/// What the producer logs while `work` runs. Its I/O runs on this thread, where the log is kept.
+pub fn logged(
+    test: &Fixture,
+    settings: impl FnOnce(Builder) -> Builder,
+    work: impl AsyncFnOnce(&Topic),
+) -> String {
+    let mut file = tempfile::tempfile().unwrap();
+    let log = tracing_subscriber::fmt().with_writer(file.try_clone().unwrap());
+    let _scope =
+        tracing::subscriber::set_default(log.with_max_level(tracing::Level::TRACE).finish());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (producer, topic) = test.producer(|b| settings(b.runtime(runtime.handle().clone())));
+    runtime.block_on(async {
+        work(&topic).await;
+        producer.close(crate::PATIENCE).await.unwrap();
+    });
+    let mut text = String::new();
+    file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
+    text
+}
