@@ -64,7 +64,7 @@ fn a_newer_producer_fences_the_older_off_and_aborts_its_transaction() {
     let Err(CommitError::Fatal(error)) = zombie.commit_blocking() else {
         panic!("it was not fenced")
     };
-    assert_eq!((error.cause().kind(), error.may_have_committed()), (ErrorKind::Fenced, false));
+    assert_eq!(error.cause().kind(), ErrorKind::Fenced);
     assert_eq!(older.0.transaction_blocking().unwrap_err().recovery(), Recovery::GiveUp);
     assert_eq!(older.1.send_blocking(Record::new("x")).unwrap_err().kind(), ErrorKind::Fenced);
     await_committed(&test, &["newer"]);

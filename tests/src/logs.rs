@@ -10,6 +10,8 @@ pub fn logged(
     settings: impl FnOnce(Builder) -> Builder,
     work: impl AsyncFnOnce(&Topic),
 ) -> String {
+    // With one subscriber alone, `tracing` lets a thread that has none turn an event off for all.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let mut file = tempfile::tempfile().unwrap();
     let log = tracing_subscriber::fmt().with_writer(file.try_clone().unwrap());
     let _scope =
