@@ -113,4 +113,7 @@ pub mod keys {
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/keys.md")]
-struct KeysManual;
+#[doc = include_str!("../../../docs/observability.md")]
+#[doc = include_str!("../../../docs/security.md")]
+#[doc = include_str!("../../../docs/transactions.md")]
+struct Manual;
