@@ -29,6 +29,16 @@ fn each_clients_file_keeps_its_key_hash_and_its_meanings() {
     );
     let stated = load(false, "", Builder::new("127.0.0.1:1").key_hash(KeyHash::Fnv1a));
     assert_eq!(stated.build().unwrap().key_hash(), KeyHash::Fnv1a);
+    let any_name = |java| {
+        build(java, "ssl.endpoint.identification.algorithm=")
+            .unwrap()
+            .config()
+            .client
+            .security
+            .tls
+            .any_name
+    };
+    assert!(any_name(true) && !any_name(false));
     let both = load(true, "", load(false, "", Builder::new("127.0.0.1:1")));
     assert_mentions(both.build().unwrap_err(), &["partitioner.key.hash"]);
 }
@@ -63,6 +73,7 @@ fn what_cannot_be_honoured_is_refused_by_line_and_no_secret_is_repeated() {
         (false, "security.protocol=SASL_PLAINTEXT".into(), "set sasl.mechanism"),
         (false, "security.protocol=ssl\nssl.ca.pem=hunter2".into(), "not PEM"),
         (false, "security.protocol=ssl\nssl.ca.location=-----BEGIN hunter2".into(), "takes a path"),
+        (false, "security.protocol=ssl\nssl.ca.location=absent\nssl.ca.pem=".into(), "cannot read"),
         (false, "bootstrap.servers=SASL_SSL://a:1".into(), "differs from security.protocol"),
         (true, jaas("plain.PlainLoginModule required password=\"hunter2;"), "a login module"),
         (true, jaas("plain.PlainLoginModule required\nhunter2\";"), "line 2: it is not a setting"),

@@ -64,3 +64,16 @@ fn each_record_that_races_a_commit_is_refused_or_wholly_in_one_transaction() {
     });
     assert_eq!(test.mock().committed_records(&test.name).unwrap().len(), accepted + 100);
 }
+
+#[test]
+fn a_close_does_not_pass_over_a_commit_that_never_ended() {
+    let test = backend().topic(1);
+    let (producer, topic) = test.producer(|b| b.transactional_id("t"));
+    let _open = producer.transaction_blocking().unwrap();
+    topic.send_blocking(Record::new("x")).unwrap().wait().unwrap();
+    test.mock().inject(Fault::stall().request(RequestKind::EndTxn));
+    let timeout = kurier_tests::millis(10);
+    assert!(producer.block_on_transaction(producer.commit_within(timeout)).is_err());
+    kurier_tests::wait_until("it has left", || test.mock().pending_faults() == 0);
+    kurier_tests::assert_mentions(producer.close_blocking(timeout).unwrap_err(), &["whether"]);
+}

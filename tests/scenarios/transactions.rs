@@ -44,7 +44,9 @@ fn readers_see_what_was_committed_and_nothing_aborted_dropped_or_open() {
     storing(&writer, "first").commit_blocking().unwrap();
     storing(&writer, "aborted").abort_blocking().unwrap();
     drop(storing(&writer, "dropped"));
-    writer.0.transaction_blocking().unwrap().commit_blocking().unwrap();
+    let empty = writer.0.transaction_blocking().unwrap();
+    empty.send_offsets_blocking(GroupOffsets::new("idle")).unwrap();
+    empty.commit_blocking().unwrap();
     storing(&writer, "last").commit_blocking().unwrap();
     let _open = storing(&writer, "open");
     await_committed(&test, &["first", "last"]);

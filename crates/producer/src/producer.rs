@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kurier_cluster::{Client, Error, ErrorKind, Pending, Time};
+use kurier_cluster::{Client, Error, Pending, Time};
 use kurier_keys::KeyHash;
 
 use crate::accumulator::{Command, FailureCursor, RecordAccumulator};
@@ -78,19 +78,16 @@ impl Producer {
     ///
     /// # Errors
     ///
-    /// As [`Producer::flush`]; or if a transaction was open, which it aborts.
+    /// As [`Producer::flush`]; or if a transaction was open, which it aborts, or its commit did not succeed.
     pub async fn close(&self, timeout: Duration) -> Result<(), FlushError> {
         let accumulator = self.accumulator();
-        let aborted = accumulator.close(accumulator.clock.now() + timeout);
+        let in_transaction = accumulator.close(accumulator.clock.now() + timeout);
         callback::check_may_wait(accumulator, "for a close").map_err(FlushError::could_not_wait)?;
         accumulator.ledger.finished().await;
         accumulator.ledger.report(&self.reported)?;
-        let message = "the producer was closed with a transaction open, which is aborted";
-        if aborted {
-            Err(FlushError::could_not_wait(Error::new(ErrorKind::Aborted, message)))
-        } else {
-            Ok(())
-        }
+        let desk = accumulator.transactions.as_ref().filter(|_| in_transaction);
+        desk.and_then(|desk| desk.uncommitted())
+            .map_or(Ok(()), |e| Err(FlushError::could_not_wait(e)))
     }
 
     /// The blocking twin of [`Producer::close`].

@@ -5,6 +5,7 @@ mod tally;
 
 use std::io::{self, BufWriter, IsTerminal};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -94,8 +95,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
         if interrupted_feed.interrupt() {
             std::process::exit(1);
         }
-        let doing =
-            if transactional { "aborting the transaction" } else { "sending what was read" };
+        let doing = if transactional {
+            "aborting, unless the commit has begun"
+        } else {
+            "sending what was read"
+        };
         tracing::warn!("interrupted: {doing}; press Ctrl-C again to give that up");
         let (feed, producer) = (interrupted_feed.clone(), closing.clone());
         thread::spawn(move || {
@@ -103,6 +107,13 @@ pub fn run(arguments: Arguments) -> Result<()> {
             feed.end(Ok(()));
         });
     })?;
+    // Ctrl-C also ends a pipe, and that end must not be seen first and taken for the input's own.
+    let signalled = Arc::new(AtomicBool::new(false));
+    for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM] {
+        if cfg!(unix) {
+            signal_hook::flag::register(signal, signalled.clone())?;
+        }
+    }
     // On a thread of its own, as a read from a terminal or a pipe cannot be called off.
     let reading = feed.clone();
     thread::spawn(move || reading.end(reading.send_lines(lines)));
@@ -112,7 +123,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let mut tally = Tally::new(&producer, &topic);
     let reported = tally.collect(&pending, report.then(|| BufWriter::new(io::stdout())), progress);
     let read = feed.take_result();
-    let whole = read.is_ok() && tally.failed() == 0 && !feed.was_interrupted();
+    let interrupted = signalled.load(SeqCst) || feed.was_interrupted();
+    let whole = read.is_ok() && reported.is_ok() && tally.failed() == 0 && !interrupted;
     let ended = transaction.map(|transaction| conclude(transaction, whole)).transpose();
     // Each failure is already in the tally.
     let _ = producer.close_blocking(INTERRUPT_FLUSH * transactional.into());
@@ -129,11 +141,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
         bail!("{} failed{stop}{}", counted(tally.failed(), "record"), tally.causes());
     }
     read?;
-    if feed.was_interrupted() && file.is_some() {
+    if interrupted && file.is_some() {
         bail!("interrupted; lines after {} were not sent", tally.last_line());
     }
     reported.map_err(|error| anyhow!("cannot write the report: {error}"))?;
-    Ok(summarized?)
+    // After a commit, a failure would invite a second run.
+    Ok(summarized.or_else(|error| if transactional { Ok(()) } else { Err(error) })?)
 }
 
 /// Commits if the `whole` input was stored.

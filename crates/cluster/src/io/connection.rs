@@ -23,11 +23,13 @@ pub(crate) struct Connection {
     stream: Box<dyn Stream>,
     outgoing: VecDeque<Frame>,
     incoming: BytesMut,
+    /// Whether a layer such as TLS has bytes that it has yet to give to the system.
+    pub(crate) holds_bytes: bool,
 }
 
 impl Connection {
     pub(crate) fn new(stream: Box<dyn Stream>) -> Self {
-        Self { stream, outgoing: VecDeque::new(), incoming: BytesMut::new() }
+        Self { stream, outgoing: VecDeque::new(), incoming: BytesMut::new(), holds_bytes: false }
     }
 
     pub(crate) fn enqueue(&mut self, frame: Frame) {
@@ -41,6 +43,14 @@ impl Connection {
 
     /// Writes until nothing is queued or the stream is full.
     pub(crate) fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        let written = self.poll_write_frames(cx);
+        let flushed = Pin::new(&mut self.stream).poll_flush(cx).map_err(broken);
+        self.holds_bytes = !matches!(flushed, Poll::Ready(Ok(())));
+        ready!(written)?;
+        flushed
+    }
+
+    fn poll_write_frames(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         while !self.outgoing.is_empty() {
             let mut slices = [IoSlice::new(&[]); PIECES_PER_WRITE];
             let pieces = self.outgoing.iter().flat_map(|frame| &frame.pieces);
@@ -53,7 +63,7 @@ impl Connection {
                 written => self.consume(written),
             }
         }
-        Pin::new(&mut self.stream).poll_flush(cx).map_err(broken)
+        Poll::Ready(Ok(()))
     }
 
     fn consume(&mut self, mut written: usize) {

@@ -109,8 +109,11 @@ fn exchange(
     cx: &mut Context<'_>,
     report: &mut impl FnMut(Input),
 ) -> Result<(), Error> {
-    let queued = connection.unwritten();
+    let (queued, held) = (connection.unwritten(), connection.holds_bytes);
     let writing = connection.poll_write(cx);
+    if connection.holds_bytes != held {
+        report(Input::Holding(connection.holds_bytes));
+    }
     if connection.unwritten() < queued {
         report(Input::Written(queued - connection.unwritten()));
     }

@@ -58,6 +58,8 @@ pub(super) struct Link<T> {
     in_flight: VecDeque<InFlight<T>>,
     /// How many of `in_flight`, from the front, have wholly left.
     written: usize,
+    /// See [`Input::Holding`].
+    holding: bool,
     next_correlation_id: i32,
     /// When a request last ended, or the connection opened.
     progress_at: Time,
@@ -79,6 +81,7 @@ impl<T> Link<T> {
             phase: Phase::Down { retry_at: Time::ZERO },
             in_flight: VecDeque::new(),
             written: 0,
+            holding: false,
             next_correlation_id: 0,
             progress_at: Time::ZERO,
             throttled_until: Time::ZERO,
@@ -117,7 +120,7 @@ impl<T> Link<T> {
     }
 
     pub(super) fn connect(&mut self, serial: u64, patience: Duration, out: &mut Outbox<T>) {
-        self.id.serial = serial;
+        (self.id.serial, self.holding) = (serial, false);
         self.phase = Phase::Connecting;
         let (id, address) = (self.id, self.address.clone());
         self.count(out, |stats| {
@@ -211,15 +214,16 @@ impl<T> Link<T> {
                 self.count(out, |stats| {
                     left.for_each(|f| stats.write_micros.add((now - f.sent_at).as_micros() as u64))
                 });
-                while self.written > 0
-                    && self.in_flight.front().is_some_and(|f| !f.request.answered)
-                {
-                    self.finish_oldest(now, out, |_| Reply::Written);
-                    self.count(out, |_| {});
-                }
             }
+            Input::Holding(holding) => self.holding = holding,
             Input::Received(frame) => self.receive(frame, now, out)?,
             Input::Failed(error) => return Err(error),
+        }
+        let is_unanswered = |oldest: &InFlight<T>| !oldest.request.answered;
+        while self.written > 0 && !self.holding && self.in_flight.front().is_some_and(is_unanswered)
+        {
+            self.finish_oldest(now, out, |_| Reply::Written);
+            self.count(out, |_| {});
         }
         Ok(())
     }

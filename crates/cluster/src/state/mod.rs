@@ -63,6 +63,8 @@ pub enum Input {
     /// This many more frames have wholly left. It must be reported before the cluster next runs:
     /// a frame not counted here is taken never to have reached the broker.
     Written(usize),
+    /// Whether some of the frames that have left are still in TLS's buffer, which a close discards.
+    Holding(bool),
     /// A frame arrived.
     Received(Bytes),
     /// It could not be opened, or has ended.

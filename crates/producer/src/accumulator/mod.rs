@@ -105,20 +105,20 @@ impl RecordAccumulator {
         self.ledger.report(reported)
     }
 
-    /// Refuses new records from now on, and tells the core to end by `deadline`. Returns whether it
-    /// aborted a transaction.
+    /// Refuses new records from now on, and tells the core to end by `deadline`. Returns whether a
+    /// transaction was under way.
     pub(crate) fn close(&self, deadline: Time) -> bool {
-        let aborted = self.refuse_records();
+        let in_transaction = self.refuse_records();
         self.inbox.command(Command::Close { deadline });
-        aborted
+        in_transaction
     }
 
     pub(crate) fn refuse_records(&self) -> bool {
-        let aborted = self.transactions.as_ref().is_some_and(|desk| desk.close(self));
+        let in_transaction = self.transactions.as_ref().is_some_and(|desk| desk.close(self));
         self.shut.store(true, SeqCst);
         self.ledger.close();
         self.budget.line.dismiss(Time::NEVER, closed_error);
-        aborted
+        in_transaction
     }
 
     /// Lets records in for a transaction, or keeps them out for this reason.

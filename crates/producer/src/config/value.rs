@@ -21,12 +21,16 @@ impl<'a> Value<'a> {
         (!self.1.is_empty()).then(|| self.1.into())
     }
 
-    pub(super) fn file(self) -> Option<Material> {
-        (!self.0.is_empty()).then(|| Material::File(self.0.into()))
+    /// An empty value undoes only a file, so that it cannot swap given CAs for the system's.
+    pub(super) fn file(self, place: &mut Option<Material>) {
+        let text = place.take().filter(|old| matches!(old, Material::Text(_)));
+        *place = (!self.0.is_empty()).then(|| Material::File(self.0.into())).or(text);
     }
 
-    pub(super) fn pem(self) -> Option<Material> {
-        (!self.0.is_empty()).then(|| Material::Text(self.0.into()))
+    /// As [`Value::file`], for text.
+    pub(super) fn pem(self, place: &mut Option<Material>) {
+        let file = place.take().filter(|old| matches!(old, Material::File(_)));
+        *place = (!self.0.is_empty()).then(|| Material::Text(self.0.into())).or(file);
     }
 
     fn items(self) -> impl Iterator<Item = &'a str> {

@@ -16,7 +16,8 @@ const NONE_OPEN: &str = "no transaction is open";
 
 /// Transactions, step by step. [`Producer::transaction`] wraps these calls in a guard.
 ///
-/// A call that has not ended within `transaction.timeout.ms` fails with [`Recovery::Retry`].
+/// A call that has not ended within `transaction.timeout.ms` fails with [`Recovery::Retry`]. Each
+/// call is about the latest transaction, so one task should own them all; any may send.
 impl Producer {
     /// Fences off earlier producers with this `transactional.id`, and ends the transaction that one
     /// may have left open. Call it once, before the first transaction.
@@ -53,7 +54,7 @@ impl Producer {
 
     /// The blocking twin of [`Producer::commit_transaction`].
     pub fn commit_transaction_blocking(&self) -> Outcome {
-        self.block_on_transaction(self.commit_transaction())
+        self.block_on_transaction(self.commit_transaction()).map_err(unsettled_commit)
     }
 
     /// Aborts. Records that were not sent yet fail with [`ErrorKind::Aborted`], which a flush does
@@ -181,7 +182,11 @@ impl Producer {
             let again = state.jobs.back().filter(|job| job.offsets == offsets).cloned();
             let job = again.unwrap_or_else(|| {
                 let job = Arc::new(OffsetsJob { offsets, born, stored: Default::default() });
-                state.jobs.push_back(job.clone());
+                // With no offsets, a commit could follow that the coordinator finds empty.
+                match job.offsets.offsets.is_empty() {
+                    true => _ = job.stored.set(()),
+                    false => state.jobs.push_back(job.clone()),
+                }
                 job
             });
             Ok((state.course.clone(), job))
@@ -218,10 +223,7 @@ impl Producer {
             Ok(())
         })?;
         let waited = self.wait("the commit has not ended", timeout, |_| course.verdict()).await;
-        waited.map_err(|error| {
-            let may_have_committed = error.may_have_committed || error.recovery == Recovery::Retry;
-            TransactionError { may_have_committed, ..error }
-        })
+        waited.map_err(unsettled_commit)
     }
 
     pub(super) fn start_abort(&self, course: &Course) -> Outcome {
@@ -266,6 +268,12 @@ impl Course {
             (None, None) => None,
         }
     }
+}
+
+/// A commit that is to be retried goes on in the background.
+fn unsettled_commit(error: TransactionError) -> TransactionError {
+    let may_have_committed = error.may_have_committed || error.recovery == Recovery::Retry;
+    TransactionError { may_have_committed, ..error }
 }
 
 fn alive(state: &State) -> Outcome {

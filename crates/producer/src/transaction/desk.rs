@@ -176,7 +176,7 @@ impl Desk {
         });
     }
 
-    /// Aborts a transaction that is open, and returns whether one was.
+    /// Aborts a transaction that is open, and returns whether one was open or committing.
     pub(crate) fn close(&self, accumulator: &RecordAccumulator) -> bool {
         self.change(accumulator, |state| {
             (state.closed, state.aborts_if_spoiled) = (true, true);
@@ -185,8 +185,25 @@ impl Desk {
                 state.course.spoiled.get_or_init(closed_error);
                 state.phase = Phase::Aborting;
             }
-            open
+            open || state.phase == Phase::Committing
         })
+    }
+
+    /// Why the latest transaction is not known to have committed, unless it is.
+    pub(crate) fn uncommitted(&self) -> Option<Error> {
+        let state = self.lock();
+        match state.course.ending.get() {
+            Some(Ok(Ending::Committed)) => None,
+            Some(Err(death)) if death.may_have_committed => {
+                let message =
+                    "the producer closed before it learned whether its transaction committed";
+                Some(Error::new(ErrorKind::Closed, message))
+            }
+            _ => Some(Error::new(
+                ErrorKind::Aborted,
+                "the producer closed before its transaction committed",
+            )),
+        }
     }
 
     /// Wakes the callers whose time is up.

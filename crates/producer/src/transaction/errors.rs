@@ -6,7 +6,8 @@ use kurier_cluster::{Error, ErrorKind};
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 #[non_exhaustive]
 pub enum Recovery {
-    /// The work goes on in the background. Make the same call again to learn how it ends.
+    /// The work goes on in the background. Make the same call again to learn how it ends; or,
+    /// if the cause is [`ErrorKind::WouldDeadlock`], make it from where it can wait.
     Retry,
     /// The transaction cannot commit. Abort it, and the producer can begin another.
     Abort,

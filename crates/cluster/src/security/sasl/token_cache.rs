@@ -31,7 +31,8 @@ impl State {
 
     fn why_none(&self) -> Error {
         let why = self.last_failure.as_deref().unwrap_or("it has not answered");
-        Error::new(ErrorKind::Authentication, format!("the token source gave no token: {why}"))
+        // No broker has refused anything, so records go on waiting.
+        Error::new(ErrorKind::Connection, format!("the token source gave no token: {why}"))
     }
 }
 

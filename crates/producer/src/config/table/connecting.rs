@@ -60,24 +60,24 @@ pub(super) const SECURITY: &[Setting] = settings! {
         |c, v| c.client.security.protocol = Some(v.choice(SecurityProtocol::NAMED)?);
     "rd:ssl.ca.location" | "java:ssl.truststore.location" = "",
         "The CAs to trust, in place of the system's: PEM, PKCS#12, JKS, or a folder of PEM files. `probe` is the system's.",
-        |c, v| c.tls().roots = v.file().filter(|_| v.0 != "probe");
-    "rd:ssl.ca.pem" | "java:ssl.truststore.certificates" = "", "The same, as PEM text.", |c, v| c.tls().roots = v.pem();
+        |c, v| if v.0 == "probe" { c.tls().roots = None } else { v.file(&mut c.tls().roots) };
+    "rd:ssl.ca.pem" | "java:ssl.truststore.certificates" = "", "The same, as PEM text.", |c, v| v.pem(&mut c.tls().roots);
     "java:ssl.truststore.password" = "", "Opens the trust store.", |c, v| c.tls().roots_password = v.secret();
     "ssl.keystore.location" = "", "The client's key and certificates in one file: PEM, PKCS#12 or JKS.",
-        |c, v| c.tls().keystore = v.file();
+        |c, v| v.file(&mut c.tls().keystore);
     "ssl.keystore.password" = "", "Opens the key store.", |c, v| c.tls().keystore_password = v.secret();
     "java:ssl.keystore.type" | "java:ssl.truststore.type" = "", "`PEM`, `PKCS12` or `JKS`. A file's own first bytes decide.",
         |_, v| v.choice([("PEM", ()), ("PKCS12", ()), ("JKS", ()), ("", ())])?;
     "rd:ssl.certificate.location" = "", "The client's certificates in a PEM file, its own first.",
-        |c, v| c.tls().certificate = v.file();
+        |c, v| v.file(&mut c.tls().certificate);
     "rd:ssl.certificate.pem" | "java:ssl.keystore.certificate.chain" = "", "The same, as text.",
-        |c, v| c.tls().certificate = v.pem();
-    "rd:ssl.key.location" = "", "The client's key in a PEM file.", |c, v| c.tls().key = v.file();
-    "rd:ssl.key.pem" | "java:ssl.keystore.key" = "", "The same, as text.", |c, v| c.tls().key = v.pem();
+        |c, v| v.pem(&mut c.tls().certificate);
+    "rd:ssl.key.location" = "", "The client's key in a PEM file.", |c, v| v.file(&mut c.tls().key);
+    "rd:ssl.key.pem" | "java:ssl.keystore.key" = "", "The same, as text.", |c, v| v.pem(&mut c.tls().key);
     "ssl.key.password" = "", "Opens an encrypted key.", |c, v| c.tls().key_password = v.secret();
     "ssl.endpoint.identification.algorithm" = "https",
-        "`none`, or an empty value, accepts a trusted certificate for any host name.",
-        |c, v| c.tls().any_name = v.choice([("https", false), ("none", true), ("", true)])?;
+        "`none`, or in Java's meaning an empty value, accepts a trusted certificate for any host name.",
+        |c, v| c.tls().any_name = v.choice([("https", false), ("none", true), ("", c.dialect == Dialect::Java)])?;
     "rd:enable.ssl.certificate.verification" = "true", "`false` accepts any certificate, and logs a warning.",
         |c, v| c.tls().any_certificate = !v.flag()?;
     "java:ssl.enabled.protocols" = "TLSv1.2,TLSv1.3", "The versions to allow. Older ones are never used.",
