@@ -26,7 +26,7 @@ fn the_sketch_names_the_hot_key_and_its_partition() {
         let [hot] = load.hot_keys() else { panic!("{load:?}") };
         assert_eq!((hot.key(), hot.partition()), (&b"cust-big"[..], home));
         assert!(
-            (0.37..0.43).contains(&hot.share()) && (5.0..5.8).contains(&load.skew()),
+            (0.35..0.45).contains(&hot.share()) && (4.8..6.0).contains(&load.skew()),
             "{load:?}"
         );
         assert_eq!(load.partition_shares().len(), 12);

@@ -16,7 +16,7 @@ const REPORTED_KEYS: usize = 16;
 const HALF_LIFE: Duration = Duration::from_secs(60);
 /// A quiet topic has every record counted. A busy one is sampled down to about this many records,
 /// and to no less than one in [`LONGEST_STRIDE`].
-const SAMPLES: u64 = 8192;
+const SAMPLES: u64 = 2048;
 const LONGEST_STRIDE: u64 = 64;
 /// With fewer samples than this, a partition can look busy by chance.
 const SAMPLES_TO_WARN: u64 = 200;
