@@ -49,7 +49,7 @@ fn memory_is_bounded(partitions: u32, metadata_delay: u64, codec: Compression) {
         cluster
     };
     alone(stalled, |bootstrap| {
-        let before = status_kib("VmRSS:");
+        let (before, code_before) = (status_kib("VmRSS:"), status_kib("RssFile:"));
         let builder = Producer::builder(bootstrap).compression(codec).max_block(millis(100));
         let topic = builder.delivery_timeout(millis(2500)).build().unwrap().topic("t").unwrap();
         let push = || {
@@ -62,8 +62,12 @@ fn memory_is_bounded(partitions: u32, metadata_delay: u64, codec: Compression) {
         };
         thread::scope(|scope| (0..2).for_each(|_| drop(scope.spawn(push))));
         let grown = status_kib("VmHWM:") - before;
-        eprintln!("{partitions} partitions, {codec}: resident memory grew by {grown} KiB");
-        assert!((16 << 10..(32 + 16) << 10).contains(&grown));
+        // An unoptimised build pages in several times the code that a release does.
+        let code = status_kib("RssFile:") - code_before;
+        eprintln!(
+            "{partitions} partitions, {codec}: resident memory grew by {grown} KiB, {code} of it code"
+        );
+        assert!((16 << 10..(32 + 16) << 10).contains(&(grown - code)));
     });
 }
 

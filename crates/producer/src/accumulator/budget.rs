@@ -12,6 +12,10 @@ use crate::sync::{AtomicBool, AtomicUsize, Mutex};
 
 /// Charged with each buffer for its batch's bookkeeping, so that tiny batches are bounded too.
 const BATCH_OVERHEAD: usize = 1024;
+/// A large budget can hold thousands of buffers that grow side by side, and leave gaps in the heap.
+/// Each is charged for those too.
+const HEAP_GAPS: usize = 512;
+const LARGE_BUDGET: usize = 8 << 20;
 const MIN_CAPACITY: usize = 256;
 const SMALL_BUFFER: usize = 8 << 10;
 
@@ -44,6 +48,7 @@ pub(super) enum Shortage {
 
 pub(crate) struct Budget {
     limit: usize,
+    overhead: usize,
     broker_limit: Option<usize>,
     record_limit: Option<usize>,
     records: AtomicUsize,
@@ -71,6 +76,8 @@ impl Budget {
     pub(super) fn new(config: &Config) -> Self {
         Self {
             limit: config.buffer_memory,
+            overhead: BATCH_OVERHEAD
+                + if config.buffer_memory < LARGE_BUDGET { 0 } else { HEAP_GAPS },
             broker_limit: config.buffer_memory_per_broker,
             record_limit: config.max_buffered_records,
             records: AtomicUsize::new(0),
@@ -97,7 +104,7 @@ impl Budget {
     fn capacity_for(&self, len: usize) -> usize {
         let len = len.max(MIN_CAPACITY);
         let rounded = len.next_multiple_of(1 << (len.ilog2() - 2));
-        if rounded + BATCH_OVERHEAD <= self.limit { rounded } else { len }
+        if rounded + self.overhead <= self.limit { rounded } else { len }
     }
 
     /// A buffer for at least `len` bytes.
@@ -108,7 +115,7 @@ impl Budget {
         need: Need,
     ) -> Result<Buffer, Shortage> {
         let mut state = self.state.lock();
-        let charge = self.capacity_for(len) + BATCH_OVERHEAD;
+        let charge = self.capacity_for(len) + self.overhead;
         if need != Need::Forced {
             // An empty account or budget takes anything, so every record that passed the size
             // check gets through in the end.
@@ -144,14 +151,14 @@ impl Budget {
 
     fn grant(self: &Arc<Self>, state: &mut State, len: usize, account: Account) -> Buffer {
         let mut capacity = self.capacity_for(len);
-        if state.used + state.pooled + capacity + BATCH_OVERHEAD > self.limit {
+        if state.used + state.pooled + capacity + self.overhead > self.limit {
             // A roomier buffer is better than freeing one to allocate another: allocators keep
             // freed memory for the thread that had it, so the process would outgrow the budget.
             let roomier = capacity..=(2 * capacity).max(SMALL_BUFFER);
             let pooled = state.pool.range(roomier).find(|(_, buffers)| !buffers.is_empty());
             capacity = pooled.map_or(capacity, |(&capacity, _)| capacity);
         }
-        let charge = capacity + BATCH_OVERHEAD;
+        let charge = capacity + self.overhead;
         state.used += charge;
         if self.cap(account).is_some() {
             *state.accounts.entry(account).or_default() += charge;
@@ -161,13 +168,13 @@ impl Budget {
         }
         let reused = state.pool.get_mut(&capacity).and_then(Vec::pop);
         state.pooled -= reused.as_ref().map_or(0, |_| charge);
-        state.shrink_pool(self.limit.saturating_sub(state.used));
+        state.shrink_pool(self.limit.saturating_sub(state.used), self.overhead);
         let bytes = reused.unwrap_or_else(|| Vec::with_capacity(capacity));
         Buffer { bytes, capacity, account, budget: self.clone() }
     }
 
     fn release(&self, mut bytes: Vec<u8>, capacity: usize, account: Account) {
-        let charge = capacity + BATCH_OVERHEAD;
+        let charge = capacity + self.overhead;
         let mut state = self.state.lock();
         state.used -= charge;
         if let Some(held) = state.accounts.get_mut(&account) {
@@ -190,9 +197,8 @@ impl Budget {
 
     /// The leaders whose cap leaves no room for a batch of `len` bytes.
     pub(super) fn full_brokers(&self, len: usize) -> Vec<Option<i32>> {
-        let room = self
-            .broker_limit
-            .map(|cap| cap.saturating_sub(self.capacity_for(len) + BATCH_OVERHEAD));
+        let room =
+            self.broker_limit.map(|cap| cap.saturating_sub(self.capacity_for(len) + self.overhead));
         let full = |(account, &held): (&Account, &usize)| match *account {
             Account::Broker(leader) if held > room? => Some(leader),
             _ => None,
@@ -205,7 +211,7 @@ impl Budget {
     pub(crate) fn trim_pool(&self) -> bool {
         let mut state = self.state.lock();
         let keep = state.pooled - state.pooled_low;
-        state.shrink_pool(keep);
+        state.shrink_pool(keep, self.overhead);
         state.pooled_low = state.pooled;
         state.pooled + state.used > 0
     }
@@ -213,7 +219,7 @@ impl Budget {
     pub(super) fn stop_pooling(&self) {
         let mut state = self.state.lock();
         state.stopped = true;
-        state.shrink_pool(0);
+        state.shrink_pool(0, self.overhead);
     }
 
     /// Counts one record against the exact limit on their number, if there is one.
@@ -241,12 +247,12 @@ impl Budget {
 }
 
 impl State {
-    fn shrink_pool(&mut self, keep: usize) {
+    fn shrink_pool(&mut self, keep: usize, overhead: usize) {
         while self.pooled > keep
             && let Some(mut largest) = self.pool.last_entry()
         {
             match largest.get_mut().pop() {
-                Some(_) => self.pooled -= largest.key() + BATCH_OVERHEAD,
+                Some(_) => self.pooled -= largest.key() + overhead,
                 None => drop(largest.remove()),
             }
         }
