@@ -17,7 +17,7 @@ pub fn logged(
     let _scope =
         tracing::subscriber::set_default(log.with_max_level(tracing::Level::TRACE).finish());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let (producer, topic) = test.producer(|b| settings(b.runtime(runtime.handle().clone())));
+    let (producer, topic) = test.producer(|b| settings(b).runtime(runtime.handle().clone()));
     runtime.block_on(async {
         work(&topic).await;
         producer.close(crate::PATIENCE).await.unwrap();
