@@ -2,7 +2,7 @@
 //! consumer says which records were committed.
 
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -34,16 +34,28 @@ pub fn run(cluster: &Cluster, proxy: &Proxy, (count, seed): (usize, u64)) -> Res
     let random = fastrand::Rng::with_seed(seed);
     let (mut writer, calm) =
         (Writer { test, proxy, history, random, started, fenced: 0 }, AtomicBool::new(false));
+    let ended = AtomicUsize::new(0);
     thread::scope(|scope| {
-        let writing = scope.spawn(|| writer.write_until(&calm));
+        let writing = scope.spawn(|| writer.write_until(&calm, &ended));
+        // Each fault strikes a writer that is at work, and the writer must get going again after it.
+        let await_progress = || {
+            let (wanted, since) = (ended.load(Relaxed) + 2 * FENCED_EVERY, Instant::now());
+            while ended.load(Relaxed) < wanted && !writing.is_finished() {
+                ensure!(since.elapsed() < Duration::from_secs(180), "transactions have stopped");
+                thread::sleep(Duration::from_millis(20));
+            }
+            Ok(())
+        };
         let kinds =
             [Fault::LoseRepliesAndKill, Fault::Kill, Fault::CutConnections].into_iter().cycle();
         let struck = kinds.take(count).try_for_each(|fault| {
             faults::await_health(&test.client, &test.name)?;
             let node = faults::await_health(&test.client, STATE_TOPIC)?[0];
+            await_progress()?;
             eprintln!("{:>4} s  {fault:?}, coordinator {node}", started.elapsed().as_secs());
             fault.strike(node, cluster, proxy)
         });
+        let struck = struck.and_then(|()| await_progress());
         calm.store(true, Relaxed);
         writing.join().map_err(|_| anyhow!("the writer panicked"))?.and(struck)
     })?;
@@ -92,7 +104,7 @@ impl Writer<'_> {
         Ok(started)
     }
 
-    fn write_until(&mut self, calm: &AtomicBool) -> Result<()> {
+    fn write_until(&mut self, calm: &AtomicBool, ended: &AtomicUsize) -> Result<()> {
         let (mut producer, mut topic) = self.start_producer()?;
         while !calm.load(Relaxed) {
             let (transaction, mut receipts) = (producer.transaction_blocking()?, Vec::new());
@@ -116,6 +128,7 @@ impl Writer<'_> {
                 self.ending_of(transaction.commit_blocking(), is_fenced)?
             };
             self.history.end_transaction(ending);
+            ended.fetch_add(1, Relaxed);
             for (id, receipt) in receipts {
                 let outcome = kurier_tests::block_on(receipt);
                 self.history.resolve(id, outcome.into(), self.started.elapsed())?;
