@@ -81,6 +81,14 @@ impl Fixture {
         &self,
         settings: impl FnOnce(Builder) -> Builder,
     ) -> (Producer, Topic) {
+        // Told that the topic does not exist, a producer with no record for it would not ask again.
+        if let Backend::Kafka { bootstrap, .. } = &self.backend {
+            for broker in bootstrap.split(',') {
+                let client = Builder::new(broker).build_client().unwrap();
+                let knows = || client.describe_topic(&self.name).wait().is_ok();
+                crate::wait_until("every broker knows the topic", knows);
+            }
+        }
         let (producer, topic) = self.producer(settings);
         crate::wait_until("the partitions are known", || topic.partition_count().is_some());
         (producer, topic)
