@@ -66,10 +66,6 @@ impl Distribution {
         let _ = other.values.as_ref().and_then(|theirs| Some(self.histogram()?.add(&**theirs)));
     }
 
-    pub fn standard_deviation(&self) -> f64 {
-        self.values.as_ref().map_or(0.0, |values| values.stdev())
-    }
-
     fn histogram(&mut self) -> Option<&mut Histogram<u64>> {
         if self.values.is_none() {
             self.values = Histogram::new(1).ok().map(Box::new);

@@ -52,8 +52,8 @@ pub type Answer = (Step, Result<(), TransactionError>);
 
 pub struct Clerk {
     pub stage: Stage,
-    /// By transaction: whether it sent offsets, and whether they were taken.
-    offsets: Vec<Option<bool>>,
+    /// By transaction: whether it sent offsets.
+    offsets: Vec<bool>,
     /// Whether a broker may say anything at all.
     has_liars: bool,
 }
@@ -68,7 +68,7 @@ impl Clerk {
             tracing::trace!("CALL begins transaction {}", self.offsets.len());
             self.stage = producer.begin_transaction().map_or(Stage::Dead, |()| Stage::Open);
             history.begin_transaction();
-            self.offsets.push(None);
+            self.offsets.push(false);
         }
     }
 
@@ -91,7 +91,7 @@ impl Clerk {
             Step::Commit => history.end_transaction(Ending::Unknown),
             Step::SendOffsets => {
                 limit = producer.config().transaction_timeout;
-                self.offsets.last_mut()?.get_or_insert(false);
+                *self.offsets.last_mut()? = true;
             }
             _ => {}
         }
@@ -131,7 +131,6 @@ impl Clerk {
                 Step::Init => {}
                 Step::SendOffsets => {
                     note(Transacted::OffsetsStored);
-                    self.offsets.last_mut().into_iter().for_each(|sent| *sent = Some(true));
                 }
                 Step::Commit => note(Transacted::Committed),
                 Step::Abort => note(Transacted::Aborted),
@@ -173,7 +172,7 @@ impl Clerk {
         for (number, (sent, ending)) in (1..).zip(self.offsets.iter().zip(history.endings())) {
             let stored = model.group_offset(GROUP, TOPICS[0], number).is_some();
             let right = match ending {
-                Ending::Committed => stored == sent.is_some(),
+                Ending::Committed => stored == *sent,
                 Ending::Aborted => !stored,
                 Ending::Unknown => true,
             };

@@ -101,8 +101,6 @@ pub struct Config {
     pub replication_timeout: Option<Duration>,
     pub transactional_id: Option<String>,
     pub transaction_timeout: Duration,
-    /// Fail records at once when TLS or the login has never worked.
-    pub fails_when_refused: bool,
     /// Whether a send that is refused keeps its transaction from committing.
     pub refusals_spoil_transactions: bool,
     pub dialect: Dialect,
@@ -156,7 +154,6 @@ impl Default for Config {
             replication_timeout: None,
             transactional_id: None,
             transaction_timeout: Duration::from_secs(60),
-            fails_when_refused: true,
             refusals_spoil_transactions: true,
             dialect: Dialect::default(),
             has_java_file: false,

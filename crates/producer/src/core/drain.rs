@@ -163,7 +163,6 @@ impl Core {
     /// Fails what waits for a peer that TLS or the login has never got through to.
     pub(super) fn take_refusal(&mut self, peer: Peer, error: &Error, now: Time) {
         match peer {
-            _ if !self.accumulator.config.fails_when_refused => {}
             Peer::Control => {
                 self.sequencing.take_refusal(error);
                 for topic in self.accumulator.topics.all() {
