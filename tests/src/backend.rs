@@ -48,7 +48,11 @@ impl Backend {
         let name = format!("test-{:016x}", fastrand::u64(..));
         let client = Builder::new(self.bootstrap()).build_client().unwrap();
         client.create_topic(settings(NewTopic::new(&name).partitions(partitions))).wait().unwrap();
-        Fixture { backend: self, client, name }
+        let fixture = Fixture { backend: self, client, name };
+        if let Self::Kafka { .. } = fixture.backend {
+            fixture.await_brokers();
+        }
+        fixture
     }
 }
 
@@ -59,6 +63,17 @@ pub struct Fixture {
 }
 
 impl Fixture {
+    /// A broker that has yet to hear of a new topic denies it, or its own leadership; and that
+    /// answer to a write leaves the batch in doubt.
+    fn await_brokers(&self) {
+        for broker in self.backend.bootstrap().split(',') {
+            let client = Builder::new(broker).build_client().unwrap();
+            let knows = || client.describe_topic(&self.name).wait().is_ok();
+            crate::wait_until("every broker knows the topic", knows);
+        }
+        assert!(self.read().is_empty(), "every leader serves an empty log");
+    }
+
     pub fn mock(&self) -> &MockCluster {
         match &self.backend {
             Backend::Embedded(cluster) => cluster,
@@ -81,14 +96,6 @@ impl Fixture {
         &self,
         settings: impl FnOnce(Builder) -> Builder,
     ) -> (Producer, Topic) {
-        // Told that the topic does not exist, a producer with no record for it would not ask again.
-        if let Backend::Kafka { bootstrap, .. } = &self.backend {
-            for broker in bootstrap.split(',') {
-                let client = Builder::new(broker).build_client().unwrap();
-                let knows = || client.describe_topic(&self.name).wait().is_ok();
-                crate::wait_until("every broker knows the topic", knows);
-            }
-        }
         let (producer, topic) = self.producer(settings);
         crate::wait_until("the partitions are known", || topic.partition_count().is_some());
         (producer, topic)
