@@ -16,7 +16,7 @@ const BROKERS: i32 = 3;
 /// A new topic, which `finish` counts and removes.
 pub enum Destination {
     /// Three brokers that acknowledge and discard.
-    Counting(MockCluster),
+    Counting(MockCluster, Option<tokio::runtime::Runtime>),
     Kafka(kurier::Client, u32),
 }
 
@@ -26,6 +26,7 @@ impl Destination {
         job.topic = format!("peers-{:08x}", fastrand::u32(..));
         let partitions = workload.partitions();
         if let Some(bootstrap) = kafka {
+            anyhow::ensure!(job.ca_file.is_none(), "the TLS workloads need the counting broker");
             job.bootstrap = bootstrap.to_owned();
             let client = Builder::new(bootstrap).build_client()?;
             let topic = NewTopic::new(&job.topic).partitions(partitions);
@@ -37,17 +38,21 @@ impl Destination {
         for broker in 1..=BROKERS {
             cluster.set_latency(broker, workload.reply_delay())?;
         }
-        job.bootstrap = cluster.bootstrap().to_string();
-        Ok(Self::Counting(cluster))
+        let tls = job.ca_file.as_ref().map(|ca| crate::tls::protect(&cluster, BROKERS, ca));
+        let (tls, bootstrap) = tls.transpose()?.unzip();
+        job.bootstrap = bootstrap.unwrap_or_else(|| cluster.bootstrap());
+        Ok(Self::Counting(cluster, tls))
     }
 
     pub fn finish(self, job: &Job) -> Result<u64> {
         let (client, partitions) = match self {
             Self::Kafka(client, partitions) => (client, partitions),
-            Self::Counting(cluster) => {
+            Self::Counting(cluster, _tls) => {
+                job.ca_file.iter().try_for_each(std::fs::remove_file)?;
                 return Ok(cluster.stats(&job.topic)?.iter().map(|stats| stats.records()).sum());
             }
         };
+        // Counted by another client than the one under test.
         let consumer: BaseConsumer =
             ClientConfig::new().set("bootstrap.servers", &job.bootstrap).create()?;
         let mut received = 0;

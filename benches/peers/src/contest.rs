@@ -18,7 +18,7 @@ pub struct Options {
     /// All of them by default.
     #[arg(long, value_delimiter = ',')]
     workloads: Vec<Workload>,
-    /// All of them by default.
+    /// The Rust clients by default, and with `--kafka` Java and franz-go too.
     #[arg(long, value_delimiter = ',')]
     peers: Vec<Peer>,
     #[arg(long, default_value = "apart")]
@@ -55,17 +55,20 @@ fn pin(cores: &[usize]) -> Result<()> {
     sched_setaffinity(None, &set).context("cannot choose cores: two are needed")
 }
 
-fn chosen<T: ValueEnum + Copy>(asked: &[T]) -> Vec<T> {
-    if asked.is_empty() { T::value_variants() } else { asked }.to_vec()
+fn chosen<T: Copy>(asked: &[T], usual: &[T]) -> Vec<T> {
+    if asked.is_empty() { usual } else { asked }.to_vec()
 }
 
 pub fn run(options: &Options) -> Result<()> {
     ensure!(options.rounds > 0, "--rounds must be at least 1");
     let mut entries = Vec::new();
-    for workload in chosen(&options.workloads) {
+    for workload in chosen(&options.workloads, Workload::value_variants()) {
         let job = Job { batch_size: options.batch_size, ..workload.job() };
         let mut field = Vec::new();
-        for peer in chosen(&options.peers).into_iter().filter(|peer| peer.can_run(&job)) {
+        for peer in chosen(&options.peers, &Peer::usual(options.kafka.is_some()))
+            .into_iter()
+            .filter(|peer| peer.can_run(&job))
+        {
             let job = options.best_way(peer, workload, &job)?;
             field.push(Entry { workload, peer, job, runs: Vec::new() });
         }
@@ -106,7 +109,7 @@ impl Options {
     }
 
     fn measure(&self, peer: Peer, workload: Workload, job: Job, seconds: f64) -> Result<Measured> {
-        let mut job = Job { seconds, warm_up_seconds: 0.3, ..job };
+        let mut job = Job { seconds, warm_up_seconds: peer.warm_up_seconds(), ..job };
         let name = format!("{} on {}", name_of(peer), name_of(workload));
         // Threads and processes inherit the cores of the thread that starts them.
         pin(&[0])?;

@@ -2,6 +2,7 @@
 //!
 //! Each run is a process of its own, so that its CPU time is one client's and nothing else's.
 
+mod batches;
 mod broker;
 mod client;
 mod contest;
@@ -9,6 +10,7 @@ mod job;
 mod load;
 mod peer;
 mod report;
+mod tls;
 mod workload;
 
 use anyhow::Result;
@@ -25,6 +27,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// The size of the Java client's batches, round-robin and sticky.
+    JavaBatches {
+        #[arg(long, value_name = "HOSTS")]
+        kafka: String,
+    },
     /// One run of one Rust client, for the contest or for a profiler.
     Client {
         #[arg(long)]
@@ -38,6 +45,7 @@ fn main() -> Result<()> {
     let cli = Cli::parse();
     match cli.command {
         None => contest::run(&cli.contest),
+        Some(Command::JavaBatches { kafka }) => batches::run(&kafka),
         Some(Command::Client { peer, job }) => {
             println!("{}", serde_json::to_string(&client::run(peer, job)?)?);
             Ok(())

@@ -1,8 +1,9 @@
 //! The clients, and the ways each can be used.
 
+use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use crate::job::Job;
@@ -17,6 +18,15 @@ pub enum Peer {
     ConfluentKafka,
     Rdkafka,
     Krafka,
+    /// It needs `--kafka`, and Kafka's jars in `KURIER_KAFKA_CLASSPATH`.
+    Java,
+    /// It needs `--kafka`, and Go.
+    FranzGo,
+    /// These four run only when they are named. They set kurier-rdkafka beside rdkafka.
+    RdkafkaThreaded,
+    DropInThreaded,
+    RdkafkaFutures,
+    DropInFutures,
 }
 
 pub fn name_of(value: impl ValueEnum) -> String {
@@ -26,13 +36,28 @@ pub fn name_of(value: impl ValueEnum) -> String {
 impl Peer {
     /// Whether kurier is judged against it.
     pub fn is_rival(self) -> bool {
-        !matches!(self, Self::Floor | Self::Kurier | Self::KurierSendAll)
+        use Peer::*;
+        !matches!(self, Floor | Kurier | KurierSendAll | DropInThreaded | DropInFutures)
+    }
+
+    pub fn usual(on_kafka: bool) -> Vec<Self> {
+        use Peer::*;
+        let rust = [Floor, Kurier, KurierSendAll, ConfluentKafka, Rdkafka, Krafka];
+        rust.into_iter().chain([Java, FranzGo].into_iter().filter(|_| on_kafka)).collect()
+    }
+
+    /// The JIT compiler needs long.
+    pub fn warm_up_seconds(self) -> f64 {
+        if self == Self::Java { 8.0 } else { 0.3 }
     }
 
     pub fn can_run(self, job: &Job) -> bool {
         match self {
             Self::Floor => job.tasks == 1 && job.ca_file.is_none(),
             Self::KurierSendAll => job.tasks == 1 && !job.one_at_a_time(),
+            Self::Java | Self::FranzGo => {
+                job.tasks == 1 && job.codec == "none" && !job.one_at_a_time()
+            }
             _ => true,
         }
     }
@@ -41,7 +66,11 @@ impl Peer {
     pub fn ways(self, job: &Job) -> Vec<(&'static str, u64)> {
         const YIELDS: &[u64] = &[0, 256, 4096];
         let ways: &[(&str, &[u64])] = match self {
-            Self::Floor => &[("", &[0])],
+            Self::Floor | Self::Java => &[("", &[0])],
+            // Its limit on buffered records.
+            Self::FranzGo => &[("10000", &[0]), ("50000", &[0]), ("1000000", &[0])],
+            Self::RdkafkaThreaded | Self::DropInThreaded => &[("threaded", &[0])],
+            Self::RdkafkaFutures | Self::DropInFutures => &[("futures", &[0])],
             Self::Kurier | Self::KurierSendAll => {
                 &[("own-thread", &[0]), ("callers-runtime", &[256, 4096])]
             }
@@ -57,8 +86,24 @@ impl Peer {
     }
 
     pub fn command(self) -> Result<Command> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(["client", "--peer", &name_of(self)]);
+        let mut command = Command::new(match self {
+            Self::Java => "java".into(),
+            Self::FranzGo => "go".into(),
+            _ => std::env::current_exe()?,
+        });
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
+        match self {
+            Self::Java => {
+                let jars =
+                    std::env::var("KURIER_KAFKA_CLASSPATH").context("run `cargo xtask bench`")?;
+                // The throughput collector, with a heap that leaves it little to do.
+                (command.args(["-XX:+UseParallelGC", "-Xms1g", "-Xmx1g", "-cp"]))
+                    .args([&jars, "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"])
+                    .arg(folder.join("java/Peer.java"))
+            }
+            Self::FranzGo => command.current_dir(folder.join("go")).args(["run", "."]),
+            _ => command.args(["client", "--peer", &name_of(self)]),
+        };
         Ok(command)
     }
 }

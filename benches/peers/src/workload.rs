@@ -23,6 +23,10 @@ pub enum Workload {
     Zstd,
     /// 100 KiB records.
     Large,
+    /// Small, over TLS.
+    SmallTls,
+    /// Large, over TLS.
+    LargeTls,
     /// Small, one at a time, with no linger.
     Single,
 }
@@ -46,12 +50,14 @@ impl Workload {
             key_bytes: if matches!(self, Self::Keyed | Self::Wide) { 16 } else { 0 },
             value_bytes: match self {
                 Self::Lz4 | Self::Zstd => 1 << 10,
-                Self::Large => 100 << 10,
+                Self::Large | Self::LargeTls => 100 << 10,
                 _ => 100,
             },
             codec: codec.to_owned(),
             linger_ms: if self == Self::Single { 0 } else { 5 },
             tasks: if self == Self::Tasks { 64 } else { 1 },
+            ca_file: matches!(self, Self::SmallTls | Self::LargeTls)
+                .then(|| std::env::temp_dir().join(format!("peers-{}.crt", std::process::id()))),
             ..Job::default()
         }
     }

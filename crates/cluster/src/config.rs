@@ -5,6 +5,21 @@ use std::time::Duration;
 use crate::resolver::SystemResolver;
 use crate::{Address, Backoff, Error, ErrorKind, Resolver, Security, Stage};
 
+type FailureHook = Arc<dyn Fn(ConnectionFailure<'_>) + Send + Sync>;
+
+/// A connection that could not be made, or has ended unexpectedly.
+#[derive(Clone, Copy, Debug)]
+pub struct ConnectionFailure<'a> {
+    /// Where it led.
+    pub address: &'a Address,
+    /// What went wrong.
+    pub error: &'a Error,
+    /// Whether it had been working.
+    pub was_open: bool,
+    /// Whether every known address has now failed, and none is connected.
+    pub all_down: bool,
+}
+
 /// The settings that concern connections and metadata. Each field names its key.
 #[derive(Clone)]
 pub struct ClientConfig {
@@ -34,6 +49,10 @@ pub struct ClientConfig {
     pub send_buffer: Option<usize>,
     /// `receive.buffer.bytes`; `None` leaves it to the system.
     pub receive_buffer: Option<usize>,
+    /// Holds a connection even with nothing to ask, so that its state shows the cluster's health.
+    pub stay_connected: bool,
+    /// Is told of each connection that fails. It runs on the I/O task, so it must only take a note.
+    pub on_failure: Option<FailureHook>,
     /// Looks up host names.
     pub resolver: Arc<dyn Resolver>,
     /// `security.protocol`, `ssl.*` and `sasl.*`
@@ -77,6 +96,8 @@ impl Default for ClientConfig {
             read_committed: true,
             send_buffer: None,
             receive_buffer: None,
+            stay_connected: false,
+            on_failure: None,
             resolver: Arc::new(SystemResolver),
             security: Security::default(),
         }

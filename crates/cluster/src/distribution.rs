@@ -66,6 +66,15 @@ impl Distribution {
         let _ = other.values.as_ref().and_then(|theirs| Some(self.histogram()?.add(&**theirs)));
     }
 
+    pub fn standard_deviation(&self) -> f64 {
+        self.values.as_ref().map_or(0.0, |values| values.stdev())
+    }
+
+    /// The bytes that the counts take.
+    pub fn footprint(&self) -> usize {
+        self.values.as_ref().map_or(0, |values| values.distinct_values() * size_of::<u64>())
+    }
+
     fn histogram(&mut self) -> Option<&mut Histogram<u64>> {
         if self.values.is_none() {
             self.values = Histogram::new(1).ok().map(Box::new);

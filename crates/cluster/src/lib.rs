@@ -21,9 +21,10 @@ mod time;
 pub use address::Address;
 pub use backoff::Backoff;
 pub use client::{
-    BrokerDescription, Client, NewTopic, PartitionDescription, Pending, Step, TopicDescription,
+    BrokerDescription, Client, NewTopic, PartitionDescription, Pending, Placement, Step,
+    TopicDescription,
 };
-pub use config::ClientConfig;
+pub use config::{ClientConfig, ConnectionFailure};
 pub use distribution::Distribution;
 pub use error::{Error, ErrorKind, Stage};
 pub use resolver::{Resolver, Resolving};

@@ -167,6 +167,16 @@ impl Fault {
 #[derive(Debug, Default)]
 pub(crate) struct Script(Vec<Fault>);
 
+/// What becomes of a whole request, in a queue of such answers.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub enum Verdict {
+    Serve,
+    HangUp,
+    /// Every entry of the request gets this error.
+    Refuse(ErrorCode),
+}
+
 impl Script {
     pub(crate) fn add(&mut self, fault: Fault) {
         self.0.extend(Some(fault).filter(|fault| fault.times > 0));

@@ -32,6 +32,6 @@ mod stored;
 pub use builder::MockBuilder;
 pub use cluster::MockCluster;
 pub use error::Error;
-pub use fault::{Fault, RequestKind};
+pub use fault::{Fault, RequestKind, Verdict};
 pub use kurier_protocol::ErrorCode;
 pub use stored::{PartitionStats, StoredRecord};

@@ -45,5 +45,5 @@ pub mod internal {
     pub use crate::accumulator::CompletedBatch;
     pub use crate::clock::{Clock, VirtualClock};
     pub use crate::config::{Config, Dialect, is_known_setting, settings_markdown};
-    pub use crate::core::{Core, Job, Path};
+    pub use crate::core::{Amount, Core, Job, PartitionSurvey, Path, Survey};
 }

@@ -1,11 +1,12 @@
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use kurier_cluster::{Client, Error, Pending, Time};
 use kurier_keys::KeyHash;
 
 use crate::accumulator::{Command, FailureCursor, RecordAccumulator};
+use crate::core::Survey;
 use crate::{Builder, FlushError, Metrics, Topic, blocking, callback};
 
 /// How long records drain after the last handle is dropped, if they have no delivery timeout.
@@ -81,7 +82,7 @@ impl Producer {
     /// As [`Producer::flush`]; or if a transaction was open, which it aborts, or its commit did not succeed.
     pub async fn close(&self, timeout: Duration) -> Result<(), FlushError> {
         let accumulator = self.accumulator();
-        let in_transaction = accumulator.close(accumulator.clock.now() + timeout);
+        let in_transaction = self.start_closing(timeout);
         callback::check_may_wait(accumulator, "for a close").map_err(FlushError::could_not_wait)?;
         accumulator.ledger.finished().await;
         accumulator.ledger.report(&self.reported)?;
@@ -115,16 +116,39 @@ impl Producer {
         self.handle.client()
     }
 
-    /// Fails the records that are queued and, if asked, those in flight.
+    /// Fails the records that are queued and, if asked, those in flight. The answer comes once they
+    /// have failed.
     #[doc(hidden)]
-    pub fn purge(&self, in_flight: bool) {
-        self.accumulator().inbox.command(Command::Purge { in_flight });
+    pub fn purge(&self, in_flight: bool) -> mpsc::Receiver<()> {
+        let (done, answer) = mpsc::channel();
+        self.accumulator().inbox.command(Command::Purge { in_flight, done });
+        answer
     }
 
-    /// How many Produce requests have been sent.
+    /// [`Producer::close`], with no wait. Returns whether a transaction was under way.
     #[doc(hidden)]
-    pub fn requests_sent(&self) -> u64 {
-        self.accumulator().requests.load(std::sync::atomic::Ordering::Relaxed)
+    pub fn start_closing(&self, timeout: Duration) -> bool {
+        self.accumulator().close(self.accumulator().clock.now() + timeout)
+    }
+
+    /// Why the first record that ever failed did.
+    #[doc(hidden)]
+    pub fn first_failure(&self) -> Option<Error> {
+        self.accumulator().ledger.first_failure()
+    }
+
+    /// Asks the I/O task what is queued where.
+    #[doc(hidden)]
+    pub fn survey(&self) -> mpsc::Receiver<Survey> {
+        let (reply, answer) = mpsc::channel();
+        self.accumulator().inbox.command(Command::Survey(reply));
+        answer
+    }
+
+    /// The records that count against `queue.buffering.max.messages`, if that is set.
+    #[doc(hidden)]
+    pub fn buffered_records(&self) -> usize {
+        self.accumulator().budget.records()
     }
 
     /// The settings in force.

@@ -92,7 +92,7 @@ impl Topic {
     /// As [`Topic::send`], with [`BufferFull`](kurier_cluster::ErrorKind::BufferFull) at once.
     #[inline]
     pub fn try_send(&self, record: Record<'_>) -> Result<Receipt, Error> {
-        self.accumulator().try_send(&self.buffer, &record, None)
+        self.try_send_timed(record).map(|(receipt, _)| receipt)
     }
 
     /// Queues records in order, with one reading of the clock and few locks, waiting for room as
@@ -137,11 +137,18 @@ impl Topic {
         self.buffer.stops.lift(partition.into());
     }
 
-    /// [`Topic::try_send`] with a number that the completion hook gets back.
+    /// [`Topic::try_send`], which also gives the record's timestamp.
     #[doc(hidden)]
     #[inline]
-    pub fn try_send_with_token(&self, record: Record<'_>, token: u64) -> Result<Receipt, Error> {
-        self.accumulator().try_send(&self.buffer, &record, Some(token))
+    pub fn try_send_timed(&self, record: Record<'_>) -> Result<(Receipt, i64), Error> {
+        self.accumulator().try_send(&self.buffer, &record, 0, Receipt::issue)
+    }
+
+    /// [`Topic::try_send`] with, in place of a receipt, a number that the completion hook gets back.
+    #[doc(hidden)]
+    #[inline]
+    pub fn try_send_with_token(&self, record: Record<'_>, token: u64) -> Result<(), Error> {
+        self.accumulator().try_send(&self.buffer, &record, token, |_, _: &_, _| ()).map(drop)
     }
 
     #[inline]

@@ -38,6 +38,13 @@ impl<'a> Header<'a> {
         self.value
     }
 
+    /// Its size in a batch.
+    #[doc(hidden)]
+    #[inline]
+    pub fn encoded_len(&self) -> usize {
+        varint::field_len(Some(self.name)) + varint::field_len(self.value)
+    }
+
     fn read(reader: &mut Reader<'a>) -> Result<Self, DecodeError> {
         let name = reader.field()?.ok_or(DecodeError::Malformed("a header's name is null"))?;
         Ok(Self { name, value: reader.field()? })
@@ -94,10 +101,7 @@ impl<'a> HeaderList<'a> {
     pub(crate) fn encoded_len(&self) -> u64 {
         let entries = match *self {
             Self::Given([]) => return 1,
-            Self::Given(headers) => headers
-                .iter()
-                .map(|h| varint::field_len(Some(h.name)) as u64 + varint::field_len(h.value) as u64)
-                .sum(),
+            Self::Given(headers) => headers.iter().map(|header| header.encoded_len() as u64).sum(),
             Self::Encoded { bytes, .. } => bytes.len() as u64,
         };
         varint::signed_len(self.count() as i64) as u64 + entries

@@ -183,7 +183,7 @@ impl Plan {
             config.inline_compression_bytes = Some(pick(random, &[0, 200, 1 << 20]));
             config.refusals_spoil_transactions = self.transactions && random.u8(..4) == 0;
             config.first_sequence.0 = self.first_sequence;
-            config.refuse_unknown_partitions = random.u8(..8) == 0;
+            config.trusts_metadata = random.u8(..8) == 0;
         })
     }
 

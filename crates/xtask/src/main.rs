@@ -1,6 +1,9 @@
 //! `cargo xtask`: a local Kafka, and the suites that `cargo test` leaves out.
 
+#[cfg(target_os = "linux")]
+mod bench;
 mod chaos;
+mod drop_in;
 mod fuzz;
 mod kafka;
 
@@ -18,6 +21,11 @@ enum Task {
     Kafka(kafka::Task),
     /// Send numbered records to three Kafka nodes while they are killed, paused and cut off
     Chaos(chaos::Arguments),
+    /// Measure kurier against other clients, and round-robin against sticky
+    #[cfg(target_os = "linux")]
+    Bench(bench::Arguments),
+    /// Compare kurier-rdkafka with rdkafka on Kafka. It needs a C compiler, make, OpenSSL and zlib
+    DropIn,
     /// Fuzz the decoders. It needs a nightly toolchain and cargo-fuzz
     Fuzz(fuzz::Arguments),
     /// Run the producer through faults on virtual time
@@ -32,6 +40,9 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Kafka(task) => task.run(),
         Task::Chaos(arguments) => chaos::run(arguments),
+        #[cfg(target_os = "linux")]
+        Task::Bench(arguments) => bench::run(arguments),
+        Task::DropIn => drop_in::run(),
         Task::Fuzz(arguments) => fuzz::run(arguments),
         Task::Simulate { arguments } => run(cargo()
             .args(["run", "--profile=checked", "--package=kurier-sim", "--"])

@@ -100,13 +100,13 @@ fn a_distant_broker_gets_wide_requests_and_five_at_a_time() {
     let send_to_all = || (0..200).for_each(|p| drop(topic.try_send(Record::new("x").partition(p))));
     send_to_all();
     producer.flush_blocking().unwrap();
-    assert_eq!(producer.requests_sent(), 1);
+    assert_eq!(producer.metrics().requests(), 1);
     test.mock().pause_broker(1).unwrap();
     for request in 2..=6 {
         send_to_all();
         let mut flush = std::pin::pin!(producer.flush());
         let _ = flush.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop()));
-        wait_until("the request is sent", || producer.requests_sent() == request);
+        wait_until("the request is sent", || producer.metrics().requests() == request);
     }
     test.mock().resume_broker(1).unwrap();
     producer.close_blocking(PATIENCE).unwrap();
@@ -126,7 +126,8 @@ fn adaptive_sticky_gives_a_slow_broker_less_than_its_share_in_whole_batches() {
         producer.flush_blocking().unwrap();
         let stats = test.mock().stats(&test.name).unwrap();
         assert!(stats[0].records() < 20_000 / 3, "{stats:?}");
-        assert!(linger == 0 || stats.iter().all(|s| s.records() / s.batches() > 20), "{stats:?}");
+        // The other brokers' batches are cut short whenever the sender waits for room.
+        assert!(linger == 0 || stats[0].records() / stats[0].batches() > 20, "{stats:?}");
     }
 }
 

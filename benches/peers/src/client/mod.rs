@@ -4,7 +4,13 @@ mod confluent;
 mod floor;
 mod krafka;
 mod kurier;
-mod rdkafka;
+mod with_rdkafka {
+    include!("rdkafka_api.rs");
+}
+mod with_drop_in {
+    use kurier_rdkafka as rdkafka;
+    include!("rdkafka_api.rs");
+}
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -57,18 +63,20 @@ pub fn run(peer: Peer, job: Job) -> Result<Measured> {
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
     runtime.enable_all().build()?.block_on(async {
-        match (peer, job.way.as_str()) {
-            (Peer::Floor, _) => {
+        match peer {
+            Peer::Floor => {
                 let mut floor = floor::Floor::connect(job, load)?;
                 measure(job, async |until| floor.run(until)).await
             }
-            (Peer::Kurier, _) => drive(kurier::OneByOne::new(job)?, job, load).await,
-            (Peer::KurierSendAll, _) => drive(kurier::InBulk::new(job)?, job, load).await,
-            (Peer::ConfluentKafka, _) => drive(confluent::Confluent::new(job)?, job, load).await,
-            (Peer::Krafka, _) => drive(krafka::Krafka::new(job).await?, job, load).await,
-            (Peer::Rdkafka, "futures") => drive(rdkafka::Futures::new(job)?, job, load).await,
-            (Peer::Rdkafka, "polled") => drive(rdkafka::Polled::new(job)?, job, load).await,
-            (Peer::Rdkafka, _) => drive(rdkafka::Threaded::new(job)?, job, load).await,
+            Peer::Kurier => drive(kurier::OneByOne::new(job)?, job, load).await,
+            Peer::KurierSendAll => drive(kurier::InBulk::new(job)?, job, load).await,
+            Peer::ConfluentKafka => drive(confluent::Confluent::new(job)?, job, load).await,
+            Peer::Krafka => drive(krafka::Krafka::new(job).await?, job, load).await,
+            Peer::Rdkafka | Peer::RdkafkaThreaded | Peer::RdkafkaFutures => {
+                with_rdkafka::run(job, load).await
+            }
+            Peer::DropInThreaded | Peer::DropInFutures => with_drop_in::run(job, load).await,
+            Peer::Java | Peer::FranzGo => anyhow::bail!("that client is a program of its own"),
         }
     })
 }

@@ -89,10 +89,10 @@ pub fn run(
     latencies.lock().unwrap_or_else(PoisonError::into_inner).reset();
 
     let (requests_before, cpu, started) =
-        (producer.requests_sent(), ProcessTime::try_now()?, Instant::now());
+        (producer.metrics().requests(), ProcessTime::try_now()?, Instant::now());
     let records = sender.send_for(length)?;
     let (seconds, cpu) = (started.elapsed().as_secs_f64(), cpu.try_elapsed()?);
-    let requests = producer.requests_sent() - requests_before;
+    let requests = producer.metrics().requests() - requests_before;
     producer.close_blocking(Duration::from_secs(10))?;
 
     let (mut records_by_partition, mut batches, mut bytes) = (Vec::new(), 0, 0);

@@ -3,10 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kurier_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use kurier_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kurier_protocol::messages::create_partitions_request::{
+    CreatePartitionsAssignment, CreatePartitionsTopic,
+};
+use kurier_protocol::messages::create_topics_request::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
+};
 use kurier_protocol::messages::{
-    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, MetadataResponse,
+    BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, MetadataResponse,
 };
 use kurier_protocol::{Api, ErrorCode, StrBytes, wire_topic_name};
 use tokio::time::{Instant, sleep};
@@ -30,12 +34,35 @@ pub struct NewTopic {
     partitions: Option<u32>,
     replication_factor: Option<u16>,
     configs: Vec<(String, String)>,
+    placement: Placement,
+}
+
+/// What a change of partitions can ask for besides their number.
+#[doc(hidden)]
+#[derive(Clone, Debug, Default)]
+pub struct Placement {
+    /// The brokers of each new partition. Empty leaves the choice to the cluster.
+    pub replicas: Vec<Vec<i32>>,
+    /// Only asks whether the change would succeed.
+    pub dry_run: bool,
+}
+
+impl Placement {
+    fn brokers(&self) -> impl Iterator<Item = Vec<BrokerId>> {
+        self.replicas.iter().map(|ids| ids.iter().copied().map(BrokerId).collect())
+    }
 }
 
 impl NewTopic {
     /// A topic with this name.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), partitions: None, replication_factor: None, configs: Vec::new() }
+        let (partitions, replication_factor, configs, placement) = Default::default();
+        Self { name: name.into(), partitions, replication_factor, configs, placement }
+    }
+
+    #[doc(hidden)]
+    pub fn placement(self, placement: Placement) -> Self {
+        Self { placement, ..self }
     }
 
     /// Sets the number of partitions.
@@ -68,7 +95,8 @@ pub(super) struct Admin {
 impl Admin {
     pub(super) async fn create(mut self, topic: NewTopic) -> Result<(), Error> {
         let (mut default_partitions, mut default_replicas) = (-1, -1);
-        if self.entry.versions.highest::<CreateTopicsRequest>()? < BROKER_DEFAULTS_SINCE {
+        let version = self.entry.versions.highest::<CreateTopicsRequest>()?;
+        if version < BROKER_DEFAULTS_SINCE && topic.placement.replicas.is_empty() {
             default_partitions = 1;
             default_replicas = self.metadata().await?.brokers.len().min(3) as i16;
         }
@@ -76,35 +104,48 @@ impl Admin {
         let configs = topic.configs.into_iter().map(|(key, value)| {
             CreatableTopicConfig::default().with_name(key.into()).with_value(Some(value.into()))
         });
+        let assignments = (0..).zip(topic.placement.brokers()).map(|(partition, brokers)| {
+            (CreatableReplicaAssignment::default().with_partition_index(partition))
+                .with_broker_ids(brokers)
+        });
         let entry = CreatableTopic::default()
+            .with_assignments(assignments.collect())
             .with_name(wire_topic_name(&self.topic))
             .with_num_partitions(topic.partitions.map_or(Ok(default_partitions), partition_count)?)
             .with_replication_factor(replicas.unwrap_or(default_replicas))
             .with_configs(configs.collect());
         let request = CreateTopicsRequest::default()
+            .with_validate_only(topic.placement.dry_run)
             .with_topics(vec![entry])
             .with_timeout_ms(self.timeout_ms());
         self.change("create", &request, |mut response| {
             response.topics.pop().map(|topic| (topic.error_code, topic.error_message))
         })
         .await?;
-        self.await_partitions(Some(1)).await;
+        if !topic.placement.dry_run {
+            self.await_partitions(Some(1)).await;
+        }
         Ok(())
     }
 
-    pub(super) async fn grow(mut self, partitions: u32) -> Result<(), Error> {
+    pub(super) async fn grow(mut self, partitions: u32, placement: Placement) -> Result<(), Error> {
+        let assign = |brokers| CreatePartitionsAssignment::default().with_broker_ids(brokers);
+        let assignments: Vec<_> = placement.brokers().map(assign).collect();
         let entry = CreatePartitionsTopic::default()
             .with_name(wire_topic_name(&self.topic))
             .with_count(partition_count(partitions)?)
-            .with_assignments(None);
+            .with_assignments(Some(assignments).filter(|all| !all.is_empty()));
         let request = CreatePartitionsRequest::default()
+            .with_validate_only(placement.dry_run)
             .with_topics(vec![entry])
             .with_timeout_ms(self.timeout_ms());
         self.change("grow", &request, |mut response| {
             response.results.pop().map(|topic| (topic.error_code, topic.error_message))
         })
         .await?;
-        self.await_partitions(Some(partitions as usize)).await;
+        if !placement.dry_run {
+            self.await_partitions(Some(partitions as usize)).await;
+        }
         Ok(())
     }
 
@@ -126,15 +167,7 @@ impl Admin {
 
     async fn description(&mut self) -> Result<TopicDescription, Error> {
         let response = self.metadata().await?;
-        let code = match response.topics.first() {
-            Some(topic) if topic.error_code == 0 => {
-                return Ok(TopicDescription::new(&self.topic, topic));
-            }
-            Some(topic) => ErrorCode::new(topic.error_code),
-            None => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-        };
-        let what = format_args!("cannot describe topic {:?}", self.topic);
-        Err(Error::rejected(what, code, None).at(Stage::Metadata))
+        TopicDescription::read(&self.topic, &response)
     }
 
     async fn metadata(&mut self) -> Result<MetadataResponse, Error> {

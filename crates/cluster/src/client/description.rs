@@ -1,7 +1,8 @@
+use kurier_protocol::ErrorCode;
 use kurier_protocol::messages::metadata_response::MetadataResponseTopic;
 use kurier_protocol::messages::{BrokerId, MetadataResponse};
 
-use crate::Address;
+use crate::{Address, Error, Stage};
 
 /// A broker, and the address that it advertises.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -46,6 +47,17 @@ pub struct TopicDescription {
 }
 
 impl TopicDescription {
+    /// From the answer to a request about this topic alone.
+    pub(super) fn read(name: &str, response: &MetadataResponse) -> Result<Self, Error> {
+        let code = match response.topics.first() {
+            Some(topic) if topic.error_code == 0 => return Ok(Self::new(name, topic)),
+            Some(topic) => ErrorCode::new(topic.error_code),
+            None => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+        };
+        let what = format_args!("cannot describe topic {name:?}");
+        Err(Error::rejected(what, code, None).at(Stage::Metadata))
+    }
+
     pub(super) fn new(name: &str, topic: &MetadataResponseTopic) -> Self {
         let ids = |brokers: &[BrokerId]| brokers.iter().map(|id| id.0).collect();
         let mut partitions: Vec<_> = (topic.partitions.iter())

@@ -3,6 +3,7 @@
 mod admin;
 mod check;
 mod description;
+mod offsets;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use std::task::{Context, Poll};
 use kurier_protocol::check_topic_name;
 use tokio::sync::oneshot;
 
-pub use admin::NewTopic;
+pub use admin::{NewTopic, Placement};
 pub use check::Step;
 pub use description::{BrokerDescription, PartitionDescription, TopicDescription};
 
@@ -55,7 +56,22 @@ impl Client {
     /// Adds partitions until the topic has `partitions` in all. Most keys then move to another
     /// partition, so a key's new records can be read before its old ones.
     pub fn grow_topic(&self, name: &str, partitions: u32) -> Pending<()> {
-        self.about_topic(name, move |admin| admin.grow(partitions))
+        self.grow_topic_with(name, partitions, Placement::default())
+    }
+
+    #[doc(hidden)]
+    pub fn grow_topic_with(
+        &self,
+        name: &str,
+        partitions: u32,
+        placement: Placement,
+    ) -> Pending<()> {
+        self.about_topic(name, move |admin| admin.grow(partitions, placement))
+    }
+
+    /// From a partition's oldest offset to the one that its next record will get.
+    pub fn offsets(&self, topic: &str, partition: u32) -> Pending<std::ops::Range<i64>> {
+        self.about_topic(topic, move |admin| admin.offsets(partition))
     }
 
     /// Deletes a topic and its records.

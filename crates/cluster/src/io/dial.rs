@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpSocket, TcpStream};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Connection, Session};
@@ -14,6 +15,8 @@ use crate::{Address, ClientConfig, Error, ErrorKind, Stage};
 
 /// Well inside the four minutes after which some load balancers forget a connection.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
+/// What one bootstrap server gets before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(500);
 /// Keeps a deadline inside what `Instant` can hold.
 const LONGEST_SETUP: Duration = Duration::from_secs(86_400);
 
@@ -65,12 +68,18 @@ async fn protect(
 /// Connects to the first bootstrap server that answers.
 pub async fn bootstrap(config: &Arc<ClientConfig>) -> Result<Session, Error> {
     let mut last = Error::new(ErrorKind::Config, "bootstrap.servers is empty");
-    for address in &config.bootstrap {
-        match dial(config.clone(), address.clone(), config.setup_timeout.base).await {
-            Ok(session) => return Ok(session),
+    let (mut untried, mut dials) = (config.bootstrap.iter().cloned(), JoinSet::new());
+    loop {
+        if let Some(address) = untried.next() {
+            dials.spawn(dial(config.clone(), address, config.setup_timeout.base));
+        }
+        match timeout(HEAD_START, dials.join_next()).await {
+            Ok(Some(Ok(Ok(session)))) => return Ok(session),
             // A refusal says more than a server that is down.
-            Err(error) if last.is_security() && !error.is_security() => {}
-            Err(error) => last = error,
+            Ok(Some(Ok(Err(error)))) if error.is_security() || !last.is_security() => last = error,
+            Ok(Some(Err(_))) => last = Error::new(ErrorKind::Connection, "connecting panicked"),
+            Ok(None) => break,
+            _ => {}
         }
     }
     Err(match config.bootstrap.len() {

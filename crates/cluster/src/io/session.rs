@@ -77,8 +77,18 @@ impl Session {
 
     /// Asks about these topics, and creates none.
     pub async fn metadata(&mut self, topics: &[&str]) -> Result<MetadataResponse, Error> {
+        self.metadata_of(Some(topics), false).await
+    }
+
+    /// Asks about these topics, or about all. `create` lets the broker make those that are missing.
+    pub async fn metadata_of(
+        &mut self,
+        topics: Option<&[&str]>,
+        create: bool,
+    ) -> Result<MetadataResponse, Error> {
         let version = self.versions.highest::<MetadataRequest>()?;
-        let request = metadata_request(topics.iter().copied(), false, version);
+        let mut request = metadata_request(topics.into_iter().flatten().copied(), create, version);
+        request.topics = request.topics.filter(|_| topics.is_some());
         self.call(&request).await.map_err(|error| error.at(Stage::Metadata))
     }
 

@@ -93,6 +93,11 @@ impl Security {
         self.protocol.unwrap_or_default()
     }
 
+    /// Gives later logins another user and password.
+    pub fn replace_credentials(&self, user: &str, password: &str) {
+        self.login.iter().for_each(|login| login.replace_credentials(user, password));
+    }
+
     fn check_is_meant(&self) -> Result<(), String> {
         let protocol = self.protocol();
         if self.promised.iter().any(|&promised| promised != protocol) {

@@ -12,7 +12,7 @@ use super::link::{Link, Outbox, Request};
 use super::metadata::News;
 use super::refresh::{Question, Refresh, metadata_request};
 use super::{Action, ConnectionId, Event, Input, LinkBoard, Metadata, Peer, Reply};
-use crate::{Address, Backoff, ClientConfig, Error, ErrorKind, Stage, Time};
+use crate::{Address, Backoff, ClientConfig, ConnectionFailure, Error, ErrorKind, Stage, Time};
 
 /// Any broker can answer a control request at once, so a silent one is soon given up for another.
 const CONTROL_TIMEOUT: Backoff = Backoff::millis(3000, 60_000);
@@ -133,6 +133,15 @@ impl<T> Cluster<T> {
         self.links.get(&peer).is_some_and(|link| link.is_throttled(now))
     }
 
+    /// The contexts of the requests that have not wholly left, each with its broker.
+    pub fn unwritten(&self) -> impl Iterator<Item = (i32, &T)> {
+        let all = self.links.iter().flat_map(|(peer, l)| l.unwritten().map(move |p| (peer, p)));
+        all.filter_map(|request| match request {
+            (&Peer::Broker(id), Purpose::User(context)) => Some((id, context)),
+            _ => None,
+        })
+    }
+
     /// Ends every connection.
     pub fn close_all(&mut self, now: Time) {
         let reason = Error::new(ErrorKind::Closed, "the client closed the connection");
@@ -235,6 +244,9 @@ impl<T> Cluster<T> {
 
     /// Sends a Metadata request if one is due. Call it after all that could have wanted one.
     pub fn request_metadata(&mut self, now: Time) {
+        if self.config.stay_connected {
+            self.reach_control(now);
+        }
         if self.refresh.due() > now || !self.reach_control(now) {
             return;
         }
@@ -371,7 +383,8 @@ impl<T> Cluster<T> {
             link.mark_healthy();
         }
         // Brokers close idle connections as a matter of routine.
-        let routine = link.is_idle() && link.versions().is_some();
+        let was_open = link.versions().is_some();
+        let (routine, address) = (link.is_idle() && was_open, link.address.clone());
         if link.failures == 0 && !routine {
             tracing::warn!(%error, "connection failed; retrying with backoff");
         }
@@ -382,10 +395,14 @@ impl<T> Cluster<T> {
             link.close(&error, retry_at, &mut self.outbox);
             link.last_error = Some(error.clone());
             if !routine {
-                link.count(&self.outbox, |s| {
-                    (s.failures, s.last_failure) = (s.failures + 1, Some(error.clone()))
-                });
+                link.count(&self.outbox, |stats| stats.failures += 1);
             }
+        }
+        if let Some(tell) = self.config.on_failure.as_ref().filter(|_| !routine) {
+            let all_down = self.rounds_failed(Peer::Control) > 0
+                && !was_open
+                && self.links.values().all(|link| link.versions().is_none());
+            tell(ConnectionFailure { address: &address, error: &error, was_open, all_down });
         }
         // Later on, a refusal is more likely a certificate or a password that is being replaced.
         let hopeless = match peer {

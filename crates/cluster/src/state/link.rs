@@ -104,6 +104,10 @@ impl<T> Link<T> {
         self.in_flight.is_empty()
     }
 
+    pub(super) fn unwritten(&self) -> impl Iterator<Item = &T> {
+        self.in_flight.iter().skip(self.written).map(|flying| &flying.request.context)
+    }
+
     pub(super) fn versions(&self) -> Option<&ApiVersions> {
         if let Phase::Up { versions, .. } = &self.phase { Some(versions) } else { None }
     }
@@ -132,7 +136,9 @@ impl<T> Link<T> {
     /// Publishes a change in its counts, and its state as it is now.
     pub(super) fn count(&self, out: &Outbox<T>, change: impl FnOnce(&mut LinkStats)) {
         out.board.update(self.id.peer, |stats| {
+            stats.disconnects += u64::from(stats.connected && self.is_down());
             stats.connected = self.versions().is_some() || stats.connected && !self.is_down();
+            stats.connecting = !stats.connected && !self.is_down();
             stats.in_flight = self.in_flight.len() as u64;
             stats.unwritten = self.in_flight.len().saturating_sub(self.written) as u64;
             change(stats);

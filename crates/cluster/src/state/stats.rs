@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Peer;
-use crate::{Distribution, Error};
+use crate::Distribution;
 
 /// One peer's counts.
 #[derive(Clone, Debug, Default)]
@@ -12,10 +12,10 @@ use crate::{Distribution, Error};
 pub struct LinkStats {
     pub address: String,
     pub connected: bool,
+    pub connecting: bool,
     pub connects: u64,
+    pub disconnects: u64,
     pub failures: u64,
-    /// The latest of those.
-    pub last_failure: Option<Error>,
     pub renewals: u64,
     pub requests: u64,
     pub in_flight: u64,

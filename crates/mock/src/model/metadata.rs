@@ -70,6 +70,7 @@ impl Model {
                 .with_node_id(id.into())
                 .with_host(broker.host.clone().into())
                 .with_port(broker.port.into())
+                .with_rack(broker.rack.clone().map(Into::into))
         });
         let response = MetadataResponse::default()
             .with_throttle_time_ms(call.throttle_millis)
@@ -87,11 +88,15 @@ impl Model {
         create: bool,
     ) -> Result<(Uuid, Vec<MetadataResponsePartition>), ErrorCode> {
         self.scripted(call, Some(name), None)?;
+        self.topic_errors.get(name).map_or(Ok(()), |&code| Err(code))?;
         let Some((id, leaders)) = self.topic_seen_by(call.broker, name) else {
             // As in Kafka, the answer that creates a topic does not yet show it.
             if create && self.auto_create_partitions > 0 && !self.topics.contains_key(name) {
                 (self.create_topic(name, self.auto_create_partitions, TopicConfig::default()))
                     .map_err(|(code, _)| code)?;
+                if self.creates_at_once {
+                    return self.describe(call, name, false);
+                }
             }
             return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
         };

@@ -12,7 +12,7 @@ mod topic;
 mod transactions;
 mod validate;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -26,8 +26,8 @@ pub use log::Log;
 use metadata::View;
 pub use topic::{Partition, Topic, TopicConfig};
 
-use crate::fault::{Mishap, Script};
-use crate::{Error, Fault, RequestKind};
+use crate::fault::{Mishap, Refusal, Script};
+use crate::{Error, Fault, RequestKind, Verdict};
 
 /// What a broker does about a request.
 #[derive(Clone, Debug)]
@@ -52,6 +52,8 @@ pub struct Broker {
     pub host: String,
     /// The port that metadata names.
     pub port: u16,
+    /// The rack that metadata names.
+    pub rack: Option<String>,
     /// Whether metadata lists it.
     pub listed: bool,
     /// The metadata that it answers with while it is behind the others.
@@ -84,6 +86,12 @@ pub struct Model {
     pub has_kip_890: bool,
     /// From Kafka 3.6, a leader checks that a partition is part of the transaction.
     pub verifies_transactions: bool,
+    /// Whether the answer that creates a topic already shows it, as Kafka's does not.
+    pub creates_at_once: bool,
+    /// What becomes of the next requests of each kind, one each.
+    pub verdicts: BTreeMap<RequestKind, VecDeque<Verdict>>,
+    /// The error that metadata gives for a topic.
+    pub topic_errors: BTreeMap<String, ErrorCode>,
     transactions: BTreeMap<String, transactions::Transaction>,
     group_offsets: transactions::Offsets,
     /// The highest producer id that is no longer honoured, and the error for it.
@@ -103,6 +111,8 @@ struct Call {
     correlation_id: i32,
     now_millis: i64,
     throttle_millis: i32,
+    /// The error for every entry, if the whole request is refused.
+    refusal: Option<ErrorCode>,
 }
 
 impl Call {
@@ -129,6 +139,7 @@ impl Model {
         let broker = |(host, port)| Broker {
             host,
             port,
+            rack: None,
             listed: true,
             frozen: None,
             requests: BTreeMap::new(),
@@ -145,6 +156,9 @@ impl Model {
             coordinator: 1,
             has_kip_890: true,
             verifies_transactions: true,
+            creates_at_once: false,
+            verdicts: BTreeMap::new(),
+            topic_errors: BTreeMap::new(),
             transactions: BTreeMap::new(),
             group_offsets: BTreeMap::new(),
             revoked: None,
@@ -231,8 +245,15 @@ impl Model {
         let request = IncomingRequest::parse(frame).ok()?;
         let IncomingRequest { key, version, correlation_id, .. } = request;
         let kind = RequestKind::from_key(key)?;
-        let mut call =
-            Call { kind, broker, version, correlation_id, now_millis, throttle_millis: 0 };
+        let mut call = Call {
+            kind,
+            broker,
+            version,
+            correlation_id,
+            now_millis,
+            throttle_millis: 0,
+            refusal: None,
+        };
         if !self.versions.get(&key)?.contains(&version) {
             call.version = Some(0).filter(|_| kind == RequestKind::ApiVersions)?;
             let code = ErrorCode::UNSUPPORTED_VERSION.number();
@@ -247,6 +268,11 @@ impl Model {
         }
         *self.brokers.get_mut(&broker)?.requests.entry(kind).or_default() += 1;
 
+        match self.verdicts.get_mut(&kind).and_then(|queue| queue.pop_front()) {
+            Some(Verdict::HangUp) => return None,
+            Some(Verdict::Refuse(code)) => call.refusal = Some(code),
+            Some(Verdict::Serve) | None => {}
+        }
         let produce = match kind {
             RequestKind::Produce => Some(self.name_topics(call, request.decode().ok()?)),
             _ => None,
@@ -304,6 +330,16 @@ impl Model {
         topic: Option<&str>,
         partition: Option<u32>,
     ) -> Result<(), ErrorCode> {
-        self.script.refusal(call.at(), topic, partition).map_or(Ok(()), |fault| Err(fault.code))
+        self.struck(call, topic, partition).map_or(Ok(()), |fault| Err(fault.code))
+    }
+
+    fn struck(
+        &mut self,
+        call: Call,
+        topic: Option<&str>,
+        partition: Option<u32>,
+    ) -> Option<Refusal> {
+        let whole = call.refusal.map(|code| Refusal { code, after_append: false });
+        whole.or_else(|| self.script.refusal(call.at(), topic, partition))
     }
 }

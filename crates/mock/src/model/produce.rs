@@ -85,7 +85,7 @@ impl Model {
         if topic.is_empty() && call.version >= ProduceEnvelope::TOPIC_IDS_SINCE {
             return Err(ErrorCode::UNKNOWN_TOPIC_ID.into());
         }
-        let fault = self.script.refusal(call.at(), Some(topic), Some(index as u32));
+        let fault = self.struck(call, Some(topic), Some(index as u32));
         if let Some(fault) = fault.filter(|fault| !fault.after_append) {
             return Err(fault.code.into());
         }

@@ -54,7 +54,7 @@ pub(super) struct Append<'a, 'r, 'b> {
 }
 
 /// Told where a record went: its partition, its batch's cell and its index there.
-pub(super) trait Accepted<T>: FnMut(u32, &Arc<Cell>, u32) -> T {}
+pub(crate) trait Accepted<T>: FnMut(u32, &Arc<Cell>, u32) -> T {}
 
 impl<T, F: FnMut(u32, &Arc<Cell>, u32) -> T> Accepted<T> for F {}
 
@@ -162,7 +162,7 @@ impl<'a> Append<'a, '_, '_> {
     #[cold]
     fn unconfirmed(&self, partition: u32, partitions: u32) -> Result<u32, Refusal> {
         let plausible = partition < (2 * partitions + UNCONFIRMED_PARTITIONS).min(MAX_PARTITIONS);
-        if plausible && !self.accumulator.config.refuse_unknown_partitions {
+        if plausible && !self.accumulator.config.trusts_metadata {
             return Ok(partition);
         }
         self.accumulator.inbox.refresh(self.topic.index);
@@ -323,6 +323,13 @@ impl<'a> Append<'a, '_, '_> {
         // A stop leaves no batch open, so the easy path never needs to ask.
         if self.accumulator.config.stop_on_failure {
             self.topic.stops.check(slot.partition).map_err(Refusal::Invalid)?;
+        }
+        if self.accumulator.config.trusts_metadata
+            && !matches!(self.origin, Origin::Staged(_))
+            && let Some(error) = self.topic.ruled_out.lock().clone()
+        {
+            self.accumulator.inbox.refresh(self.topic.index);
+            return Err(Refusal::Invalid(error));
         }
         let may_pass = match self.origin {
             Origin::Newcomer => false,

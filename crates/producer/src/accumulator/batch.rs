@@ -14,7 +14,8 @@ pub(super) struct Incoming<'r, 'a> {
     pub(super) record: SizedRecord<'r, 'a>,
     /// Not negative, so the difference of two cannot overflow.
     pub(super) timestamp: i64,
-    pub(super) token: Option<u64>,
+    /// 0 if it has none.
+    pub(super) token: u64,
 }
 
 /// All that there is to a batch, apart from its bytes.
@@ -91,9 +92,9 @@ impl OpenBatch {
         header.count += 1;
         header.max_timestamp = header.max_timestamp.max(incoming.timestamp);
         pins.push(index, incoming.record.record().explicit_partition());
-        if let Some(token) = incoming.token {
+        if incoming.token != 0 {
             tokens.resize(index as usize, 0);
-            tokens.push(token);
+            tokens.push(incoming.token);
         }
         index
     }
@@ -130,7 +131,7 @@ impl SealedBatch {
             let incoming = Incoming {
                 record: SizedRecord::new(&record),
                 timestamp: record.timestamp_millis().unwrap_or_default(),
-                token: self.manifest.tokens.get(index as usize).copied(),
+                token: self.manifest.tokens.get(index as usize).copied().unwrap_or(0),
             };
             relocate(&self.manifest, index, &incoming, &mut forwarding);
         }

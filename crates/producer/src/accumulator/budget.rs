@@ -50,6 +50,8 @@ pub(crate) struct Budget {
     limit: usize,
     overhead: usize,
     broker_limit: Option<usize>,
+    /// Off where sends to a topic that does not exist are refused.
+    caps_staging: bool,
     record_limit: Option<usize>,
     records: AtomicUsize,
     /// Whether a sender has been refused by the record limit since any came back.
@@ -79,6 +81,7 @@ impl Budget {
             overhead: BATCH_OVERHEAD
                 + if config.buffer_memory < LARGE_BUDGET { 0 } else { HEAP_GAPS },
             broker_limit: config.buffer_memory_per_broker,
+            caps_staging: !config.trusts_metadata,
             record_limit: config.max_buffered_records,
             records: AtomicUsize::new(0),
             short_of_records: AtomicBool::new(false),
@@ -92,11 +95,16 @@ impl Budget {
         self.state.lock().used
     }
 
+    /// The records that count against the limit on their number, if there is one.
+    pub(crate) fn records(&self) -> usize {
+        self.records.load(SeqCst)
+    }
+
     /// One topic that does not exist may hold a quarter of the budget, and all of them half.
     fn cap(&self, account: Account) -> Option<usize> {
         match account {
             Account::Broker(_) => self.broker_limit,
-            Account::Staging(_) => Some(self.limit / 4),
+            Account::Staging(_) => self.caps_staging.then_some(self.limit / 4),
         }
     }
 

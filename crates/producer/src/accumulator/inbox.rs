@@ -1,6 +1,7 @@
 //! Mail for the core, and the rule for when it is worth a wake-up.
 
 use std::collections::BTreeSet;
+use std::sync::mpsc;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use kurier_cluster::Time;
 
 use super::LaneKey;
 use crate::config::Config;
-use crate::core::Compressed;
+use crate::core::{Compressed, Survey};
 use crate::sync::{Mutex, MutexGuard};
 
 /// Waking the I/O task costs as much as a hundred records. So while batches are filling fast it
@@ -22,7 +23,9 @@ pub(crate) enum Command {
     },
     Purge {
         in_flight: bool,
+        done: mpsc::Sender<()>,
     },
+    Survey(mpsc::Sender<Survey>),
     Compressed(Compressed),
     /// A topic's staged records have been placed.
     Placed {

@@ -31,6 +31,7 @@ struct State {
     paused: bool,
     finished: bool,
     latest: Arc<Mark>,
+    first_failure: Option<Error>,
 }
 
 /// A point in the history of failures. The first failure after it is written into it, so a handle
@@ -125,6 +126,7 @@ impl Ledger {
 
     pub(super) fn count_failure(&self, fate: Fate, records: u32, cause: &Error) {
         let mut state = self.state.lock();
+        state.first_failure.get_or_insert_with(|| cause.clone());
         let Mark { mut not_written, mut maybe_written, ref next_cause } = *state.latest;
         next_cause.get_or_init(|| cause.clone());
         match fate {
@@ -132,6 +134,10 @@ impl Ledger {
             Fate::MaybeWritten => maybe_written += u64::from(records),
         }
         state.latest = Arc::new(Mark { not_written, maybe_written, next_cause: OnceLock::new() });
+    }
+
+    pub(crate) fn first_failure(&self) -> Option<Error> {
+        self.state.lock().first_failure.clone()
     }
 
     pub(crate) fn cursor(&self) -> FailureCursor {

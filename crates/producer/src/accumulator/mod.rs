@@ -41,7 +41,7 @@ use crate::blocking::Pulse;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::metrics::Meter;
-use crate::sync::{AtomicBool, AtomicU64, Mutex};
+use crate::sync::{AtomicBool, Mutex};
 use crate::transaction::Desk;
 use crate::{FlushError, callback};
 
@@ -56,8 +56,6 @@ pub(crate) struct RecordAccumulator {
     pub(crate) pulse: Option<Arc<Pulse>>,
     /// Brokers that keyless records avoid, under `partitioner.availability.timeout.ms`.
     pub(crate) unavailable_brokers: Mutex<Vec<i32>>,
-    /// How many Produce requests have been sent.
-    pub(crate) requests: AtomicU64,
     pub(crate) meter: Meter,
     pub(crate) transactions: Option<Arc<Desk>>,
     /// Whether it is closed, or between transactions. It is read for every record; [`Ledger`] has the
@@ -80,7 +78,6 @@ impl RecordAccumulator {
             topics: registry::Registry::new(seed),
             pulse: runtime.map(|runtime| Arc::new(Pulse::new(runtime, inbox.clone()))),
             unavailable_brokers: Mutex::default(),
-            requests: AtomicU64::new(0),
             shut: AtomicBool::new(transactional),
             hook: Mutex::default(),
             full_error: Error::new(

@@ -23,20 +23,28 @@ const BULK_RUN: usize = 256;
 const MAX_RECORD_PREFIX: usize = 21;
 
 impl RecordAccumulator {
+    /// Returns what `accepted` makes of the record's place, and the record's timestamp.
     #[inline]
-    pub(crate) fn try_send(
+    pub(crate) fn try_send<T>(
         &self,
         topic: &TopicBuffer,
         record: &Record<'_>,
-        token: Option<u64>,
-    ) -> Result<Receipt, Error> {
-        self.send_one(topic, record, token, Origin::Newcomer).map_err(|refusal| match refusal {
+        token: u64,
+        accepted: impl Accepted<T>,
+    ) -> Result<(T, i64), Error> {
+        self.send_one(topic, record, token, Origin::Newcomer, accepted)
+            .map_err(|refusal| self.explain(refusal))
+    }
+
+    #[cold]
+    fn explain(&self, refusal: Refusal) -> Error {
+        match refusal {
             Refusal::Invalid(error) => self.note_refusal(error),
             Refusal::Budget | Refusal::Slot(_) => {
                 self.inbox.hurry(self.clock.now());
                 self.full_error.clone()
             }
-        })
+        }
     }
 
     #[inline]
@@ -45,13 +53,15 @@ impl RecordAccumulator {
         topic: &Arc<TopicBuffer>,
         record: Record<'_>,
     ) -> Result<Receipt, Error> {
-        match self.send_one(topic, &record, None, Origin::Newcomer) {
+        let attempt = |origin| {
+            self.send_one(topic, &record, 0, origin, Receipt::issue).map(|(receipt, _)| receipt)
+        };
+        match attempt(Origin::Newcomer) {
             Ok(receipt) => return Ok(receipt),
             Err(Refusal::Invalid(error)) => return Err(self.note_refusal(error)),
             Err(Refusal::Budget | Refusal::Slot(_)) => {}
         }
-        let sent = self.wait_for_room(topic, |origin| self.send_one(topic, &record, None, origin));
-        sent.await.map_err(|error| self.note_refusal(error))
+        self.wait_for_room(topic, attempt).await.map_err(|error| self.note_refusal(error))
     }
 
     pub(crate) async fn send_all(
@@ -98,31 +108,26 @@ impl RecordAccumulator {
         let run = records[receipts.len()..].iter().take(BULK_RUN);
         let mut accepted = |partition, cell: &_, index| receipts.push(partition, cell, index);
         for record in run {
-            self.admit(topic, record, (now_millis, None), origin, &mut locks, &mut accepted)?;
+            self.admit(topic, record, (now_millis, 0), origin, &mut locks, &mut accepted)?;
         }
         Ok(())
     }
 
     #[inline]
-    fn send_one(
+    fn send_one<T>(
         &self,
         topic: &TopicBuffer,
         record: &Record<'_>,
-        token: Option<u64>,
+        token: u64,
         origin: Origin<'_>,
-    ) -> Result<Receipt, Refusal> {
+        mut accepted: impl Accepted<T>,
+    ) -> Result<(T, i64), Refusal> {
         let timed = self.config.keyless == KeylessStrategy::TimedSticky;
         let needs_clock = timed || record.timestamp_millis().is_none();
         let now_millis = if needs_clock { self.clock.wall_millis() } else { 0 };
-        let mut accepted = |_, cell: &_, index| Receipt::new(cell, index);
-        self.admit(
-            topic,
-            record,
-            (now_millis, token),
-            origin,
-            &mut Locks::<1>::new(),
-            &mut accepted,
-        )
+        let locks = &mut Locks::<1>::new();
+        let made = self.admit(topic, record, (now_millis, token), origin, locks, &mut accepted)?;
+        Ok((made, record.timestamp_millis().unwrap_or(now_millis)))
     }
 
     #[inline]
@@ -130,7 +135,7 @@ impl RecordAccumulator {
         &'a self,
         topic: &'a TopicBuffer,
         record: &Record<'_>,
-        (now_millis, token): (i64, Option<u64>),
+        (now_millis, token): (i64, u64),
         origin: Origin<'_>,
         locks: &mut Locks<'a, N>,
         accepted: &mut impl Accepted<T>,

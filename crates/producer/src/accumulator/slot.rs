@@ -5,6 +5,7 @@ use kurier_cluster::Time;
 
 use super::SealedBatch;
 use super::batch::OpenBatch;
+use crate::core::Amount;
 use crate::sync::{AtomicI32, AtomicU32, Mutex, MutexGuard};
 
 /// One partition's side of the accumulator. It has cache lines of its own, so that senders to
@@ -79,6 +80,12 @@ impl SlotState {
     /// When the oldest batch here got its first record.
     pub(crate) fn oldest(&self) -> Option<Time> {
         self.full.front().map(|batch| batch.manifest.born).or(self.open_born())
+    }
+
+    pub(crate) fn amount(&self) -> Amount {
+        let mut amount = Amount::default();
+        self.full.iter().chain(&self.open).for_each(|batch| amount.add(batch.count(), batch.len()));
+        amount
     }
 
     pub(crate) fn has_full(&self) -> bool {

@@ -1,6 +1,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 
+use kurier_cluster::Error;
 use kurier_cluster::state::MAX_PARTITIONS;
 use kurier_protocol::BATCH_HEADER_LEN;
 
@@ -10,7 +11,7 @@ use super::stops::Stops;
 use crate::config::Config;
 use crate::keys::KeyRules;
 use crate::metrics::TopicMeter;
-use crate::sync::{AtomicU32, AtomicUsize};
+use crate::sync::{AtomicU32, AtomicUsize, Mutex};
 
 /// Stands for a partition in records that wait for their topic's metadata.
 pub(crate) const STAGING: u32 = u32::MAX;
@@ -42,6 +43,8 @@ pub(crate) struct TopicBuffer {
     pub(crate) staging: Slot,
     pub(super) keyless: Keyless,
     pub(crate) stops: Stops,
+    /// Why the latest metadata says that nothing can be written, if it does.
+    pub(crate) ruled_out: Mutex<Option<Error>>,
     pub(crate) meter: TopicMeter,
 }
 
@@ -58,6 +61,7 @@ impl TopicBuffer {
             staging: Slot::new(STAGING),
             keyless: Keyless::new(seed),
             stops: Stops::default(),
+            ruled_out: Mutex::default(),
             meter: TopicMeter::default(),
         }
     }

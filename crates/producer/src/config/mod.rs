@@ -92,8 +92,10 @@ pub struct Config {
     pub sticky_linger_millis: u64,
     pub availability_timeout: Option<Duration>,
     pub partitioner: Option<Arc<dyn Partitioner>>,
-    /// Refuse a partition that cached metadata rules out, without waiting for a refresh.
-    pub refuse_unknown_partitions: bool,
+    /// Refuse a topic or a partition that cached metadata rules out, without waiting for a refresh.
+    pub trusts_metadata: bool,
+    /// Start with no bootstrap server, and let records wait while TLS or the login is refused.
+    pub waits_for_cluster: bool,
     pub metadata_max_idle: Duration,
     pub missing_topic_grace: Duration,
     pub delivery_timeout_is_set: bool,
@@ -107,7 +109,7 @@ pub struct Config {
     has_java_file: bool,
     key_hash_is_set: bool,
     /// Keys that were given and have no effect, each with the reason.
-    ignored: BTreeMap<String, &'static str>,
+    pub ignored: BTreeMap<String, &'static str>,
 }
 
 impl Default for Config {
@@ -147,7 +149,8 @@ impl Default for Config {
             sticky_linger_millis: 10,
             availability_timeout: None,
             partitioner: None,
-            refuse_unknown_partitions: false,
+            trusts_metadata: false,
+            waits_for_cluster: false,
             metadata_max_idle: Duration::from_secs(300),
             missing_topic_grace: Duration::from_secs(10),
             delivery_timeout_is_set: false,
@@ -239,7 +242,7 @@ impl Config {
         self.batch_size = self.batch_size.min(self.max_request_size).min(self.buffer_memory / 2);
 
         let idempotent = self.idempotence != Some(false);
-        let problem = if self.client.bootstrap.is_empty() {
+        let problem = if self.client.bootstrap.is_empty() && !self.waits_for_cluster {
             "bootstrap.servers is empty; give at least one host:port".to_owned()
         } else if self.client.client_id.len() > i16::MAX as usize {
             format!("client.id is longer than {} bytes", i16::MAX)

@@ -163,6 +163,7 @@ impl Core {
     /// Fails what waits for a peer that TLS or the login has never got through to.
     pub(super) fn take_refusal(&mut self, peer: Peer, error: &Error, now: Time) {
         match peer {
+            _ if self.accumulator.config.waits_for_cluster => {}
             Peer::Control => {
                 self.sequencing.take_refusal(error);
                 for topic in self.accumulator.topics.all() {
@@ -230,6 +231,9 @@ impl Core {
         if let Some(batch) = &entry.batch {
             let waited = (!entry.was_sent).then(|| now - batch.manifest.born);
             self.accumulator.meter.sent(topic, broker, batch, waited);
+            if waited.is_some() {
+                lane.sent.add_batch(batch);
+            }
         }
         lane.launch(index, &mut self.paths)
             .map_or(Taken::Nothing, |(id, batch)| Taken::Batch(id, batch))
@@ -288,7 +292,6 @@ impl Core {
             ),
             topics: &topics,
         };
-        self.accumulator.requests.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         sent.span = tracing::debug_span!("produce", broker, version, batches = batches.len());
         let (peer, answered) = (Peer::Broker(broker), config.acks != Acks::None);
         self.cluster.send_frame(peer, Sent::Produce(sent), (version, answered), now, |header| {

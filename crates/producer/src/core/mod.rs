@@ -9,6 +9,7 @@ mod path;
 mod replies;
 mod review;
 mod sequencing;
+mod survey;
 mod topics;
 mod verdict;
 
@@ -28,6 +29,7 @@ pub use path::Path;
 use path::Paths;
 use replies::SentProduce;
 use sequencing::{Sequencing, Wish};
+pub use survey::{Amount, PartitionSurvey, Survey};
 use topics::Topics;
 
 use crate::accumulator::{Command, LaneKey, Mail, RecordAccumulator, TopicBuffer};
@@ -239,9 +241,11 @@ impl Core {
                         _ => Life::Closing { deadline },
                     };
                 }
-                Command::Purge { in_flight } => {
+                Command::Survey(reply) => _ = reply.send(self.survey()),
+                Command::Purge { in_flight, done } => {
                     let reason = Error::new(ErrorKind::Purged, "it was withdrawn by a purge");
                     self.abandon_all(&reason, in_flight, now);
+                    let _ = done.send(());
                 }
                 Command::Compressed(done) => self.take_compressed(done, now),
                 Command::Placed { topic } => self.placed(topic, now),

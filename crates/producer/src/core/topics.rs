@@ -183,6 +183,14 @@ impl Core {
         let Some(topic) = self.topics.get(index) else { return };
         let since = topic.trouble.take().map_or(asked_at, |(_, since)| since);
         topic.trouble = error.clone().map(|error| (error, since));
+        let config = &self.accumulator.config;
+        let is_final = |error: &Error| match error.code() {
+            Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => {
+                since + config.missing_topic_grace <= asked_at
+            }
+            code => code == Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED),
+        };
+        *topic.buffer.ruled_out.lock() = error.clone().filter(is_final);
         match error {
             Some(error) => self.take_topic_error(index, &error, (since, asked_at), now),
             None => {

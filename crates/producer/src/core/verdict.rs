@@ -63,6 +63,7 @@ impl Verdict {
             | E::NOT_LEADER_OR_FOLLOWER
             | E::KAFKA_STORAGE_ERROR
             | E::LEADER_NOT_AVAILABLE
+            | E::BROKER_NOT_AVAILABLE
             | E::REPLICA_NOT_AVAILABLE
             | E::NETWORK_EXCEPTION
             | E::LISTENER_NOT_FOUND

@@ -40,6 +40,8 @@ impl Metrics {
         buffer_memory: usize = |all| all.buffer_memory;
         /// All topics together.
         total: &RecordMetrics = |all| &all.total;
+        /// Requests to brokers, apart from those on the metadata connection.
+        requests: u64 = |all| all.brokers.iter().filter(|b| b.id.is_some()).map(|b| b.requests()).sum();
         /// Each connection: the one for metadata, and one for each broker that has been sent to.
         brokers: &[BrokerMetrics] = |all| &all.brokers;
     }

@@ -47,6 +47,11 @@ impl Receipt {
         Self { cell: cell.clone(), index, seat: None }
     }
 
+    #[inline]
+    pub(crate) fn issue(_partition: u32, cell: &Arc<Cell>, index: u32) -> Self {
+        Self::new(cell, index)
+    }
+
     /// The outcome, if it has come.
     #[inline]
     pub fn outcome(&self) -> Option<Result<Ack, DeliveryError>> {

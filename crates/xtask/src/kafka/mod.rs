@@ -3,7 +3,7 @@
 mod cluster;
 mod jars;
 mod process;
-mod secure;
+pub mod secure;
 
 use anyhow::Result;
 

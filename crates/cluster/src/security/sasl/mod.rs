@@ -5,7 +5,7 @@ mod scram;
 mod token;
 mod token_cache;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -76,7 +76,7 @@ impl SaslSettings {
 
 pub(crate) struct Login {
     mechanism: SaslMechanism,
-    settings: SaslSettings,
+    settings: Mutex<SaslSettings>,
     tokens: Option<TokenCache>,
 }
 
@@ -114,7 +114,12 @@ impl Login {
             }
             _ => None,
         };
-        Ok(Self { mechanism, settings: settings.clone(), tokens })
+        Ok(Self { mechanism, settings: Mutex::new(settings.clone()), tokens })
+    }
+
+    pub(super) fn replace_credentials(&self, user: &str, password: &str) {
+        let mut settings = self.settings.lock().unwrap_or_else(PoisonError::into_inner);
+        (settings.user, settings.password) = (user.into(), password.into());
     }
 
     /// Why a login that has run out of time may have done so.
@@ -124,7 +129,7 @@ impl Login {
 
     /// Returns how long the broker lets the login last, if it sets a limit.
     pub(crate) async fn run(&self, session: &mut Session) -> Result<Option<Duration>, Error> {
-        let settings = self.settings.clone();
+        let settings = self.settings.lock().unwrap_or_else(PoisonError::into_inner).clone();
         self.name_mechanism(session).await?;
         let last = match (&self.tokens, self.mechanism) {
             (Some(tokens), _) => present(tokens, session).await,

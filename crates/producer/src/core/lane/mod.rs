@@ -19,6 +19,7 @@ pub(super) use recovery::Refusal;
 
 use super::path::{Path, Paths};
 use super::sequencing::{Identity, Standing};
+use super::survey::Amount;
 use crate::accumulator::{RecordAccumulator, SealedBatch, TopicBuffer};
 
 /// A broker forgets a producer that has been quiet for long, so trust in a leader lapses.
@@ -143,6 +144,7 @@ pub(super) struct Lane {
     /// The broker whose queue names this lane.
     pub(super) listed_on: Option<i32>,
     pub(super) parked: bool,
+    pub(super) sent: Amount,
     /// Its earliest entry among the core's timers.
     pub(super) timer: Time,
 }
@@ -166,6 +168,7 @@ impl Lane {
             halts: Vec::new(),
             listed_on: None,
             parked: false,
+            sent: Amount::default(),
             timer: Time::NEVER,
         }
     }

@@ -1,3 +1,5 @@
+// One program, which is included once with rdkafka and once with kurier-rdkafka.
+
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -8,12 +10,20 @@ use rdkafka::producer::{
 };
 use rdkafka::{ClientConfig, ClientContext};
 
-use super::{Client, count_success, peek};
-use crate::job::{BUFFER_BYTES, IN_FLIGHT, Job, MAX_REQUEST_BYTES};
-use crate::load::Cursor;
+use super::{Client, count_success, drive, peek};
+use crate::job::{BUFFER_BYTES, IN_FLIGHT, Job, MAX_REQUEST_BYTES, Measured};
+use crate::load::{Cursor, Load};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const FULL: KafkaError = KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull);
+
+pub async fn run(job: &'static Job, load: &'static Load) -> Result<Measured> {
+    match job.way.as_str() {
+        "futures" => drive(Futures::new(job)?, job, load).await,
+        "polled" => drive(Polled::new(job)?, job, load).await,
+        _ => drive(Threaded::new(job)?, job, load).await,
+    }
+}
 
 fn config(job: &Job) -> ClientConfig {
     let mut config = ClientConfig::new();
@@ -118,9 +128,15 @@ impl Client for Futures {
 
     async fn send(&self, load: &mut Cursor) -> Result<DeliveryFuture> {
         let item = load.next();
-        let record =
+        let mut record =
             FutureRecord { key: item.key, ..FutureRecord::to(&self.1).payload(item.value) };
-        Ok(self.0.send_result(record).map_err(|(error, _)| error)?)
+        loop {
+            match self.0.send_result(record) {
+                Err((FULL, refused)) => record = refused,
+                sent => return Ok(sent.map_err(|(error, _)| error)?),
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     fn look(&self, future: &mut DeliveryFuture) -> Option<u64> {
@@ -128,6 +144,9 @@ impl Client for Futures {
     }
 
     async fn flush(&self) -> Result<()> {
+        while self.0.in_flight_count() > 0 {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         Ok(self.0.flush(PATIENCE)?)
     }
 

@@ -1,0 +1,89 @@
+// One run of franz-go. It takes the flags of `Job`, and prints a `Measured`.
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+var flags = map[string]string{}
+
+func number(name string) float64 {
+	value, err := strconv.ParseFloat(flags[name], 64)
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+// A size of 0 gives nils.
+func pool(size string, count int) [][]byte {
+	all := make([][]byte, count)
+	for at := 0; at < count && number(size) > 0; at++ {
+		all[at] = make([]byte, int(number(size)))
+		rand.Read(all[at])
+	}
+	return all
+}
+
+func cpuSeconds() float64 {
+	var usage syscall.Rusage
+	syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e9
+}
+
+func main() {
+	for _, argument := range os.Args[1:] {
+		name, value, _ := strings.Cut(argument[2:], "=")
+		flags[name] = value
+	}
+	client, err := kgo.NewClient(
+		kgo.SeedBrokers(strings.Split(flags["bootstrap"], ",")...),
+		kgo.DefaultProduceTopic(flags["topic"]),
+		kgo.ProducerLinger(time.Duration(number("linger-ms"))*time.Millisecond),
+		kgo.ProducerBatchMaxBytes(int32(number("batch-size"))),
+		kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.MaxBufferedBytes(32<<20),
+		kgo.MaxBufferedRecords(int(number("way"))),
+	)
+	if err != nil {
+		log.Fatal(err)
+	}
+	keys, values := pool("key-bytes", 1<<16), pool("value-bytes", 1<<14)
+	records := sync.Pool{New: func() any { return new(kgo.Record) }}
+	var acknowledged atomic.Int64
+	count := func(record *kgo.Record, err error) {
+		if err == nil {
+			acknowledged.Add(1)
+		}
+		records.Put(record)
+	}
+	send := func(length string) (sent int) {
+		for start, seconds := time.Now(), number(length); time.Since(start).Seconds() < seconds; {
+			for range 256 {
+				record := records.Get().(*kgo.Record)
+				*record = kgo.Record{Key: keys[sent%len(keys)], Value: values[sent%len(values)]}
+				client.Produce(context.Background(), record, count)
+				sent++
+			}
+		}
+		client.Flush(context.Background())
+		return
+	}
+	warmUp := send("warm-up-seconds")
+	start, cpu := time.Now(), cpuSeconds()
+	timed := send("seconds")
+	fmt.Printf(`{"sent":%d,"acknowledged":%d,"timed":%d,"seconds":%f,"cpu_seconds":%f}`+"\n",
+		warmUp+timed, acknowledged.Load(), timed, time.Since(start).Seconds(), cpuSeconds()-cpu)
+}

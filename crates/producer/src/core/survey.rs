@@ -1,0 +1,87 @@
+//! What is queued where. It is worked out on request, so that it costs the send path nothing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::lane::Phase;
+use super::{Core, Sent};
+use crate::accumulator::{STAGING, SealedBatch, Slot};
+
+/// Some records, and their size as encoded.
+#[derive(Clone, Copy, Debug, Default)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Amount {
+    pub records: u64,
+    pub bytes: u64,
+}
+
+impl Amount {
+    pub(crate) fn add(&mut self, records: u32, bytes: usize) {
+        self.records += u64::from(records);
+        self.bytes += bytes as u64;
+    }
+
+    pub(super) fn add_batch(&mut self, batch: &SealedBatch) {
+        self.add(batch.manifest.header.count, batch.manifest.plain_len);
+    }
+}
+
+/// One partition's records, by how far they have come.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PartitionSurvey {
+    /// `None` stands for the records that wait for metadata.
+    pub partition: Option<u32>,
+    /// The broker that leads it.
+    pub leader: Option<i32>,
+    /// In batches that the core has yet to take.
+    pub gathering: Amount,
+    /// Sealed, and not in flight.
+    pub waiting: Amount,
+    /// Awaiting an answer.
+    pub in_flight: Amount,
+    /// Sent at least once, since the topic was last idle.
+    pub sent: Amount,
+}
+
+/// The producer's queues at one moment.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// By topic.
+    pub partitions: BTreeMap<Arc<str>, Vec<PartitionSurvey>>,
+    /// By broker, the records of requests that have not wholly left.
+    pub unwritten_records: BTreeMap<i32, u64>,
+}
+
+impl Core {
+    pub(super) fn survey(&mut self) -> Survey {
+        let mut survey = Survey::default();
+        for topic in self.accumulator.topics.all() {
+            let exists = |slot: &&Slot| {
+                slot.partition == STAGING || slot.partition < topic.partition_count()
+            };
+            let look = |slot: &Slot| {
+                let mut found = PartitionSurvey {
+                    partition: Some(slot.partition).filter(|&partition| partition != STAGING),
+                    leader: slot.leader(),
+                    gathering: slot.lock().amount(),
+                    ..PartitionSurvey::default()
+                };
+                let Some(lane) = self.topics.lane(topic.key(slot.partition)) else { return found };
+                for entry in &lane.queue {
+                    let flying = entry.phase == Phase::InFlight;
+                    let amount = if flying { &mut found.in_flight } else { &mut found.waiting };
+                    entry.batch.iter().for_each(|batch| amount.add_batch(batch));
+                }
+                PartitionSurvey { sent: lane.sent, ..found }
+            };
+            let partitions = topic.slots().filter(exists).map(look).collect();
+            survey.partitions.insert(topic.name.clone(), partitions);
+        }
+        for (broker, request) in self.cluster.unwritten() {
+            if let Sent::Produce(produce) = request {
+                *survey.unwritten_records.entry(broker).or_default() += produce.records;
+            }
+        }
+        survey
+    }
+}

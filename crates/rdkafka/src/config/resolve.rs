@@ -1,0 +1,150 @@
+//! librdkafka's settings and defaults, as kurier's.
+
+use std::collections::BTreeMap;
+
+use kurier::{Builder, KeylessStrategy};
+use kurier_producer::internal::Dialect;
+
+use super::NativeClientConfig;
+use crate::error::{KafkaError, KafkaResult};
+
+/// Keys whose defaults differ from kurier's.
+const OWN_DEFAULTS: &[&str] = &[
+    "batch.num.messages",
+    "batch.size",
+    "client.id",
+    "connections.max.idle.ms",
+    "enable.idempotence",
+    "max.in.flight.requests.per.connection",
+    "message.timeout.ms",
+    "queue.buffering.max.kbytes",
+    "queue.buffering.max.messages",
+    "reconnect.backoff.max.ms",
+    "reconnect.backoff.ms",
+    "request.timeout.ms",
+    "security.protocol",
+    "socket.connection.setup.timeout.ms",
+    "socket.timeout.ms",
+    "topic.metadata.propagation.max.ms",
+];
+
+/// Keys that this crate acts on itself, or that only choose between ways of doing the same.
+const TAKEN_HERE: &[&str] = &[
+    "client.software.name",
+    "client.software.version",
+    "delivery.report.only.error",
+    "enable.sparse.connections",
+    "log.connection.close",
+    "log.queue",
+    "log.thread.name",
+    "log_level",
+    "message.max.bytes",
+    "sasl.oauthbearer.config",
+    "statistics.interval.ms",
+    "test.mock.broker.rtt",
+    "test.mock.num.brokers",
+];
+
+/// More than kurier's count of a record's size can exceed librdkafka's by.
+const SIZE_SLACK: usize = 128;
+/// Azure's load balancers forget a connection after four minutes.
+const AZURE_MAX_IDLE: &str = "230000";
+
+impl NativeClientConfig {
+    pub(crate) fn is_transactional(&self) -> bool {
+        self.given("transactional.id").is_some_and(|id| !id.is_empty())
+    }
+
+    pub(crate) fn uses_sasl(&self) -> bool {
+        self.value::<String>("security.protocol").starts_with("sasl")
+    }
+
+    /// How long records without a key stay with one partition.
+    pub(crate) fn sticky_millis(&self) -> u32 {
+        match self.given("sticky.partitioning.linger.ms") {
+            Some(_) => self.value("sticky.partitioning.linger.ms"),
+            None => ((2.0 * self.value::<f64>("linger.ms")) as u32).min(900_000),
+        }
+    }
+
+    /// A builder with these settings, and a warning for each that has no effect.
+    pub(crate) fn builder(&self) -> KafkaResult<(Builder, Vec<String>)> {
+        let mut builder = Builder::new("").configure(|config| config.dialect = Dialect::Librdkafka);
+        for (key, value) in self.resolved()? {
+            builder = builder.set(key, value);
+        }
+        builder.check_settings().map_err(|error| KafkaError::ClientCreation(error.to_string()))?;
+        let largest: usize = self.value("message.max.bytes");
+        let mut ignored = BTreeMap::new();
+        builder = builder.configure(|config| {
+            ignored = std::mem::take(&mut config.ignored);
+            config.keyless = KeylessStrategy::TimedSticky;
+            config.max_request_size = largest + SIZE_SLACK;
+            config.batch_size = config.batch_size.min(largest);
+            // With no limit they would not be counted, and `in_flight_count` needs them to be.
+            config.max_buffered_records.get_or_insert(usize::MAX);
+            config.refusals_spoil_transactions = false;
+            (config.trusts_metadata, config.waits_for_cluster) = (true, true);
+            config.client.stay_connected = true;
+        });
+        let warning = |(key, why)| format!("Configuration property {key} is ignored. {why}");
+        Ok((builder, ignored.into_iter().map(warning).collect()))
+    }
+
+    /// The keys to pass on, with the defaults that depend on other keys worked out.
+    fn resolved(&self) -> KafkaResult<BTreeMap<&str, String>> {
+        let mut keys = self.given.clone();
+        let mut default = |key, value: String| _ = keys.entry(key).or_insert(value);
+        let transaction_timeout: f64 = self.value("transaction.timeout.ms");
+        if self.is_transactional() {
+            default("enable.idempotence", "true".to_owned());
+            default("message.timeout.ms", transaction_timeout.to_string());
+            default("socket.timeout.ms", (transaction_timeout - 100.0).to_string());
+        }
+        let idempotent = self.is_transactional() || self.value("enable.idempotence");
+        if idempotent {
+            default("max.in.flight.requests.per.connection", "5".to_owned());
+        }
+        let (linger, timeout): (f64, f64) =
+            (self.value("linger.ms"), self.value("message.timeout.ms"));
+        if timeout > 0.0 && timeout <= linger {
+            default("queue.buffering.max.ms", (timeout - 0.1).to_string());
+        }
+        default("sticky.partitioning.linger.ms", self.sticky_millis().to_string());
+        if self.value::<String>("bootstrap.servers").to_ascii_lowercase().contains("azure") {
+            default("connections.max.idle.ms", AZURE_MAX_IDLE.to_owned());
+        }
+        OWN_DEFAULTS.iter().for_each(|key| default(key, self.value(key)));
+
+        if self.is_transactional() {
+            if self.given("message.timeout.ms").is_some() && timeout > transaction_timeout {
+                let why = "message.timeout.ms must not be longer than transaction.timeout.ms";
+                return Err(KafkaError::ClientCreation(why.to_owned()));
+            }
+            // A failed record already ends its transaction.
+            keys.remove("enable.gapless.guarantee");
+        }
+        // Programs set the keys of every login and let two others choose, so only those in use count.
+        let mechanism = self.value::<String>("sasl.mechanisms").to_ascii_uppercase();
+        let uses = |wanted| self.uses_sasl() && mechanism == wanted;
+        keys.retain(|key, _| match *key {
+            key if key.starts_with("sasl.kerberos.") => uses("GSSAPI"),
+            key if key.contains("oauthbearer") || key.starts_with("https.") => uses("OAUTHBEARER"),
+            "sasl.mechanisms" => self.uses_sasl(),
+            _ => true,
+        });
+        keys.retain(|key, _| !TAKEN_HERE.contains(key));
+        Ok(keys)
+    }
+}
+
+#[test]
+fn every_key_is_honoured_ignored_or_refused() {
+    let names = || super::property::Property::all().map(|property| property.name());
+    for name in names().filter(|name| !TAKEN_HERE.contains(name)) {
+        assert!(kurier_producer::internal::is_known_setting(name), "{name}");
+    }
+    for listed in OWN_DEFAULTS.iter().chain(TAKEN_HERE) {
+        assert!(names().any(|name| name == *listed), "{listed}");
+    }
+}

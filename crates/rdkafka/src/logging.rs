@@ -1,0 +1,28 @@
+//! Logging through `log`, or through `tracing` if that feature is on.
+
+#[cfg(not(feature = "tracing"))]
+pub(crate) use log::{debug, error, info, warn};
+#[cfg(feature = "tracing")]
+pub(crate) use tracing::{debug, error, info, warn};
+
+use crate::config::RDKafkaLogLevel;
+
+macro_rules! is_enabled {
+    ($for_log:ident, $for_tracing:ident) => {{
+        #[cfg(not(feature = "tracing"))]
+        let enabled = log::log_enabled!(target: "librdkafka", log::Level::$for_log);
+        #[cfg(feature = "tracing")]
+        let enabled = tracing::enabled!(target: "librdkafka", tracing::Level::$for_tracing);
+        enabled
+    }};
+}
+
+/// The most detail that the program's logger takes.
+pub(crate) fn level_in_use() -> RDKafkaLogLevel {
+    match [is_enabled!(Debug, DEBUG), is_enabled!(Info, INFO), is_enabled!(Warn, WARN)] {
+        [true, ..] => RDKafkaLogLevel::Debug,
+        [_, true, _] => RDKafkaLogLevel::Info,
+        [.., true] => RDKafkaLogLevel::Warning,
+        _ => RDKafkaLogLevel::Error,
+    }
+}

@@ -1,0 +1,146 @@
+//! The producers: [`FutureProducer`] for async code, [`ThreadedProducer`] for a callback on a thread
+//! of its own, and [`BaseProducer`] for a callback on yours.
+
+pub mod base_producer;
+mod engine;
+pub mod future_producer;
+mod partitioner;
+mod records;
+mod threaded;
+mod transactions;
+
+use std::sync::Arc;
+
+#[doc(inline)]
+pub use base_producer::{BaseProducer, BaseRecord, DeliveryResult, ThreadedProducer};
+#[doc(inline)]
+pub use future_producer::{DeliveryFuture, FutureProducer, FutureRecord};
+pub use partitioner::{NoCustomPartitioner, PARTITION_UA, Partitioner};
+
+use crate::client::{Client, ClientContext};
+use crate::error::KafkaResult;
+use crate::util::{IntoOpaque, Timeout};
+
+/// A producer's callbacks.
+pub trait ProducerContext<Part: Partitioner = NoCustomPartitioner>: ClientContext {
+    /// What travels with each record to [`ProducerContext::delivery`].
+    type DeliveryOpaque: IntoOpaque;
+
+    /// Is called once for each record that was accepted.
+    fn delivery(&self, delivery_result: &DeliveryResult<'_>, delivery_opaque: Self::DeliveryOpaque);
+
+    /// A partitioner of your own.
+    fn get_custom_partitioner(&self) -> Option<&Part> {
+        None
+    }
+}
+
+/// Callbacks that log, and take no notice of deliveries.
+#[derive(Clone)]
+pub struct DefaultProducerContext;
+
+impl ClientContext for DefaultProducerContext {}
+
+impl ProducerContext for DefaultProducerContext {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, _: &DeliveryResult<'_>, (): ()) {}
+}
+
+/// What every producer can do. The calls block, and may be made inside an async task.
+pub trait Producer<C = DefaultProducerContext, Part = NoCustomPartitioner>
+where
+    Part: Partitioner,
+    C: ProducerContext<Part>,
+{
+    /// The client under it.
+    fn client(&self) -> &Client<C>;
+
+    /// Its callbacks.
+    fn context(&self) -> &Arc<C> {
+        self.client().context()
+    }
+
+    /// The records that were accepted and have not yet been reported.
+    fn in_flight_count(&self) -> i32;
+
+    /// Sends what is lingering, and waits until every record has been reported.
+    fn flush<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()>;
+
+    /// Fails queued records with `PurgeQueue` and, if asked, those in flight with `PurgeInflight`.
+    fn purge(&self, flags: PurgeConfig);
+
+    /// Fences off earlier producers with this `transactional.id`. Call it once, first.
+    fn init_transactions<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()>;
+
+    /// Opens a transaction.
+    fn begin_transaction(&self) -> KafkaResult<()>;
+
+    /// Flushes and commits. After a timeout it may be called again.
+    fn commit_transaction<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()>;
+
+    /// Purges the queue and aborts.
+    fn abort_transaction<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()>;
+}
+
+/// The methods of [`Producer`], for a type that has an engine.
+macro_rules! producer_calls {
+    ($context:ty, |$this:ident| $engine:expr) => {
+        fn client(&self) -> &Client<$context> {
+            let $this = self;
+            &$engine.client
+        }
+
+        producer_calls!($this, $engine, in_flight_count() -> i32);
+        producer_calls!($this, $engine, purge(flags: super::PurgeConfig) -> ());
+        producer_calls!($this, $engine, begin_transaction() -> KafkaResult<()>);
+        producer_calls!($this, $engine, timed flush init_transactions commit_transaction abort_transaction);
+    };
+    ($this:ident, $engine:expr, timed $($name:ident)+) => {
+        $(fn $name<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()> {
+            let $this = self;
+            $engine.$name(timeout.into())
+        })+
+    };
+    ($this:ident, $engine:expr, $name:ident($($argument:ident: $type:ty)?) -> $result:ty) => {
+        fn $name(&self $(, $argument: $type)?) -> $result {
+            let $this = self;
+            $engine.$name($($argument)?)
+        }
+    };
+}
+
+use producer_calls;
+
+/// What [`Producer::purge`] fails. The default is nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PurgeConfig {
+    queue: bool,
+    inflight: bool,
+    non_blocking: bool,
+}
+
+macro_rules! switches {
+    ($($(#[$doc:meta])* $on:ident / $off:ident)*) => {
+        $($(#[$doc])*
+        pub fn $on(self) -> Self {
+            Self { $on: true, ..self }
+        }
+
+        #[doc = concat!("Undoes [`PurgeConfig::", stringify!($on), "`].")]
+        pub fn $off(self) -> Self {
+            Self { $on: false, ..self }
+        })*
+    };
+}
+
+impl PurgeConfig {
+    switches! {
+        /// The records that are queued.
+        queue / no_queue
+        /// With [`PurgeConfig::queue`], also those in flight, which may yet be written.
+        inflight / no_inflight
+        /// Returns before the purge has happened.
+        non_blocking / blocking
+    }
+}

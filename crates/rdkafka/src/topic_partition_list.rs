@@ -1,0 +1,287 @@
+//! Lists of partitions, each with an offset. Here they are plain data.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Mutex;
+
+use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use crate::lock;
+use crate::producer::PARTITION_UA;
+
+pub(crate) const OFFSET_INVALID: i64 = -1001;
+/// `OffsetTail(n)` is `n` below this.
+const TAIL: i64 = -2000;
+const NAMED: [(Offset, i64); 4] = [
+    (Offset::End, -1),
+    (Offset::Beginning, -2),
+    (Offset::Stored, -1000),
+    (Offset::Invalid, OFFSET_INVALID),
+];
+
+/// A place in a partition.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[allow(clippy::enum_variant_names, reason = "the names are rdkafka's")]
+pub enum Offset {
+    /// Its oldest record.
+    Beginning,
+    /// After its newest.
+    End,
+    /// Where a group has come to.
+    Stored,
+    /// None.
+    Invalid,
+    /// This offset.
+    Offset(i64),
+    /// This many records before the end.
+    OffsetTail(i64),
+}
+
+impl Offset {
+    /// From librdkafka's number for it.
+    pub fn from_raw(raw_offset: i64) -> Self {
+        match NAMED.iter().find(|(_, raw)| *raw == raw_offset) {
+            Some(&(named, _)) => named,
+            None if raw_offset <= TAIL => Self::OffsetTail(TAIL - raw_offset),
+            None => Self::Offset(raw_offset),
+        }
+    }
+
+    /// librdkafka's number for it, if it has one.
+    pub fn to_raw(self) -> Option<i64> {
+        match self {
+            Self::Offset(offset) => (offset >= 0).then_some(offset),
+            Self::OffsetTail(back) => TAIL.checked_sub(back).filter(|_| back > 0),
+            _ => NAMED.iter().find(|(named, _)| *named == self).map(|&(_, raw)| raw),
+        }
+    }
+}
+
+struct Entry {
+    topic: String,
+    partition: i32,
+    /// The offset and the metadata, which an element of a shared list can change.
+    mark: Mutex<(Offset, String)>,
+}
+
+/// One partition of a [`TopicPartitionList`].
+pub struct TopicPartitionListElem<'a> {
+    entry: &'a Entry,
+    metadata: String,
+}
+
+impl<'a> TopicPartitionListElem<'a> {
+    fn new(entry: &'a Entry) -> Self {
+        Self { entry, metadata: lock(&entry.mark).1.clone() }
+    }
+
+    /// The topic.
+    pub fn topic(&self) -> &str {
+        &self.entry.topic
+    }
+
+    /// The partition.
+    pub fn partition(&self) -> i32 {
+        self.entry.partition
+    }
+
+    /// The offset.
+    pub fn offset(&self) -> Offset {
+        lock(&self.entry.mark).0
+    }
+
+    /// Sets the offset.
+    pub fn set_offset(&mut self, offset: Offset) -> KafkaResult<()> {
+        offset.to_raw().ok_or(KafkaError::SetPartitionOffset(RDKafkaErrorCode::InvalidArgument))?;
+        lock(&self.entry.mark).0 = offset;
+        Ok(())
+    }
+
+    /// The text that goes with the offset.
+    pub fn metadata(&self) -> &str {
+        &self.metadata
+    }
+
+    /// Sets that text.
+    pub fn set_metadata<M: AsRef<str>>(&mut self, metadata: M) {
+        self.metadata = metadata.as_ref().to_owned();
+        lock(&self.entry.mark).1.clone_from(&self.metadata);
+    }
+
+    /// Always `Ok`: only a consumer's calls put an error here.
+    pub fn error(&self) -> KafkaResult<()> {
+        Ok(())
+    }
+
+    fn fields(&self) -> (&str, i32, Offset, &str) {
+        (self.topic(), self.partition(), self.offset(), self.metadata())
+    }
+}
+
+impl PartialEq for TopicPartitionListElem<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.fields() == other.fields()
+    }
+}
+
+impl fmt::Debug for TopicPartitionListElem<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.fields().fmt(f)
+    }
+}
+
+/// Partitions, in the order in which they were added.
+#[derive(Default)]
+pub struct TopicPartitionList(Vec<Entry>);
+
+impl TopicPartitionList {
+    /// An empty list.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// An empty list with room for this many.
+    pub fn with_capacity(capacity: usize) -> Self {
+        Self(Vec::with_capacity(capacity))
+    }
+
+    /// A list of the map's partitions and offsets.
+    pub fn from_topic_map(topic_map: &HashMap<(String, i32), Offset>) -> KafkaResult<Self> {
+        let mut list = Self::new();
+        for ((topic, partition), &offset) in topic_map {
+            list.add_partition_offset(topic, *partition, offset)?;
+        }
+        Ok(list)
+    }
+
+    /// Its partitions and offsets as a map.
+    pub fn to_topic_map(&self) -> HashMap<(String, i32), Offset> {
+        self.each().map(|one| ((one.topic().to_owned(), one.partition()), one.offset())).collect()
+    }
+
+    /// How many partitions it has.
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// How many it has room for.
+    pub fn capacity(&self) -> usize {
+        self.0.capacity()
+    }
+
+    /// Adds a partition, with no offset.
+    pub fn add_partition<'a>(
+        &'a mut self,
+        topic: &str,
+        partition: i32,
+    ) -> TopicPartitionListElem<'a> {
+        let mark = Mutex::new((Offset::Invalid, String::new()));
+        self.0.push(Entry { topic: topic.to_owned(), partition, mark });
+        TopicPartitionListElem::new(&self.0[self.0.len() - 1])
+    }
+
+    /// Adds a topic, with no partition.
+    pub fn add_topic_unassigned<'a>(&'a mut self, topic: &str) -> TopicPartitionListElem<'a> {
+        self.add_partition(topic, PARTITION_UA)
+    }
+
+    /// Adds these partitions, the last included.
+    pub fn add_partition_range(&mut self, topic: &str, start_partition: i32, stop_partition: i32) {
+        (start_partition..=stop_partition)
+            .for_each(|partition| _ = self.add_partition(topic, partition));
+    }
+
+    /// Adds a partition with an offset.
+    pub fn add_partition_offset(
+        &mut self,
+        topic: &str,
+        partition: i32,
+        offset: Offset,
+    ) -> KafkaResult<()> {
+        self.add_partition(topic, partition).set_offset(offset)
+    }
+
+    /// Sets the offset of a partition that is in the list.
+    pub fn set_partition_offset(
+        &mut self,
+        topic: &str,
+        partition: i32,
+        offset: Offset,
+    ) -> KafkaResult<()> {
+        let missing = KafkaError::SetPartitionOffset(RDKafkaErrorCode::UnknownPartition);
+        self.find_partition(topic, partition).ok_or(missing)?.set_offset(offset)
+    }
+
+    /// Sets every offset.
+    pub fn set_all_offsets(&mut self, offset: Offset) -> KafkaResult<()> {
+        self.each().try_for_each(|mut one| one.set_offset(offset))
+    }
+
+    /// A partition, if it is in the list.
+    pub fn find_partition(
+        &self,
+        topic: &str,
+        partition: i32,
+    ) -> Option<TopicPartitionListElem<'_>> {
+        let entry =
+            self.0.iter().find(|entry| entry.partition == partition && entry.topic == topic);
+        entry.map(TopicPartitionListElem::new)
+    }
+
+    /// Every partition.
+    pub fn elements(&self) -> Vec<TopicPartitionListElem<'_>> {
+        self.each().collect()
+    }
+
+    /// One topic's partitions.
+    pub fn elements_for_topic<'a>(&'a self, topic: &str) -> Vec<TopicPartitionListElem<'a>> {
+        self.each().filter(|one| one.topic() == topic).collect()
+    }
+
+    fn each(&self) -> impl Iterator<Item = TopicPartitionListElem<'_>> {
+        self.0.iter().map(TopicPartitionListElem::new)
+    }
+}
+
+impl Clone for TopicPartitionList {
+    fn clone(&self) -> Self {
+        let copy = |Entry { topic, partition, mark }: &Entry| Entry {
+            topic: topic.clone(),
+            partition: *partition,
+            mark: Mutex::new(lock(mark).clone()),
+        };
+        Self(self.0.iter().map(copy).collect())
+    }
+}
+
+/// Order does not matter.
+impl PartialEq for TopicPartitionList {
+    fn eq(&self, other: &Self) -> bool {
+        self.count() == other.count()
+            && self
+                .each()
+                .all(|one| other.find_partition(one.topic(), one.partition()) == Some(one))
+    }
+}
+
+/// An offset that has no number is left as [`Offset::Invalid`].
+impl FromIterator<(String, i32, Offset)> for TopicPartitionList {
+    fn from_iter<I: IntoIterator<Item = (String, i32, Offset)>>(entries: I) -> Self {
+        let mut list = Self::new();
+        for (topic, partition, offset) in entries {
+            let _ = list.add_partition_offset(&topic, partition, offset);
+        }
+        list
+    }
+}
+
+impl FromIterator<((String, i32), Offset)> for TopicPartitionList {
+    fn from_iter<I: IntoIterator<Item = ((String, i32), Offset)>>(entries: I) -> Self {
+        entries.into_iter().map(|((topic, partition), offset)| (topic, partition, offset)).collect()
+    }
+}
+
+impl fmt::Debug for TopicPartitionList {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.each()).finish()
+    }
+}

@@ -1,0 +1,68 @@
+//! kurier's errors as librdkafka's codes.
+
+use kurier::{DeliveryError, Error, ErrorCode, ErrorKind, Fate, Recovery, Stage, TransactionError};
+
+use crate::error::{KafkaError, RDKafkaError, RDKafkaErrorCode as Code};
+use crate::types::RDKafkaRespErr;
+
+/// A broker's code, or `None` if it stands for success.
+pub(crate) fn from_wire(number: i16) -> Option<RDKafkaRespErr> {
+    let known = RDKafkaRespErr::from_number(number.into()).filter(|_| number > 0);
+    (number != 0).then(|| known.unwrap_or(RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN))
+}
+
+/// The broker's own code if it gave one, and otherwise the nearest of the client's.
+pub(crate) fn code(error: &Error) -> Code {
+    let from_broker = error.code().and_then(|code| from_wire(code.number())).map(Code::from);
+    match error.kind() {
+        ErrorKind::TimedOut => Code::OperationTimedOut,
+        ErrorKind::Fenced => Code::Fenced,
+        ErrorKind::Authentication => Code::Authentication,
+        ErrorKind::Tls => Code::SSL,
+        ErrorKind::Connection => match error.stage() {
+            Some(Stage::Dns) => Code::Resolve,
+            Some(Stage::Sasl) => Code::Authentication,
+            _ => Code::BrokerTransportFailure,
+        },
+        ErrorKind::BufferFull => Code::QueueFull,
+        ErrorKind::UnknownPartition | ErrorKind::Partitioner => Code::UnknownPartition,
+        ErrorKind::Closed => Code::BrokerDestroy,
+        ErrorKind::Stopped => Code::Fatal,
+        ErrorKind::TransactionState | ErrorKind::Aborted => Code::State,
+        kind => from_broker.unwrap_or(match kind {
+            ErrorKind::RecordTooLarge => Code::MessageSizeTooLarge,
+            ErrorKind::InvalidTopic => Code::InvalidTopic,
+            ErrorKind::Config | ErrorKind::InvalidRecord => Code::InvalidArgument,
+            ErrorKind::Unsupported => Code::UnsupportedFeature,
+            ErrorKind::Protocol => Code::BadMessage,
+            ErrorKind::System => Code::CriticalSystemResource,
+            _ => Code::Fail,
+        }),
+    }
+}
+
+pub(crate) fn refusal(error: &Error) -> Code {
+    if error.kind() == ErrorKind::UnknownTopic { Code::UnknownTopic } else { code(error) }
+}
+
+pub(crate) fn delivery(failure: &DeliveryError) -> KafkaError {
+    use ErrorKind::{Aborted, Closed, Fenced, Purged, Stopped, TimedOut};
+    KafkaError::MessageProduction(match (failure.cause().kind(), failure.fate()) {
+        (Purged | Closed | Aborted | Fenced | Stopped, Fate::NotWritten) => Code::PurgeQueue,
+        (Purged | Closed | Aborted | Fenced | Stopped, Fate::MaybeWritten) => Code::PurgeInflight,
+        (TimedOut, _) => Code::MessageTimedOut,
+        _ => code(failure.cause()),
+    })
+}
+
+pub(crate) fn transaction_code(error: &TransactionError) -> Code {
+    let cause = error.cause();
+    match (error.recovery(), cause.code()) {
+        (Recovery::GiveUp, Some(ErrorCode::INVALID_PRODUCER_EPOCH)) => Code::Fenced,
+        _ => code(cause),
+    }
+}
+
+pub(crate) fn transaction(error: TransactionError) -> KafkaError {
+    KafkaError::Transaction(RDKafkaError::new(transaction_code(&error), error.recovery(), &error))
+}

@@ -1,0 +1,116 @@
+//! `cargo xtask bench`: every published figure. Nothing else should run meanwhile.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::kafka::{Cluster, Layout, NEWEST, classpath};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    /// The Rust clients, against a broker that only counts
+    Peers,
+    /// kurier-rdkafka against rdkafka
+    DropIn,
+    /// Every client, against Kafka. It needs Go
+    Kafka,
+    /// Round-robin against sticky. It redraws the charts in docs/charts
+    Partitioners,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// All of them by default
+    parts: Vec<Part>,
+    /// The runs of each client under each workload
+    #[arg(long, default_value_t = 5)]
+    rounds: u32,
+    /// The timed part of one run
+    #[arg(long, default_value_t = 1.0)]
+    seconds: f64,
+}
+
+/// Each is named for its charts, and varies one thing of `kurier bench`'s default load.
+const STUDIES: &[(&str, &str)] = &[
+    ("partitions", "--partitions=3,12,48,200,1000"),
+    ("rate", "--rate=200,2000,20000,200000,1000000"),
+    ("linger", "--linger-ms=0,5,50"),
+    ("codec", "--compression=none,lz4,zstd"),
+    ("slow", "--rate=200000 --partitions=12 --slow-broker-ms=0,2,10"),
+];
+const KAFKA_STUDIES: &[(&str, &str)] = &[("kafka", "--partitions=3,48,1000")];
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { parts, rounds, seconds } = arguments;
+    let wants = |part| parts.is_empty() || parts.contains(&part);
+    let contest = |flags: &str| {
+        println!("\n## {flags}\n");
+        peers(&format!("--rounds={rounds} --seconds={seconds} {flags}"))
+    };
+    if wants(Part::Peers) {
+        contest("--cores=apart")?;
+        contest("--cores=both --workloads=tasks")?;
+        contest("--cores=together --workloads=small,keyed")?;
+    }
+    if wants(Part::DropIn) {
+        for way in ["threaded", "futures"] {
+            contest(&format!("--workloads=small,keyed --peers=rdkafka-{way},drop-in-{way}"))?;
+        }
+    }
+    if wants(Part::Kafka) {
+        let cluster = kafka_on_core_0()?;
+        let kafka = format!("--kafka={} --workloads=small,keyed", cluster.bootstrap());
+        // The broker's JIT compiler must not be paid for by whoever goes first.
+        peers(&format!("{kafka} --peers=floor --rounds=1 --seconds=8"))?;
+        for bytes in [1_000_000, 16_384] {
+            contest(&format!("{kafka} --batch-size={bytes}"))?;
+        }
+    }
+    if wants(Part::Partitioners) {
+        STUDIES.iter().try_for_each(|(name, flags)| study(name, flags))?;
+        let cluster = Cluster::start(Layout::new("bench", 19400, 1, NEWEST))?;
+        let bootstrap = cluster.bootstrap();
+        peers(&format!("java-batches --kafka={bootstrap}"))?;
+        for (name, flags) in KAFKA_STUDIES {
+            study(name, &format!("-b {bootstrap} {flags}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn kafka_on_core_0() -> Result<Cluster> {
+    let (all, mut first) = (sched_getaffinity(None)?, CpuSet::new());
+    first.set(0);
+    // A process inherits the cores of the thread that starts it.
+    sched_setaffinity(None, &first)?;
+    let cluster = Cluster::start(Layout::new("bench", 19400, 1, NEWEST));
+    sched_setaffinity(None, &all).context("cannot use every core again").and(cluster)
+}
+
+fn release(folder: &str, flags: &str) -> Command {
+    let mut cargo = crate::cargo();
+    cargo.current_dir(crate::root().join(folder)).args(["run", "--quiet", "--release", "--"]);
+    cargo.args(flags.split_whitespace());
+    cargo
+}
+
+fn peers(flags: &str) -> Result<()> {
+    crate::run(release("benches/peers", flags).env("KURIER_KAFKA_CLASSPATH", classpath(NEWEST)?))
+}
+
+fn study(name: &str, flags: &str) -> Result<()> {
+    let all = "--partitioner=round-robin,classic-sticky,uniform-sticky,adaptive-sticky,hashed";
+    let page = format!("--html=target/bench-{name}.html --svg=target/charts/{name}");
+    crate::run(&mut release(".", &format!("bench {all} --seconds=2 {flags} {page}")))?;
+    // Only the charts that the manual shows are kept.
+    for kept in std::fs::read_dir(crate::root().join("docs/charts"))? {
+        let kept = kept?;
+        if let Some(chart) =
+            kept.file_name().to_str().and_then(|file| file.strip_prefix(&format!("{name}-")))
+        {
+            std::fs::copy(crate::root().join("target/charts").join(name).join(chart), kept.path())?;
+        }
+    }
+    Ok(())
+}

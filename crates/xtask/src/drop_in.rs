@@ -1,0 +1,72 @@
+//! `cargo xtask drop-in`: one program, built against rdkafka and against kurier-rdkafka.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::kafka::{NEWEST, secure};
+
+/// Its table of differences names the observations that may differ. They then must.
+const MANUAL: &str = "docs/migrating.md";
+const BEHAVIOURS: u32 = 21;
+
+pub fn run() -> Result<()> {
+    let folder = crate::root().join("differential");
+    crate::run(crate::cargo().current_dir(&folder).args([
+        "build",
+        "--locked",
+        "--target-dir=target",
+    ]))?;
+    let (node, certificates) = secure::start(NEWEST)?;
+    let observe = |name: &str| -> Result<BTreeMap<String, String>> {
+        let output = Command::new(folder.join("target/debug").join(name))
+            .env("KURIER_SECURE_PORT", node.layout.port(1).to_string())
+            .env("KURIER_CERTIFICATES", &certificates)
+            .stderr(Stdio::inherit())
+            .output()?;
+        ensure!(output.status.success(), "`{name}` ended with {}", output.status);
+        let read =
+            |line: &str| line.split_once('\t').map(|(label, value)| (label.into(), value.into()));
+        String::from_utf8(output.stdout)?
+            .lines()
+            .map(read)
+            .collect::<Option<_>>()
+            .context("a line has no label")
+    };
+    let (real, ours) = (observe("real")?, observe("ours")?);
+    for number in 1..=BEHAVIOURS {
+        let prefix = format!("{number:02} ");
+        ensure!(
+            real.keys().any(|label| label.starts_with(&prefix)),
+            "nothing shows behaviour {number}"
+        );
+    }
+
+    let manual = std::fs::read_to_string(crate::root().join(MANUAL))?;
+    let labels: BTreeSet<_> = real.keys().chain(ours.keys()).collect();
+    let (mut deliberate, mut wrong) = (0, 0);
+    for label in &labels {
+        let (theirs, own) = (real.get(*label), ours.get(*label));
+        match (theirs == own, manual.contains(&format!("`{label}`"))) {
+            (true, false) => continue,
+            (false, true) => deliberate += 1,
+            (true, true) => {
+                wrong += 1;
+                println!("STALE: {MANUAL} lists this as a difference");
+            }
+            (false, false) => {
+                wrong += 1;
+                println!("UNLISTED:");
+            }
+        }
+        println!(
+            "{label}\n  rdkafka: {:.600}\n  kurier:  {:.600}",
+            theirs.map_or("", |v| v),
+            own.map_or("", |v| v)
+        );
+    }
+    println!("{} observations, of which {deliberate} differ as {MANUAL} says", labels.len());
+    ensure!(wrong == 0, "{wrong} observations do not agree with {MANUAL}");
+    Ok(())
+}
