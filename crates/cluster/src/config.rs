@@ -1,5 +1,5 @@
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::resolver::SystemResolver;
@@ -53,6 +53,8 @@ pub struct ClientConfig {
     pub stay_connected: bool,
     /// Is told of each connection that fails. It runs on the I/O task, so it must only take a note.
     pub on_failure: Option<FailureHook>,
+    /// The brokers that a producer with these settings last heard of. Its clients try them too.
+    pub learned: Arc<Mutex<Vec<Address>>>,
     /// Looks up host names.
     pub resolver: Arc<dyn Resolver>,
     /// `security.protocol`, `ssl.*` and `sasl.*`
@@ -60,6 +62,10 @@ pub struct ClientConfig {
 }
 
 impl ClientConfig {
+    pub(crate) fn learned(&self) -> MutexGuard<'_, Vec<Address>> {
+        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// The stages of opening a connection, in order.
     pub(crate) fn stages(&self) -> impl Iterator<Item = Stage> {
         let protocol = self.security.protocol();
@@ -98,6 +104,7 @@ impl Default for ClientConfig {
             receive_buffer: None,
             stay_connected: false,
             on_failure: None,
+            learned: Arc::default(),
             resolver: Arc::new(SystemResolver),
             security: Security::default(),
         }

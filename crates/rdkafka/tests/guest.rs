@@ -175,3 +175,24 @@ fn statistics_time_a_batchs_wait_in_microseconds() {
     drop(producer.send_result(FutureRecord::<(), str>::to("t").payload("x")).unwrap());
     assert!((200_000..30_000_000).contains(&told.recv_timeout(PATIENCE).unwrap()));
 }
+
+#[test]
+fn questions_outlive_the_bootstrap_server_and_a_denied_topic_comes_back_unasked() {
+    let cluster = MockCluster::new(2).unwrap();
+    let first = cluster.bootstrap_servers().split(',').next().unwrap().to_owned();
+    let producer: BaseProducer<_> =
+        ClientConfig::new().set("bootstrap.servers", first).create_with_context(calling(|_, _| {})).unwrap();
+    cluster.topic_error("t", RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED).unwrap();
+    producer.send(record("t", 0)).unwrap();
+    producer.flush(PATIENCE).unwrap();
+    let denied = KafkaError::MessageProduction(RDKafkaErrorCode::TopicAuthorizationFailed);
+    assert_eq!(producer.send(record("t", 0)).unwrap_err().0, denied);
+
+    cluster.broker_down(1).unwrap();
+    cluster.topic_error("t", RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR).unwrap();
+    let was_created = |_| {
+        producer.poll(Duration::from_millis(20));
+        !producer.client().fetch_metadata(None, PATIENCE).unwrap().topics().is_empty()
+    };
+    assert!((0..1000).any(was_created));
+}

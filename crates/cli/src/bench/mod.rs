@@ -5,7 +5,7 @@ mod report;
 mod target;
 mod trial;
 
-use std::io;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ use clap::value_parser;
 use kurier::Compression;
 
 use crate::connection::Connection;
-use crate::output::{Progress, json_line};
+use crate::document::Destination;
+use crate::output::Progress;
 use crate::{WrongCall, values};
 use load::{Load, Partitioner};
 use target::Target;
@@ -57,9 +58,11 @@ pub struct Arguments {
     /// How long each run lasts, after its warm-up
     #[arg(long, alias = "duration", value_name = "S", default_value = "3", value_parser = seconds)]
     seconds: Duration,
-    /// Print the results as JSON
-    #[arg(long)]
-    json: bool,
+    /// Also write each chart to this folder
+    #[arg(long, value_name = "FOLDER")]
+    svg: Option<PathBuf>,
+    #[command(flatten)]
+    destination: Destination,
     #[command(flatten)]
     connection: Connection,
 }
@@ -93,6 +96,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     if real && arguments.slow_broker_ms.iter().any(|&millis| millis > 0) {
         bail!(WrongCall("--slow-broker-ms needs the embedded cluster; leave out -b".into()));
     }
+    arguments.destination.check()?;
     // A run that is cut short still deletes its topic.
     ctrlc::set_handler(|| {
         if INTERRUPTED.swap(true, Relaxed) {
@@ -119,9 +123,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         seconds: arguments.seconds.as_secs_f64(),
         results,
     };
-    Ok(if arguments.json {
-        json_line(&mut io::stdout(), &report)
-    } else {
-        report.print(&mut io::stdout())
-    }?)
+    let document = report.document();
+    arguments.destination.deliver(&document, &report)?;
+    arguments.svg.iter().try_for_each(|folder| document.save_figures(folder))
 }

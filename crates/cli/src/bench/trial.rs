@@ -35,6 +35,10 @@ pub struct Measured {
     pub records_per_batch: f64,
     pub bytes_per_batch: f64,
     pub bytes_per_record: f64,
+    /// Whole requests, before TLS.
+    pub wire_bytes_per_record: f64,
+    /// Of `batch.size`, before compression.
+    pub batch_fill_percent: f64,
     pub requests_per_second: f64,
     pub records_per_second: f64,
     pub p50_ms: f64,
@@ -88,11 +92,13 @@ pub fn run(
     let before = target.counts(load.partitions)?;
     latencies.lock().unwrap_or_else(PoisonError::into_inner).reset();
 
-    let (requests_before, cpu, started) =
-        (producer.metrics().requests(), ProcessTime::try_now()?, Instant::now());
+    let traffic_before = traffic(&producer);
+    let (cpu, started) = (ProcessTime::try_now()?, Instant::now());
     let records = sender.send_for(length)?;
     let (seconds, cpu) = (started.elapsed().as_secs_f64(), cpu.try_elapsed()?);
-    let requests = producer.metrics().requests() - requests_before;
+    let traffic_after = traffic(&producer);
+    let [requests, wire_bytes, plain_bytes] =
+        std::array::from_fn(|at| traffic_after[at] - traffic_before[at]);
     producer.close_blocking(Duration::from_secs(10))?;
 
     let (mut records_by_partition, mut batches, mut bytes) = (Vec::new(), 0, 0);
@@ -115,6 +121,8 @@ pub fn run(
         records_per_batch: records as f64 / batches as f64,
         bytes_per_batch: bytes as f64 / batches as f64,
         bytes_per_record: bytes as f64 / records as f64,
+        wire_bytes_per_record: wire_bytes as f64 / records as f64,
+        batch_fill_percent: 100.0 * plain_bytes as f64 / batches as f64 / f64::from(load.batch_size.max(1)),
         requests_per_second: requests as f64 / seconds,
         records_per_second: records as f64 / seconds,
         p50_ms: millis(0.5),
@@ -124,6 +132,13 @@ pub fn run(
         busiest_to_mean: busiest as f64 * f64::from(load.partitions) / records as f64,
         records_by_partition,
     })
+}
+
+/// Requests, their bytes, and the bytes of their batches before compression.
+fn traffic(producer: &Producer) -> [u64; 3] {
+    let metrics = producer.metrics();
+    let sent = metrics.brokers().iter().map(|broker| broker.bytes_sent()).sum();
+    [metrics.requests(), sent, metrics.total().uncompressed_bytes()]
 }
 
 impl Sender<'_> {

@@ -2,16 +2,18 @@
 
 mod chart;
 mod page;
+mod plot;
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use crate::output;
 pub use chart::{Bar, Bars};
+pub use plot::{Series, columns, lines};
 
 /// Where a report goes.
 #[derive(clap::Args)]
@@ -26,6 +28,15 @@ pub struct Destination {
 }
 
 impl Destination {
+    /// A slip of the hand could name the input.
+    pub fn check(&self) -> Result<()> {
+        let Some(path) = &self.html else { return Ok(()) };
+        let is_page = |extension: &OsStr| ["html", "htm"].iter().any(|e| extension.eq_ignore_ascii_case(e));
+        let may_replace = !path.is_file() || path.extension().is_some_and(is_page);
+        ensure!(may_replace, "{path:?} exists and is not a page; name a new file");
+        Ok(())
+    }
+
     pub fn deliver(&self, document: &Document, result: &impl Serialize) -> Result<()> {
         let out = &mut io::stdout().lock();
         let printed = match self.json {
@@ -33,12 +44,7 @@ impl Destination {
             false => document.write_text(out),
         };
         if let Some(path) = &self.html {
-            // A slip of the hand could name the input.
-            let is_page = |extension: &OsStr| {
-                ["html", "htm"].iter().any(|e| extension.eq_ignore_ascii_case(e))
-            };
-            let may_replace = !path.is_file() || path.extension().is_some_and(is_page);
-            ensure!(may_replace, "{path:?} exists and is not a page; name a new file");
+            self.check()?;
             std::fs::write(path, page::render(document))
                 .with_context(|| format!("cannot write {path:?}"))?;
         }
@@ -58,6 +64,8 @@ enum Block {
     Code(String),
     Table { headings: Vec<&'static str>, text_columns: usize, rows: Vec<Vec<String>> },
     Bars(Bars),
+    /// A chart that a terminal does not show.
+    Figure { name: String, svg: String },
 }
 
 impl Document {
@@ -92,6 +100,21 @@ impl Document {
         self.blocks.push(Block::Bars(bars));
     }
 
+    pub fn figure(&mut self, name: String, svg: String) {
+        self.blocks.push(Block::Figure { name, svg });
+    }
+
+    /// Writes each figure to a file of its own.
+    pub fn save_figures(&self, folder: &Path) -> Result<()> {
+        let saved = std::fs::create_dir_all(folder).and_then(|()| {
+            self.blocks.iter().try_for_each(|block| match block {
+                Block::Figure { name, svg } => std::fs::write(folder.join(format!("{name}.svg")), svg),
+                _ => Ok(()),
+            })
+        });
+        saved.with_context(|| format!("cannot write charts to {folder:?}"))
+    }
+
     fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "{}", self.title)?;
         self.blocks.iter().try_for_each(|block| match block {
@@ -102,6 +125,7 @@ impl Document {
                 output::table(out, headings, *text_columns, rows.iter().cloned())
             }
             Block::Bars(bars) => bars.write_text(out),
+            Block::Figure { .. } => Ok(()),
         })
     }
 }

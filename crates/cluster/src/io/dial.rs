@@ -65,10 +65,11 @@ async fn protect(
     Ok(Connection::new(Box::new(stream)))
 }
 
-/// Connects to the first bootstrap server that answers.
+/// Connects to the first that answers, of the bootstrap servers and then the brokers learned.
 pub async fn bootstrap(config: &Arc<ClientConfig>) -> Result<Session, Error> {
     let mut last = Error::new(ErrorKind::Config, "bootstrap.servers is empty");
-    let (mut untried, mut dials) = (config.bootstrap.iter().cloned(), JoinSet::new());
+    let learned = config.learned().clone();
+    let (mut untried, mut dials) = (config.bootstrap.iter().cloned().chain(learned), JoinSet::new());
     loop {
         if let Some(address) = untried.next() {
             dials.spawn(dial(config.clone(), address, config.setup_timeout.base));

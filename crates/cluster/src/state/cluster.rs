@@ -398,7 +398,9 @@ impl<T> Cluster<T> {
                 link.count(&self.outbox, |stats| stats.failures += 1);
             }
         }
-        if let Some(tell) = self.config.on_failure.as_ref().filter(|_| !routine) {
+        // The control connection is given up long before `request.timeout.ms`.
+        let is_hasty = peer == Peer::Control && error.kind() == ErrorKind::TimedOut;
+        if let Some(tell) = self.config.on_failure.as_ref().filter(|_| !routine && !is_hasty) {
             let all_down = self.rounds_failed(Peer::Control) > 0
                 && !was_open
                 && self.links.values().all(|link| link.versions().is_none());
@@ -434,6 +436,7 @@ impl<T> Cluster<T> {
         let mut changed =
             brokers.map_err(|e| self.reject(Peer::Control, e.at(Stage::Metadata), now)).ok()?;
         if changed {
+            *self.config.learned() = self.metadata.brokers().cloned().collect();
             self.close_moved_brokers(now);
         }
         self.links.get_mut(&Peer::Control)?.mark_healthy();

@@ -210,6 +210,8 @@ impl Config {
         for (key, why) in &self.ignored {
             tracing::warn!("{key} is ignored. {why}");
         }
+        // A clone of the builder may be for another cluster.
+        self.client.learned = Arc::default();
         if self.dialect == Dialect::Librdkafka {
             self.take_librdkafka_defaults()?;
         }

@@ -120,6 +120,7 @@ impl Topics {
             if let Some(topic) = state.take_if(|topic| idle_at(topic) <= now && may_retire(topic)) {
                 // Its next records are staged, so that they are not placed by a stale count.
                 topic.buffer.set_partition_count(0);
+                *topic.buffer.ruled_out.lock() = None;
                 topic.buffer.slots().for_each(|slot| slot.set_leader(None));
                 cluster.unwatch(&topic.buffer.name);
                 topic.lanes.iter().flatten().for_each(|lane| sequencing.retire(lane.standing(0)));
@@ -190,7 +191,12 @@ impl Core {
             }
             code => code == Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED),
         };
-        *topic.buffer.ruled_out.lock() = error.clone().filter(is_final);
+        let verdict = error.clone().filter(|error| config.trusts_metadata && is_final(error));
+        if verdict.is_some() {
+            // No record can wait for it now, so nothing else would ask.
+            self.cluster.refresh(&topic.buffer.name, true);
+        }
+        *topic.buffer.ruled_out.lock() = verdict;
         match error {
             Some(error) => self.take_topic_error(index, &error, (since, asked_at), now),
             None => {

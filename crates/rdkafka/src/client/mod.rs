@@ -7,6 +7,7 @@ mod poller;
 mod questions;
 mod serve;
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -36,7 +37,7 @@ pub struct Client<C: ClientContext = DefaultClientContext> {
     report: Option<Report<C>>,
     log_level: RDKafkaLogLevel,
     statistics: Option<Mutex<Gatherer>>,
-    has_told_death: AtomicBool,
+    pub(crate) has_told_death: AtomicBool,
     /// Started by the first question, as it costs a thread.
     asker: OnceLock<kurier::Client>,
     mock: Option<Arc<kurier_mock::MockCluster>>,
@@ -140,6 +141,10 @@ impl<C: ClientContext> Client<C> {
         config.transactional_id.is_some() || config.stop_on_failure
     }
 }
+
+// As rdkafka's is. No lock here guards anything that a panic could leave half done.
+impl<C: ClientContext + RefUnwindSafe> RefUnwindSafe for Client<C> {}
+impl<C: ClientContext + RefUnwindSafe> UnwindSafe for Client<C> {}
 
 impl<C: ClientContext> Drop for Client<C> {
     fn drop(&mut self) {

@@ -42,7 +42,7 @@ impl Property {
     pub(super) fn read(&self, value: &str) -> Result<Option<String>, String> {
         let (name, value) = (self.name(), value.trim_start());
         let word = value.trim_end().to_ascii_lowercase();
-        let is_among = |words: &str| words.split(' ').any(|each| each == word);
+        let is_among = |words: &str| words.split(' ').any(|each| each.eq_ignore_ascii_case(&word));
         let invalid = || format!("Invalid value for configuration property \"{name}\"");
         let within = |number: f64, least: i64, most: i64| {
             let range = format!("is outside allowed range {least}..{most}\n");

@@ -30,8 +30,6 @@ const OWN_DEFAULTS: &[&str] = &[
 
 /// Keys that this crate acts on itself, or that only choose between ways of doing the same.
 const TAKEN_HERE: &[&str] = &[
-    "client.software.name",
-    "client.software.version",
     "delivery.report.only.error",
     "enable.sparse.connections",
     "log.connection.close",
@@ -87,8 +85,29 @@ impl NativeClientConfig {
             (config.trusts_metadata, config.waits_for_cluster) = (true, true);
             config.client.stay_connected = true;
         });
+        ignored.extend(self.given.keys().filter_map(|&key| Some((key.to_owned(), self.why_unused(key)?))));
         let warning = |(key, why)| format!("Configuration property {key} is ignored. {why}");
         Ok((builder, ignored.into_iter().map(warning).collect()))
+    }
+
+    /// Programs set the keys of every kind of login, and let two other keys choose.
+    fn why_unused(&self, key: &str) -> Option<&'static str> {
+        let mechanism = self.value::<String>("sasl.mechanisms").to_ascii_uppercase();
+        let needed = match key {
+            _ if key.starts_with("client.software.") => return Some("Brokers are told kurier's."),
+            _ if key.starts_with("sasl.kerberos.") => "GSSAPI",
+            _ if key.contains("oauthbearer") || key.starts_with("https.") => "OAUTHBEARER",
+            _ if key.starts_with("sasl.") => &mechanism,
+            _ if key.contains("ssl.") => {
+                let uses_tls = self.value::<String>("security.protocol").ends_with("ssl");
+                return (!uses_tls).then_some("security.protocol turns TLS off.");
+            }
+            _ => return None,
+        };
+        match self.uses_sasl() {
+            true => (mechanism != needed).then_some("It is for another sasl.mechanism."),
+            false => Some("security.protocol turns SASL off."),
+        }
     }
 
     /// The keys to pass on, with the defaults that depend on other keys worked out.
@@ -124,24 +143,31 @@ impl NativeClientConfig {
             // A failed record already ends its transaction.
             keys.remove("enable.gapless.guarantee");
         }
-        // Programs set the keys of every login and let two others choose, so only those in use count.
-        let mechanism = self.value::<String>("sasl.mechanisms").to_ascii_uppercase();
-        let uses = |wanted| self.uses_sasl() && mechanism == wanted;
-        keys.retain(|key, _| match *key {
-            key if key.starts_with("sasl.kerberos.") => uses("GSSAPI"),
-            key if key.contains("oauthbearer") || key.starts_with("https.") => uses("OAUTHBEARER"),
-            "sasl.mechanisms" => self.uses_sasl(),
-            _ => true,
-        });
-        keys.retain(|key, _| !TAKEN_HERE.contains(key));
+        keys.retain(|key, _| !TAKEN_HERE.contains(key) && self.why_unused(key).is_none());
+        let is_set = |key| keys.get(key).is_some_and(|value| !value.is_empty());
+        if is_set("ssl.ca.location") && is_set("ssl.ca.pem") {
+            let why = "ssl.ca.location and ssl.ca.pem are both set; put every CA in one of them";
+            return Err(KafkaError::ClientCreation(why.to_owned()));
+        }
+        keys.entry("metadata.broker.list").and_modify(|list| *list = plain_addresses(list));
         Ok(keys)
     }
+}
+
+/// librdkafka lets a path follow the port, and takes no host as this one.
+fn plain_addresses(list: &str) -> String {
+    let plain = |entry: &str| {
+        let (scheme, rest) = entry.split_at(entry.find("://").map_or(0, |at| at + 3));
+        let address = rest.split('/').next().unwrap_or(rest);
+        format!("{scheme}{}{address}", if address.starts_with(':') { "localhost" } else { "" })
+    };
+    list.split([',', ' ']).map(plain).collect::<Vec<_>>().join(",")
 }
 
 #[test]
 fn every_key_is_honoured_ignored_or_refused() {
     let names = || super::property::Property::all().map(|property| property.name());
-    for name in names().filter(|name| !TAKEN_HERE.contains(name)) {
+    for name in names().filter(|name| !TAKEN_HERE.contains(name) && !name.contains(".software.")) {
         assert!(kurier_producer::internal::is_known_setting(name), "{name}");
     }
     for listed in OWN_DEFAULTS.iter().chain(TAKEN_HERE) {

@@ -98,6 +98,7 @@ impl<C: ProducerContext<Part>, Part: Partitioner> FromClientConfigAndContext<C>
     fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self> {
         let context = Arc::new(context);
         // SAFETY: the loan is dropped here or with the producer, which cannot outlive `C`'s borrows.
+        // That fails only if the producer is leaked, which rdkafka's signatures leave open too.
         #[allow(unsafe_code)]
         let loan = unsafe { Loan::new(context.clone()) };
         let client = Client::start(

@@ -1,7 +1,8 @@
 //! What the three producers share.
 
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -63,6 +64,9 @@ impl<C: ClientContext> Engine<C> {
         if RECORD_OVERHEAD + key + payload + header_bytes > self.largest_record {
             return Err(KafkaError::MessageProduction(Code::MessageSizeTooLarge));
         }
+        if self.client.has_told_death.load(Relaxed) {
+            return Err(KafkaError::MessageProduction(Code::Fatal));
+        }
         let mut known = self.topics.iter().map_while(OnceLock::get);
         let looked_up;
         let topic = match known.find(|topic| topic.name() == draft.topic) {
@@ -100,8 +104,11 @@ impl<C: ClientContext> Engine<C> {
     /// It also waits for records that are sent meanwhile, as by a callback that tries again.
     pub(super) fn flush(&self, timeout: Timeout) -> KafkaResult<()> {
         let emptied = async {
-            while self.in_flight_count() > 0 {
+            loop {
                 let _reported_one_by_one = self.client.producer.flush().await;
+                if self.in_flight_count() == 0 {
+                    return;
+                }
                 yield_once().await;
             }
         };
@@ -137,8 +144,13 @@ async fn yield_once() {
     std::future::poll_fn(poll).await;
 }
 
+impl<C: ClientContext + RefUnwindSafe> RefUnwindSafe for Engine<C> {}
+impl<C: ClientContext + RefUnwindSafe> UnwindSafe for Engine<C> {}
+
 impl<C: ClientContext> Drop for Engine<C> {
     fn drop(&mut self) {
+        // Under the gapless guarantee, the purge would be told as a fatal error.
+        self.client.has_told_death.store(true, Relaxed);
         if self.in_flight_count() > 0 {
             self.purge(PurgeConfig::default().queue().inflight());
         }
