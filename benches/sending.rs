@@ -17,7 +17,7 @@ fn main() {
 struct Setup {
     producer: Producer,
     topic: Topic,
-    _cluster: MockCluster,
+    cluster: MockCluster,
 }
 
 impl Setup {
@@ -28,7 +28,7 @@ impl Setup {
         let topic = producer.topic("bench").unwrap();
         topic.send_blocking(Record::new(&VALUE)).unwrap();
         producer.flush_blocking().unwrap();
-        Self { producer, topic, _cluster: cluster }
+        Self { producer, topic, cluster }
     }
 }
 
@@ -77,4 +77,32 @@ fn round_robin_against_sticky(bencher: Bencher, strategy: KeylessStrategy) {
         (0..100).for_each(|_| drop(topic.try_send(Record::new(&VALUE)).unwrap()));
         producer.flush_blocking().unwrap();
     });
+}
+
+/// Keyed records from the send to the acknowledgement, by `(topics, partitions of each, records)`.
+#[divan::bench(
+    args = [
+        (1, 10, 100_000), (1, 10, 1_000_000), (1, 10, 10_000_000),
+        (1, 100, 1_000_000), (1, 1000, 1_000_000), (1, 10_000, 1_000_000),
+        (10, 10, 1_000_000), (100, 10, 1_000_000), (1000, 10, 1_000_000),
+    ],
+    sample_count = 5,
+    sample_size = 1,
+)]
+fn scale(bencher: Bencher, (topics, partitions, records): (usize, u32, usize)) {
+    let Setup { producer, cluster, .. } = &Setup::new(|builder| builder);
+    let open = |number| {
+        let name = format!("topic-{number}");
+        cluster.create_topic(&name, partitions).unwrap();
+        producer.topic(&name).unwrap()
+    };
+    let topics: Vec<_> = (0..topics).map(open).collect();
+    let send = || {
+        for (key, topic) in (0..records).zip(topics.iter().cycle()) {
+            topic.send_blocking(Record::new(&VALUE).key(&key.to_be_bytes())).unwrap();
+        }
+        producer.flush_blocking().unwrap();
+    };
+    send();
+    bencher.counter(ItemsCount::new(records)).bench_local(send);
 }

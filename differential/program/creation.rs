@@ -63,10 +63,13 @@ pub fn lazy_create() {
         &[("sasl.mechanism", "GSSAPI"), ("sasl.username", ""), ("sasl.kerberos.service.name", "k")],
         &[("linger.ms", " 0.5"), ("socket.timeout.ms", "5000ms"), ("socket.keepalive.enable", "T")],
         &[("message.timeout.ms", "0"), ("debug", "broker,topic"), ("compression.codec", "LZ4")],
-        &[("sasl.oauthbearer.assertion.algorithm", "ES256"), ("client.software.name", "x")],
+        &[("sasl.oauthbearer.config", "unused"), ("client.software.name", "x")],
     ];
     let with_path = format!("PLAINTEXT://{}/", listener(0));
-    see("02 an address with a path", warmed(&[("bootstrap.servers", &with_path)], &topic).0.in_flight_count());
+    see(
+        "02 an address with a path",
+        warmed(&[("bootstrap.servers", &with_path)], &topic).0.in_flight_count(),
+    );
     for settings in odd {
         see(&format!("02 sends with {settings:?}"), warmed(settings, &topic).0.in_flight_count());
     }
@@ -76,7 +79,10 @@ pub fn lazy_create() {
         see(&format!("02 a warning for {unused:?}"), recorder.heard(|heard| heard.logs.clone()));
     }
     let producer: BaseProducer = config(&[]).create().unwrap();
-    see("02 it can cross catch_unwind", std::panic::catch_unwind(|| producer.in_flight_count()).is_ok());
+    see(
+        "02 it can cross catch_unwind",
+        std::panic::catch_unwind(|| producer.in_flight_count()).is_ok(),
+    );
 }
 
 pub fn no_runtime() {

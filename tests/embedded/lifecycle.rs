@@ -65,7 +65,7 @@ fn send_all_says_how_many_it_accepted() {
     let records = [Record::new("a"), Record::new("b"), Record::new(&[0; 1000]), Record::new("c")];
     let error = topic.send_all_blocking(&records).unwrap_err();
     assert_eq!((error.accepted(), error.cause().kind()), (2, ErrorKind::RecordTooLarge));
-    error.into_receipts().wait_all().unwrap();
+    error.into_receipts().all_blocking().unwrap();
     assert_eq!(test.values(), ["a", "b"]);
 }
 
@@ -152,11 +152,8 @@ async fn on_the_callers_runtime_a_blocking_call_is_refused_and_harms_nothing() {
     let test = backend().topic(1);
     let (producer, topic) = test.producer(|b| b.runtime(tokio::runtime::Handle::current()));
     topic.send(Record::new("a")).await.unwrap().await.unwrap();
-    let Err(WaitError::WouldDeadlock(receipt, _)) =
-        topic.try_send(Record::new("b")).unwrap().wait()
-    else {
-        panic!("the wait should have been refused");
-    };
+    let receipt = topic.try_send(Record::new("b")).unwrap();
+    assert!(matches!(receipt.wait(), Err(WaitError::WouldDeadlock(_))));
     assert_eq!(producer.flush_blocking().unwrap_err().cause().kind(), ErrorKind::WouldDeadlock);
     assert_eq!(receipt.await.unwrap().offset(), Some(1));
     let elsewhere =
@@ -192,4 +189,24 @@ fn an_unreachable_broker_is_named_and_the_others_go_on() {
     );
     test.mock().start_broker(2).unwrap();
     test.assert_holds(kept);
+}
+
+#[test]
+fn a_topic_alone_can_close_and_a_failure_keeps_its_fate_through_a_question_mark() {
+    let test = backend().topic(2);
+    let last = |_: &Record<'_>, topic: &kurier::TopicView<'_>| Some(topic.partition_count() - 1);
+    let shared: Arc<dyn kurier::Partitioner> = Arc::new(last);
+    let topic = test.producer(|b| b.partitioner(shared)).1;
+    let send = || -> Result<u32, kurier::Error> {
+        Ok(topic.try_send(Record::new("x"))?.wait()?.partition())
+    };
+    assert_eq!(send().unwrap(), 1);
+    test.mock().inject(Fault::error(ErrorCode::POLICY_VIOLATION));
+    let error = send().unwrap_err();
+    assert_eq!(
+        (error.kind(), error.code()),
+        (ErrorKind::Rejected, Some(ErrorCode::POLICY_VIOLATION))
+    );
+    assert_mentions(error, &["was not written"]);
+    assert_eq!(topic.producer().close_blocking(PATIENCE).unwrap_err().not_written(), 1);
 }

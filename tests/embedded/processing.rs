@@ -69,7 +69,7 @@ async fn a_record_that_has_used_its_attempts_ends_the_work_at_its_offset() {
     let error = next(&mut processor).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Handler);
     assert_mentions(error, &["attempt 3", &test.name, "offset 1", "card declined"]);
-    assert_eq!(next(&mut processor).await.unwrap(), None);
+    assert_eq!(next(&mut processor).await.unwrap_err().kind(), ErrorKind::Handler);
 }
 
 #[tokio::test]

@@ -91,7 +91,7 @@ fn send_all_gives_each_record_its_own_receipt() {
     let records: Vec<_> =
         samples.iter().map(|s| Record::from_parts(s.key.as_deref(), s.value.as_deref())).collect();
     let receipts = topic.send_all_blocking(&records).unwrap();
-    receipts.wait_all().unwrap();
+    receipts.all_blocking().unwrap();
     test.assert_holds(samples.into_iter().zip(receipts));
 }
 

@@ -40,3 +40,19 @@ fn a_reader_waits_for_records_that_are_yet_to_be_written() {
         assert_eq!(reader.recv_blocking().unwrap().unwrap().partition(), partition);
     }
 }
+
+#[test]
+fn resuming_adds_no_partition_and_a_failed_reader_never_looks_finished() {
+    let test = backend().topic(2);
+    let (_producer, topic) = test.producer(|b| b);
+    for partition in [0, 0, 1] {
+        topic.send_blocking(Record::new("x").partition(partition)).unwrap().wait().unwrap();
+    }
+    let first = Reader::builder(&test.client, &test.name).partition(0, Position::Beginning);
+    let mut reader = first.clone().resume([(0, 1), (1, 0)]).stop_at_end(true).open();
+    let read = std::iter::from_fn(|| reader.recv_blocking().unwrap());
+    assert_eq!(read.map(|m| (m.partition(), m.offset())).collect::<Vec<_>>(), [(0, 1)]);
+
+    let mut reader = first.resume([(0, 99)]).open();
+    assert!(reader.recv_blocking().is_err() && reader.recv_blocking().is_err());
+}

@@ -108,7 +108,8 @@ impl fmt::Display for Stage {
 
 /// An error from kurier. Its text names the cause and, where there is one, the fix.
 ///
-/// It is one pointer wide and cheap to clone: all the records of a batch share one.
+/// It is one pointer wide and cheap to clone: all the records of a batch share one. kurier's errors
+/// have no `source`, as each text is complete; each has a `cause` method instead.
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -188,6 +189,14 @@ impl Error {
             message += &format!("; {advice}");
         }
         Self::new(kind, message).with(|details| details.code = Some(code))
+    }
+
+    /// The same facts, in other words.
+    #[must_use]
+    pub fn retold(&self, text: impl fmt::Display) -> Self {
+        let (broker, stage, code) = (self.broker(), self.stage(), self.code());
+        let message = text.to_string();
+        Self(Arc::new(Details { kind: self.kind(), message, broker, stage, code, cause: None }))
     }
 
     pub fn is_security(&self) -> bool {

@@ -34,6 +34,7 @@ pub struct ReaderBuilder {
     pub(crate) topic: Arc<str>,
     pub(crate) start: Position,
     pub(crate) assigned: BTreeMap<u32, Position>,
+    resumed: BTreeMap<u32, i64>,
     pub(crate) takes_all: bool,
     pub(crate) stop_at_end: bool,
     pub(crate) read_committed: bool,
@@ -53,9 +54,9 @@ impl ReaderBuilder {
     }
 
     /// Starts these partitions at these offsets, such as stored [`Checkpoint`](crate::Checkpoint)s.
-    /// Unlike [`ReaderBuilder::partition`], it leaves no other partition out.
-    pub fn resume(mut self, offsets: impl IntoIterator<Item = (u32, i64)>) -> Self {
-        self.assigned.extend(offsets.into_iter().map(|(p, offset)| (p, Position::Offset(offset))));
+    /// It has no bearing on which partitions are read.
+    pub fn resume(mut self, offsets: impl IntoIterator<Item: Into<(u32, i64)>>) -> Self {
+        self.resumed.extend(offsets.into_iter().map(Into::into));
         self
     }
 
@@ -75,7 +76,12 @@ impl ReaderBuilder {
     }
 
     /// Starts reading, on the client's thread. It waits for no network.
-    pub fn open(self) -> Reader {
+    pub fn open(mut self) -> Reader {
+        for (&partition, &offset) in &self.resumed {
+            if self.takes_all || self.assigned.contains_key(&partition) {
+                self.assigned.insert(partition, Position::Offset(offset));
+            }
+        }
         // With one fetch under way for each broker, this bounds the memory.
         let (sender, fetches) = mpsc::channel(1);
         drop(self.client.clone().spawn(async move {
@@ -88,7 +94,7 @@ impl ReaderBuilder {
             }
             Ok(())
         }));
-        Reader { fetches, batches: Default::default(), messages: Default::default(), failed: false }
+        Reader { fetches, batches: Default::default(), messages: Default::default(), failure: None }
     }
 }
 
@@ -99,7 +105,7 @@ pub struct Reader {
     fetches: mpsc::Receiver<Result<Vec<FetchedBatch>, Error>>,
     batches: vec::IntoIter<FetchedBatch>,
     messages: vec::IntoIter<Message>,
-    failed: bool,
+    failure: Option<Error>,
 }
 
 impl Reader {
@@ -110,6 +116,7 @@ impl Reader {
             topic: topic.into(),
             start: Position::Beginning,
             assigned: BTreeMap::new(),
+            resumed: BTreeMap::new(),
             takes_all: true,
             stop_at_end: false,
             read_committed: client.config().read_committed,
@@ -122,14 +129,14 @@ impl Reader {
     /// # Errors
     ///
     /// If the cluster or the topic cannot be found at the start, a partition stays unreadable, or
-    /// going on would skip records. An error ends the reader: later calls give `None`.
+    /// going on would skip records. An error ends the reader: later calls give it again.
     pub async fn recv(&mut self) -> Result<Option<Message>, Error> {
         loop {
             if let Some(message) = self.messages.next() {
                 return Ok(Some(message));
             }
             let Some(batch) = self.recv_batch().await? else { return Ok(None) };
-            self.messages = batch.unpack().inspect_err(|_| self.fail())?.into_iter();
+            self.messages = batch.unpack().inspect_err(|error| self.fail(error))?.into_iter();
         }
     }
 
@@ -147,18 +154,18 @@ impl Reader {
     /// The next batch, still packed.
     #[doc(hidden)]
     pub async fn recv_batch(&mut self) -> Result<Option<FetchedBatch>, Error> {
-        while !self.failed {
+        loop {
+            self.failure.clone().map_or(Ok(()), Err)?;
             if let Some(batch) = self.batches.next() {
                 return Ok(Some(batch));
             }
-            let Some(fetched) = self.fetches.recv().await else { break };
-            self.batches = fetched?.into_iter();
+            let Some(fetched) = self.fetches.recv().await else { return Ok(None) };
+            self.batches = fetched.inspect_err(|error| self.fail(error))?.into_iter();
         }
-        Ok(None)
     }
 
-    fn fail(&mut self) {
-        self.failed = true;
+    fn fail(&mut self, error: &Error) {
+        self.failure = Some(error.clone());
         self.fetches.close();
     }
 }

@@ -52,8 +52,14 @@ impl KeyHash {
 
     /// The partition of `key` in a topic with this many. `None` if the hash treats the key as
     /// absent, or if `partitions` is 0 or more than the hash supports.
-    #[inline]
+    #[inline(always)]
     pub fn partition(self, key: Option<&[u8]>, partitions: u32) -> Option<u32> {
+        // Records without a key are spared the call.
+        if key.is_none() && !self.places(None) { None } else { self.hash_to(key, partitions) }
+    }
+
+    #[inline(never)]
+    fn hash_to(self, key: Option<&[u8]>, partitions: u32) -> Option<u32> {
         let hash = match self {
             Self::Murmur2 => hash::murmur2(key?) & 0x7fff_ffff,
             Self::Crc32 => crc32fast::hash(key.filter(|key| !key.is_empty())?),
@@ -66,7 +72,6 @@ impl KeyHash {
         hash.checked_rem(partitions)
     }
 
-    #[inline(never)]
     fn consistent_partition(self, key: &[u8], partitions: u32) -> Option<u32> {
         match self {
             _ if partitions == 0 => None,
@@ -77,6 +82,7 @@ impl KeyHash {
 
     /// Whether it gives this key a partition, or takes it as absent.
     #[doc(hidden)]
+    #[inline]
     pub fn places(self, key: Option<&[u8]>) -> bool {
         match self {
             Self::Murmur2All | Self::Crc32All | Self::Fnv1aAll => true,

@@ -83,6 +83,8 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "rustls-0_23")]
+pub use kurier_cluster::rustls as rustls_0_23;
 pub use kurier_cluster::{
     BrokerDescription, Client, Distribution, Error, ErrorKind, FetchingToken, NewTopic,
     PartitionDescription, Pending, Resolver, Resolving, SaslMechanism, SecurityProtocol, Stage,

@@ -15,6 +15,7 @@ macro_rules! request_kinds {
 
         impl RequestKind {
             /// The request with this API key, if it is served.
+            #[doc(hidden)]
             pub fn from_key(key: i16) -> Option<Self> {
                 match key {
                     $($key => Some(Self::$name),)*

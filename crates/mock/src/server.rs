@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, mpsc, watch};
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::model::{Answer, Model};
@@ -143,7 +143,19 @@ impl Node {
 /// A timer, even of no length, would cost a millisecond.
 async fn rest(time: Duration) {
     if !time.is_zero() {
-        sleep(time).await;
+        rest_until(Instant::now() + time.min(LONGEST_WAIT)).await;
+    }
+}
+
+/// Tokio's timers run up to 2 ms late, so the last stretch is slept on a thread.
+async fn rest_until(due: Instant) {
+    const TIMER_ERROR: Duration = Duration::from_millis(2);
+    if due - Instant::now() > TIMER_ERROR {
+        sleep_until(due - TIMER_ERROR).await;
+    }
+    if Instant::now() < due {
+        let due = due.into_std();
+        let _ = spawn_blocking(move || std::thread::sleep(due - std::time::Instant::now())).await;
     }
 }
 
@@ -153,7 +165,7 @@ async fn write(
 ) -> io::Result<()> {
     while let Some((due, frame)) = queued.recv().await {
         if let Some(due) = due {
-            sleep_until(due).await;
+            rest_until(due).await;
         }
         writer.write_all(&frame).await?;
     }

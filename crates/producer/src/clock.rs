@@ -1,6 +1,7 @@
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use kurier_cluster::Time;
 
@@ -23,16 +24,31 @@ impl Clock {
     }
 
     /// Milliseconds since 1970, for a record's timestamp.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wall_millis(&self) -> i64 {
         match self {
             Self::System(_) => {
-                let since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-                since.as_secs() as i64 * 1000 + i64::from(since.subsec_millis())
+                let (now, (start, end, millis)) = (SystemTime::now(), MILLISECOND.get());
+                if start <= now && now < end { millis } else { enter_millisecond(now) }
             }
             Self::Virtual(clock) => (clock.now().as_nanos() / 1_000_000) as i64,
         }
     }
+}
+
+thread_local! {
+    /// The start, the end and the number of the one that this thread last saw. Comparing times costs
+    /// less than converting one.
+    static MILLISECOND: Cell<(SystemTime, SystemTime, i64)> = const { Cell::new((UNIX_EPOCH, UNIX_EPOCH, 0)) };
+}
+
+#[cold]
+fn enter_millisecond(now: SystemTime) -> i64 {
+    let millis = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+    let [start, end] =
+        [millis, millis + 1].map(|millis| UNIX_EPOCH + Duration::from_millis(millis));
+    MILLISECOND.set((start, end, millis as i64));
+    millis as i64
 }
 
 /// A clock that moves only when it is set.

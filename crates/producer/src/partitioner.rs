@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::Arc;
 
 use kurier_keys::KeyHash;
 use kurier_protocol::Record;
@@ -52,7 +53,7 @@ impl fmt::Display for KeylessStrategy {
     }
 }
 
-/// Chooses partitions in place of the key hash and the keyless strategy.
+/// Chooses partitions in place of the key hash and the keyless strategy. A closure can be one.
 ///
 /// It runs on the sender's thread or, for records sent before the topic's partitions were known, on
 /// a helper thread; never on the I/O task. It is not asked about a record that names its partition,
@@ -61,6 +62,27 @@ pub trait Partitioner: Send + Sync + 'static {
     /// A partition below [`TopicView::partition_count`], or `None` to leave this record to the key
     /// hash and the keyless strategy.
     fn partition(&self, record: &Record<'_>, topic: &TopicView<'_>) -> Option<u32>;
+}
+
+impl<F> Partitioner for F
+where
+    F: Fn(&Record<'_>, &TopicView<'_>) -> Option<u32> + Send + Sync + 'static,
+{
+    fn partition(&self, record: &Record<'_>, topic: &TopicView<'_>) -> Option<u32> {
+        self(record, topic)
+    }
+}
+
+impl Partitioner for Box<dyn Partitioner> {
+    fn partition(&self, record: &Record<'_>, topic: &TopicView<'_>) -> Option<u32> {
+        (**self).partition(record, topic)
+    }
+}
+
+impl<P: Partitioner + ?Sized> Partitioner for Arc<P> {
+    fn partition(&self, record: &Record<'_>, topic: &TopicView<'_>) -> Option<u32> {
+        (**self).partition(record, topic)
+    }
 }
 
 /// What a [`Partitioner`] knows of a topic.

@@ -34,7 +34,11 @@ impl Producer {
     }
 
     pub(crate) fn new(accumulator: Arc<RecordAccumulator>) -> Self {
-        Self { reported: accumulator.ledger.cursor(), handle: Arc::new(Handle { accumulator }) }
+        Self::over(Arc::new(Handle { accumulator }))
+    }
+
+    pub(crate) fn over(handle: Arc<Handle>) -> Self {
+        Self { reported: handle.accumulator.ledger.origin(), handle }
     }
 
     /// A handle for sending to one topic. It fails at once if the name is illegal, and does not

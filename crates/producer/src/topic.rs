@@ -6,7 +6,7 @@ use kurier_protocol::Record;
 
 use crate::accumulator::{RecordAccumulator, TopicBuffer};
 use crate::producer::Handle;
-use crate::{KeyLoad, Receipt, Receipts, SendAllError, Stop, blocking, keys};
+use crate::{KeyLoad, Producer, Receipt, Receipts, SendAllError, Stop, blocking, keys};
 
 /// Sends records to one topic. It is cheap to clone, and keeps its producer alive.
 ///
@@ -27,6 +27,11 @@ impl Topic {
     /// The topic's name.
     pub fn name(&self) -> &str {
         &self.buffer.name
+    }
+
+    /// A handle to its producer, whose first flush reports every failure so far.
+    pub fn producer(&self) -> Producer {
+        Producer::over(self.handle.clone())
     }
 
     /// The number of partitions, once the producer has learned it.

@@ -97,18 +97,27 @@ impl<'a> HeaderList<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encoded_len(&self) -> u64 {
+        if self.count() == 0 { 1 } else { self.measure() }
+    }
+
+    #[inline(never)]
+    fn measure(&self) -> u64 {
         let entries = match *self {
-            Self::Given([]) => return 1,
             Self::Given(headers) => headers.iter().map(|header| header.encoded_len() as u64).sum(),
             Self::Encoded { bytes, .. } => bytes.len() as u64,
         };
         varint::signed_len(self.count() as i64) as u64 + entries
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
+        if self.count() == 0 { out.push(0) } else { self.write_each(out) }
+    }
+
+    #[inline(never)]
+    fn write_each(&self, out: &mut Vec<u8>) {
         varint::put_signed(out, self.count() as i64);
         match *self {
             Self::Given(headers) => {

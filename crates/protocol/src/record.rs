@@ -133,6 +133,9 @@ impl fmt::Debug for Record<'_> {
     }
 }
 
+/// Below this, a record's length with its prefix is still a short varint.
+const SHORT_FIELDS: usize = varint::SHORT as usize - 5;
+
 /// A record whose fields have been measured, so that little is left to do under a lock.
 #[derive(Clone, Copy, Debug)]
 pub struct SizedRecord<'r, 'a> {
@@ -142,7 +145,7 @@ pub struct SizedRecord<'r, 'a> {
 
 impl<'r, 'a> SizedRecord<'r, 'a> {
     /// Measures the key, the value and the headers.
-    #[inline]
+    #[inline(always)]
     pub fn new(record: &'r Record<'a>) -> Self {
         let len = varint::field_len(record.key) as u64
             + varint::field_len(record.value) as u64
@@ -157,10 +160,11 @@ impl<'r, 'a> SizedRecord<'r, 'a> {
         self.record
     }
 
-    /// The encoded size of the key, the value and the headers.
+    /// No less than [`SizedRecord::encoded_len`], wherever in a batch it goes.
     #[inline]
-    pub fn fields_len(&self) -> usize {
-        self.fields_len
+    pub fn longest_len(&self) -> usize {
+        // Its length, its attributes and its two deltas.
+        self.fields_len + 5 + 1 + 10 + 5
     }
 
     #[inline]
@@ -178,14 +182,53 @@ impl<'r, 'a> SizedRecord<'r, 'a> {
     }
 
     /// Appends the record to a batch's uncompressed body.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>, timestamp_delta: i64, offset_delta: u32) {
+        // The fields must be long enough to cover the spare bytes of a whole word.
+        let is_short = (4..SHORT_FIELDS).contains(&self.fields_len)
+            & ((timestamp_delta as u64 | u64::from(offset_delta)) < varint::SHORT);
+        if is_short {
+            let (time, time_len) = varint::short(timestamp_delta as u64);
+            let (offset, offset_len) = varint::short(offset_delta.into());
+            let (body, body_len) =
+                varint::short((1 + time_len + offset_len + self.fields_len) as u64);
+            let word = body | (time | offset << (8 * time_len)) << (8 * (body_len + 1));
+            let end = out.len() + body_len + 1 + time_len + offset_len;
+            out.extend_from_slice(&word.to_le_bytes());
+            out.truncate(end);
+        } else {
+            self.write_long_prefix(out, timestamp_delta, offset_delta);
+        }
+        varint::put_field(out, self.record.key);
+        varint::put_field(out, self.record.value);
+        self.record.headers.write(out);
+    }
+
+    #[inline(never)]
+    fn write_long_prefix(self, out: &mut Vec<u8>, timestamp_delta: i64, offset_delta: u32) {
         varint::put_signed(out, self.body_len(timestamp_delta, offset_delta) as i64);
         out.push(0);
         varint::put_signed(out, timestamp_delta);
         varint::put_signed(out, offset_delta.into());
-        varint::put_field(out, self.record.key);
-        varint::put_field(out, self.record.value);
-        self.record.headers.write(out);
+    }
+}
+
+#[test]
+fn either_side_of_each_short_form_a_record_reads_back_within_its_exact_room() {
+    let edges = [0, 1, 63, 64, 8191, 8192, 1 << 20];
+    for len in (0..70).chain(8170..8200) {
+        for (time, offset) in
+            edges.into_iter().chain([-1]).flat_map(|t| edges.map(|o| (t, o as u32)))
+        {
+            let value = vec![7; len];
+            let record = Record::new(&value).timestamp(time);
+            let sized = SizedRecord::new(&record);
+            let room = sized.encoded_len(time, offset);
+            let mut out = Vec::with_capacity(room);
+            sized.write(&mut out, time, offset);
+            assert_eq!((out.len(), out.capacity()), (room, room));
+            assert!(room <= sized.longest_len());
+            assert_eq!(Record::read(&mut Reader::new(&out), 0), Ok((offset as i32, record)));
+        }
     }
 }

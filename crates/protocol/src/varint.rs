@@ -12,6 +12,16 @@ pub(crate) fn signed_len(value: i64) -> usize {
     (bits * 9 + 64) / 64
 }
 
+/// Numbers from 0 up to this take two bytes at most.
+pub(crate) const SHORT: u64 = 1 << 13;
+
+/// The bytes of such a number, the first lowest, and how many they are. It takes no branch.
+#[inline(always)]
+pub(crate) fn short(value: u64) -> (u64, usize) {
+    let more = u64::from(value >= 64);
+    ((value << 1) & 0x7f | more << 7 | (value >> 6) << 8, 1 + more as usize)
+}
+
 #[inline]
 pub(crate) fn put_signed(out: &mut Vec<u8>, value: i64) {
     put_unsigned(out, zigzag(value));
@@ -32,15 +42,15 @@ pub(crate) fn field_len(field: Option<&[u8]>) -> usize {
     field.map_or(1, |bytes| signed_len(bytes.len() as i64) + bytes.len())
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
-    match field {
-        Some(bytes) => {
-            put_signed(out, bytes.len() as i64);
-            out.extend_from_slice(bytes);
-        }
-        None => put_signed(out, -1),
+    let Some(bytes) = field else { return out.push(zigzag(-1) as u8) };
+    match bytes.len() as u64 {
+        len @ ..64 => out.push(zigzag(len as i64) as u8),
+        len @ 64..SHORT => out.extend_from_slice(&(short(len).0 as u16).to_le_bytes()),
+        len => put_signed(out, len as i64),
     }
+    out.extend_from_slice(bytes);
 }
 
 #[cfg(test)]

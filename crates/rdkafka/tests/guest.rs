@@ -131,6 +131,7 @@ fn what_is_not_offered_is_refused_by_name_and_secrets_stay_out() {
     };
     let (sasl, bearer) = (("security.protocol", "sasl_ssl"), ("sasl.mechanism", "OAUTHBEARER"));
     assert!(refusal(&[sasl]).contains("Kerberos"));
+    config().set("sasl.oauthbearer.assertion.algorithm", "ES256").create::<BaseProducer>().unwrap();
     assert!(
         refusal(&[sasl, bearer, ("sasl.oauthbearer.method", "oidc")])
             .contains("sasl.oauthbearer.method")
@@ -138,7 +139,10 @@ fn what_is_not_offered_is_refused_by_name_and_secrets_stay_out() {
     assert!(
         refusal(&[sasl, bearer, ("sasl.oauthbearer.client.secret", "hunter2")]).contains("OIDC")
     );
-    assert!(refusal(&[("ssl.crl.location", "a")]).contains("ssl.crl.location"));
+    assert!(
+        refusal(&[("security.protocol", "ssl"), ("ssl.crl.location", "a")])
+            .contains("ssl.crl.location")
+    );
     assert!(refusal(&[("security.protocol", "ssl"), ("ssl.key.pem", "hunter2")]).contains("key"));
     assert!(refusal(&[("sasl.jaas.config", "password=hunter2")]).contains("sasl.jaas.config"));
 }
@@ -180,8 +184,10 @@ fn statistics_time_a_batchs_wait_in_microseconds() {
 fn questions_outlive_the_bootstrap_server_and_a_denied_topic_comes_back_unasked() {
     let cluster = MockCluster::new(2).unwrap();
     let first = cluster.bootstrap_servers().split(',').next().unwrap().to_owned();
-    let producer: BaseProducer<_> =
-        ClientConfig::new().set("bootstrap.servers", first).create_with_context(calling(|_, _| {})).unwrap();
+    let producer: BaseProducer<_> = ClientConfig::new()
+        .set("bootstrap.servers", first)
+        .create_with_context(calling(|_, _| {}))
+        .unwrap();
     cluster.topic_error("t", RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED).unwrap();
     producer.send(record("t", 0)).unwrap();
     producer.flush(PATIENCE).unwrap();

@@ -47,7 +47,8 @@ const SLOW_SHARE: Figure = Figure {
     title: "The slow broker's share of the records, in percent",
     decimals: 1,
     value: |run| {
-        let on_slow = run.records_by_partition.iter().enumerate().filter(|&(at, _)| is_on_slow_broker(at));
+        let on_slow =
+            run.records_by_partition.iter().enumerate().filter(|&(at, _)| is_on_slow_broker(at));
         100.0 * on_slow.map(|(_, &records)| records as f64).sum::<f64>() / run.records as f64
     },
 };
@@ -61,7 +62,10 @@ const DIMENSIONS: &[Dimension] = &[
     ("record size", |load| grouped(load.record_size.into())),
     ("linger.ms", |load| load.linger_ms.to_string()),
     ("partitions", |load| grouped(load.partitions.into())),
-    ("records a second", |load| if load.rate == 0 { "unpaced".into() } else { grouped(load.rate.into()) }),
+    (
+        "records a second",
+        |load| if load.rate == 0 { "unpaced".into() } else { grouped(load.rate.into()) },
+    ),
 ];
 
 /// The first of three brokers is the slow one, and partitions are dealt round.
@@ -71,17 +75,23 @@ fn is_on_slow_broker(partition: usize) -> bool {
 
 impl Report {
     pub fn document(&self) -> Document {
-        let mut document = Document::new(format!("Partitioners, on {}", match self.cluster {
-            "kafka" => "Kafka",
-            _ => "the embedded cluster",
-        }));
+        let mut document = Document::new(format!(
+            "Partitioners, on {}",
+            match self.cluster {
+                "kafka" => "Kafka",
+                _ => "the embedded cluster",
+            }
+        ));
         document.text(format!(
             "Each run lasts {} s. Records are due at fixed times, and their latency runs from then.",
             self.seconds
         ));
-        document.text("Batches and shares are the broker's count. CPU includes the pacing of the load.");
+        document.text(
+            "Batches and shares are the broker's count. CPU includes the pacing of the load.",
+        );
         let has_slow_broker = self.results.iter().any(|run| run.load.slow_broker_ms > 0);
-        let figures: Vec<_> = FIGURES.iter().chain(has_slow_broker.then_some(&SLOW_SHARE)).collect();
+        let figures: Vec<_> =
+            FIGURES.iter().chain(has_slow_broker.then_some(&SLOW_SHARE)).collect();
         let by_load: Vec<_> = self.results.chunk_by(|a, b| a.load == b.load).collect();
         for (number, runs) in (1..).zip(&by_load) {
             describe(&mut document, number, runs, &figures);
@@ -95,7 +105,8 @@ fn describe(document: &mut Document, number: usize, runs: &[Measured], figures: 
     let load = runs[0].load;
     document.heading(format!("Load {number}"));
     document.text(load.to_string());
-    let headings: Vec<_> = ["partitioner"].into_iter().chain(figures.iter().map(|f| f.heading)).collect();
+    let headings: Vec<_> =
+        ["partitioner"].into_iter().chain(figures.iter().map(|f| f.heading)).collect();
     let row = |run: &Measured| {
         let cell = |figure: &&Figure| match ((figure.value)(run), figure.decimals) {
             (value, 0) => grouped(value.round() as u64),
@@ -111,7 +122,9 @@ fn describe(document: &mut Document, number: usize, runs: &[Measured], figures: 
     };
     let title = match load.slow_broker_ms {
         0 => "Each partition's share".to_owned(),
-        millis => format!("Each partition's share; orange is on the broker that is {millis} ms slower"),
+        millis => {
+            format!("Each partition's share; orange is on the broker that is {millis} ms slower")
+        }
     };
     let stands_out = |partition| load.slow_broker_ms > 0 && is_on_slow_broker(partition);
     let series: Vec<_> = runs.iter().map(shares).collect();
@@ -120,7 +133,9 @@ fn describe(document: &mut Document, number: usize, runs: &[Measured], figures: 
 
 /// Charts each figure along the last thing that varies, once for each value of the others.
 fn compare(document: &mut Document, by_load: &[&[Measured]], figures: &[&Figure]) {
-    let varies = |(_, of): &&Dimension| by_load.iter().any(|runs| of(&runs[0].load) != of(&by_load[0][0].load));
+    let varies = |(_, of): &&Dimension| {
+        by_load.iter().any(|runs| of(&runs[0].load) != of(&by_load[0][0].load))
+    };
     let mut others: Vec<_> = DIMENSIONS.iter().filter(varies).collect();
     let Some((axis, step)) = others.pop() else { return };
     let setting = |runs: &[Measured]| -> String {
@@ -131,10 +146,17 @@ fn compare(document: &mut Document, by_load: &[&[Measured]], figures: &[&Figure]
         for figure in figures {
             let line = |(at, first): (usize, &Measured)| Series {
                 name: first.partitioner.to_string(),
-                values: sweep.iter().map(|runs| runs.get(at).map_or(f64::NAN, figure.value)).collect(),
+                values: sweep
+                    .iter()
+                    .map(|runs| runs.get(at).map_or(f64::NAN, figure.value))
+                    .collect(),
             };
             let series: Vec<_> = sweep[0].iter().enumerate().map(line).collect();
-            let file = if others.is_empty() { figure.file.into() } else { format!("{}-{number}", figure.file) };
+            let file = if others.is_empty() {
+                figure.file.into()
+            } else {
+                format!("{}-{number}", figure.file)
+            };
             let title = format!("{}{}", figure.title, setting(sweep[0]));
             document.figure(file, lines(&title, axis, &steps, &series));
         }

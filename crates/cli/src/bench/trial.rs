@@ -122,7 +122,9 @@ pub fn run(
         bytes_per_batch: bytes as f64 / batches as f64,
         bytes_per_record: bytes as f64 / records as f64,
         wire_bytes_per_record: wire_bytes as f64 / records as f64,
-        batch_fill_percent: 100.0 * plain_bytes as f64 / batches as f64 / f64::from(load.batch_size.max(1)),
+        batch_fill_percent: 100.0 * plain_bytes as f64
+            / batches as f64
+            / f64::from(load.batch_size.max(1)),
         requests_per_second: requests as f64 / seconds,
         records_per_second: records as f64 / seconds,
         p50_ms: millis(0.5),

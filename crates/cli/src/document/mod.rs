@@ -31,7 +31,8 @@ impl Destination {
     /// A slip of the hand could name the input.
     pub fn check(&self) -> Result<()> {
         let Some(path) = &self.html else { return Ok(()) };
-        let is_page = |extension: &OsStr| ["html", "htm"].iter().any(|e| extension.eq_ignore_ascii_case(e));
+        let is_page =
+            |extension: &OsStr| ["html", "htm"].iter().any(|e| extension.eq_ignore_ascii_case(e));
         let may_replace = !path.is_file() || path.extension().is_some_and(is_page);
         ensure!(may_replace, "{path:?} exists and is not a page; name a new file");
         Ok(())
@@ -62,10 +63,17 @@ enum Block {
     Heading(String),
     Text(String),
     Code(String),
-    Table { headings: Vec<&'static str>, text_columns: usize, rows: Vec<Vec<String>> },
+    Table {
+        headings: Vec<&'static str>,
+        text_columns: usize,
+        rows: Vec<Vec<String>>,
+    },
     Bars(Bars),
     /// A chart that a terminal does not show.
-    Figure { name: String, svg: String },
+    Figure {
+        name: String,
+        svg: String,
+    },
 }
 
 impl Document {
@@ -108,7 +116,9 @@ impl Document {
     pub fn save_figures(&self, folder: &Path) -> Result<()> {
         let saved = std::fs::create_dir_all(folder).and_then(|()| {
             self.blocks.iter().try_for_each(|block| match block {
-                Block::Figure { name, svg } => std::fs::write(folder.join(format!("{name}.svg")), svg),
+                Block::Figure { name, svg } => {
+                    std::fs::write(folder.join(format!("{name}.svg")), svg)
+                }
                 _ => Ok(()),
             })
         });

@@ -28,7 +28,10 @@ fn block(block: &Block) -> String {
         Block::Code(text) => format!("<pre>{}</pre>\n", encode_text(text)),
         Block::Table { headings, text_columns, rows } => {
             let body: String = rows.iter().map(|cells| row("td", cells, *text_columns)).collect();
-            format!("<figure><table>\n{}{body}</table></figure>\n", row("th", headings, *text_columns))
+            format!(
+                "<figure><table>\n{}{body}</table></figure>\n",
+                row("th", headings, *text_columns)
+            )
         }
         Block::Bars(bars) => format!("<figure>{}</figure>\n", bars.svg()),
         Block::Figure { svg, .. } => format!("<figure>{svg}</figure>\n"),

@@ -34,7 +34,7 @@ struct Report {
 
 impl Report {
     fn wait_for(Pending { line, sent }: Pending) -> Self {
-        let (outcome, partition, offset, error) = match sent.map(kurier::Receipt::wait) {
+        let (outcome, partition, offset, error) = match sent.map(|receipt| receipt.wait()) {
             Ok(Ok(ack)) => (Outcome::Written, Some(ack.partition()), ack.offset(), None),
             Ok(Err(WaitError::Failed(failure))) => {
                 let outcome = match failure.fate() {

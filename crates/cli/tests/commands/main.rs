@@ -190,6 +190,24 @@ fn bench_runs_each_partitioner_under_each_load() {
 }
 
 #[test]
+fn bench_charts_a_sweep_in_a_page_that_loads_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let (page, charts) = (folder.path().join("a.html"), folder.path().join("charts"));
+    let load =
+        "--seconds 0.1 --rate 900 --partitions 3 --slow-broker-ms 0,1 --partitioner round-robin";
+    let ran =
+        kurier(&format!("bench {load} --html {} --svg {}", page.display(), charts.display()), b"");
+    assert!(ran.out.contains("slow %") && ran.out.contains("33.3"), "{}", ran.out);
+    let page = std::fs::read_to_string(page).unwrap();
+    for name in ["batch", "slow-share", "shares-2"] {
+        assert!(
+            page.contains(&std::fs::read_to_string(charts.join(format!("{name}.svg"))).unwrap())
+        );
+    }
+    assert!(!page.contains("src=") && !page.contains("href="));
+}
+
+#[test]
 fn check_names_the_stage_that_fails() {
     let (cluster, flags) = cluster();
     let ran = kurier(&format!("check {flags}"), b"");

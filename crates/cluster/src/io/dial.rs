@@ -69,7 +69,8 @@ async fn protect(
 pub async fn bootstrap(config: &Arc<ClientConfig>) -> Result<Session, Error> {
     let mut last = Error::new(ErrorKind::Config, "bootstrap.servers is empty");
     let learned = config.learned().clone();
-    let (mut untried, mut dials) = (config.bootstrap.iter().cloned().chain(learned), JoinSet::new());
+    let (mut untried, mut dials) =
+        (config.bootstrap.iter().cloned().chain(learned), JoinSet::new());
     loop {
         if let Some(address) = untried.next() {
             dials.spawn(dial(config.clone(), address, config.setup_timeout.base));

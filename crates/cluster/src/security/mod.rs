@@ -18,6 +18,7 @@ use crate::{ClientConfig, Error, ErrorKind};
 
 /// How connections are protected (`security.protocol`).
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+#[non_exhaustive]
 pub enum SecurityProtocol {
     /// No encryption and no login.
     #[default]

@@ -25,6 +25,12 @@ pub struct Checkpoint {
     offset: i64,
 }
 
+impl From<Checkpoint> for (u32, i64) {
+    fn from(checkpoint: Checkpoint) -> Self {
+        (checkpoint.partition, checkpoint.offset)
+    }
+}
+
 impl Checkpoint {
     /// The partition.
     pub fn partition(&self) -> u32 {
@@ -82,7 +88,7 @@ impl Processor {
             reader: Some(reader),
             handler: Arc::new(move |message, attempt| {
                 let handling = handler(message, attempt);
-                Box::pin(async { handling.await.map_err(|error| error.to_string()) })
+                Box::pin(async { handling.await.map_err(|error| format!("{error:#}")) })
             }),
             lane_of: Box::new(move |message| {
                 hasher.hash_one(message.key().ok_or(message.partition()))
@@ -135,7 +141,7 @@ impl Processor {
     /// # Errors
     ///
     /// If the reader fails, or a record has used its attempts. The handlers that are running finish
-    /// first, and their checkpoints come before the error. Later calls give `None`.
+    /// first, and their checkpoints come before the error. Later calls give it again.
     #[allow(clippy::should_implement_trait, reason = "it is async, and can fail")]
     pub async fn next(&mut self) -> Result<Option<Checkpoint>, Error> {
         if Handle::try_current().is_err() {
@@ -167,7 +173,7 @@ impl Processor {
                     Ok(None) => self.reader = None,
                     Err(error) => self.fail(error),
                 },
-                else => return self.failure.take().map_or(Ok(None), Err),
+                else => return self.failure.clone().map_or(Ok(None), Err),
             }
         }
     }

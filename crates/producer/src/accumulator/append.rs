@@ -1,4 +1,4 @@
-//! The record path: pick a partition, take its lock, and encode into its open batch.
+//! The record path in full: pick a partition, take its lock, and open, grow or fill its batch.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -97,13 +97,14 @@ impl<'a> Append<'a, '_, '_> {
     #[inline(never)]
     fn route_by_rules<T, const N: usize>(
         &self,
-        KeyRules { count, watch }: &KeyRules,
+        rules: &KeyRules,
         partitions: u32,
         locks: &mut Locks<'a, N>,
         accepted: &mut impl Accepted<T>,
     ) -> Result<T, Refusal> {
         let record = self.incoming.record.record();
-        let partitions = count
+        let partitions = rules
+            .count
             .for_record(&self.accumulator.config, &self.topic.name, record, partitions)
             .map_err(Refusal::Invalid)?;
         let mut went_to = 0;
@@ -111,11 +112,7 @@ impl<'a> Append<'a, '_, '_> {
             went_to = partition;
             accepted(partition, cell, index)
         })?;
-        if let (Some(watch), Some(key)) = (watch, record.key_bytes())
-            && let Some(weight) = watch.draw()
-        {
-            watch.count((self.accumulator, self.topic.index), key, (went_to, partitions), weight);
-        }
+        rules.note((self.accumulator, self.topic.index), record, (went_to, partitions));
         Ok(result)
     }
 
@@ -222,9 +219,7 @@ impl<'a> Append<'a, '_, '_> {
                 self.now_millis,
             )
         };
-        let timed = config.keyless == KeylessStrategy::TimedSticky;
-        let expired = || timed && stripe.age_millis(self.now_millis) >= config.sticky_linger_millis;
-        let mut current = stripe.partition(partitions).filter(|_| !expired());
+        let mut current = stripe.partition(config, partitions, self.now_millis);
         let mut just_picked = false;
         loop {
             just_picked |= current.is_none();
@@ -296,9 +291,7 @@ impl<'a> Append<'a, '_, '_> {
 
     #[inline]
     fn is_easy(&self, slot: &Slot, open: &OpenBatch) -> bool {
-        open.len_with(self.incoming) < open.easy_until
-            && open.count() + 1 < self.accumulator.config.batch_records
-            && slot.held.load(Relaxed) == 0
+        self.accumulator.is_easy(slot, open, self.incoming)
             && !matches!(self.origin, Origin::Staged(_))
     }
 
@@ -385,7 +378,8 @@ impl<'a> Append<'a, '_, '_> {
     fn open(&self, slot: &Slot, locked: &mut Locked<'_>, busy: bool) -> Result<OpenBatch, Refusal> {
         let RecordAccumulator { config, clock, ledger, inbox, pulse, .. } = self.accumulator;
         let len = self.incoming.record.encoded_len(0, 0);
-        let guess = locked.state.last_len.min(self.body_limit(slot));
+        // Half as much again, as growing a buffer costs a copy.
+        let guess = (locked.state.last_len / 2).saturating_mul(3).min(self.body_limit(slot));
         let need = if busy { Need::Normal } else { Need::Speculative };
         let buffer = self.reserve(slot, len, guess, need)?;
         let (lease, born) = match self.origin {

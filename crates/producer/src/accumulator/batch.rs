@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use kurier_cluster::Time;
-use kurier_protocol::{BatchHeader, SizedRecord};
+use kurier_protocol::{BatchHeader, Record, SizedRecord};
 
 use super::budget::Buffer;
 use super::ledger::Lease;
@@ -16,6 +16,14 @@ pub(super) struct Incoming<'r, 'a> {
     pub(super) timestamp: i64,
     /// 0 if it has none.
     pub(super) token: u64,
+}
+
+impl<'r, 'a> Incoming<'r, 'a> {
+    #[inline(always)]
+    pub(super) fn new(record: &'r Record<'a>, now_millis: i64, token: u64) -> Self {
+        let timestamp = record.timestamp_millis().unwrap_or(now_millis);
+        Self { record: SizedRecord::new(record), timestamp, token }
+    }
 }
 
 /// All that there is to a batch, apart from its bytes.
@@ -80,7 +88,7 @@ impl OpenBatch {
     }
 
     /// Returns the record's index. The buffer must have room for [`OpenBatch::len_with`].
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, incoming: &Incoming<'_, '_>) -> u32 {
         let Manifest { header, pins, tokens, .. } = &mut self.manifest;
         let index = header.count;
@@ -93,8 +101,7 @@ impl OpenBatch {
         header.max_timestamp = header.max_timestamp.max(incoming.timestamp);
         pins.push(index, incoming.record.record().explicit_partition());
         if incoming.token != 0 {
-            tokens.resize(index as usize, 0);
-            tokens.push(incoming.token);
+            keep_token(tokens, index, incoming.token);
         }
         index
     }
@@ -104,6 +111,12 @@ impl OpenBatch {
         self.manifest.plain_len = self.len();
         SealedBatch { body: Bytes::from_owner(self.buffer), manifest: self.manifest }
     }
+}
+
+#[inline(never)]
+fn keep_token(tokens: &mut Vec<u64>, index: u32, token: u64) {
+    tokens.resize(index as usize, 0);
+    tokens.push(token);
 }
 
 /// A batch that takes no more records. Its buffer goes back to the pool when the last clone of
@@ -128,11 +141,8 @@ impl SealedBatch {
         let mut forwarding = Forwarding::default();
         for index in 0..contents.count() {
             let record = contents.record(index);
-            let incoming = Incoming {
-                record: SizedRecord::new(&record),
-                timestamp: record.timestamp_millis().unwrap_or_default(),
-                token: self.manifest.tokens.get(index as usize).copied().unwrap_or(0),
-            };
+            let token = self.manifest.tokens.get(index as usize).copied().unwrap_or(0);
+            let incoming = Incoming::new(&record, 0, token);
             relocate(&self.manifest, index, &incoming, &mut forwarding);
         }
         drop((contents, self.body));

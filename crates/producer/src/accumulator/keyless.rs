@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{RecordAccumulator, TopicBuffer};
 use crate::KeylessStrategy;
+use crate::config::Config;
 use crate::sync::{AtomicU32, AtomicU64, Mutex};
 
 /// How many sticky partitions a topic can have at once when threads collide.
@@ -27,12 +28,16 @@ pub(super) struct Caller {
 }
 
 impl Caller {
-    #[inline]
+    #[inline(always)]
     pub(super) fn current() -> Self {
-        if CALLER.get().id == 0 {
-            CALLER.set(Self { id: CALLERS.fetch_add(1, Relaxed), stripe: 0 });
-        }
-        CALLER.get()
+        Some(CALLER.get()).filter(|caller| caller.id != 0).unwrap_or_else(Self::enrol)
+    }
+
+    #[cold]
+    fn enrol() -> Self {
+        let caller = Self { id: CALLERS.fetch_add(1, Relaxed), stripe: 0 };
+        CALLER.set(caller);
+        caller
     }
 
     /// It met another sender at its partition's lock.
@@ -68,15 +73,19 @@ struct Picker {
 }
 
 impl Stripe {
-    #[inline]
-    pub(super) fn partition(&self, partitions: u32) -> Option<u32> {
-        Some(self.partition.load(Relaxed)).filter(|&partition| partition < partitions)
-    }
-
-    /// The wall clock can step back, so the distance counts in either direction.
-    #[inline]
-    pub(super) fn age_millis(&self, now_millis: i64) -> u64 {
-        self.picked_at_millis.load(Relaxed).abs_diff(now_millis as u64)
+    /// `None` if there is none yet, or its time is up.
+    #[inline(always)]
+    pub(super) fn partition(
+        &self,
+        config: &Config,
+        partitions: u32,
+        now_millis: i64,
+    ) -> Option<u32> {
+        // The wall clock can step back, so the distance counts in either direction.
+        let age = self.picked_at_millis.load(Relaxed).abs_diff(now_millis as u64);
+        let expired =
+            config.keyless == KeylessStrategy::TimedSticky && age >= config.sticky_linger_millis;
+        Some(self.partition.load(Relaxed)).filter(|&partition| partition < partitions && !expired)
     }
 
     pub(super) fn set(&self, partition: u32, now_millis: i64) -> u32 {
@@ -101,6 +110,17 @@ impl Keyless {
     #[inline]
     pub(super) fn stripe(&self, caller: Caller) -> &Stripe {
         &self.stripes[caller.stripe as usize % STRIPES]
+    }
+
+    #[inline]
+    pub(super) fn turn(&self) -> u32 {
+        self.rotation.load(Relaxed)
+    }
+
+    /// False if another sender has taken it.
+    #[inline]
+    pub(super) fn take_turn(&self, turn: u32) -> bool {
+        self.rotation.compare_exchange(turn, turn.wrapping_add(1), Relaxed, Relaxed).is_ok()
     }
 
     pub(super) fn invalidate(&self) {

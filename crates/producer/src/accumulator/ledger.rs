@@ -14,6 +14,8 @@ use crate::{Fate, FlushError};
 pub(crate) struct Ledger {
     state: Mutex<State>,
     inbox: Arc<Inbox>,
+    /// Before any failure.
+    origin: Arc<Mark>,
 }
 
 /// Each flush ends a generation, and waits for that one and all before it.
@@ -31,7 +33,6 @@ struct State {
     paused: bool,
     finished: bool,
     latest: Arc<Mark>,
-    first_failure: Option<Error>,
 }
 
 /// A point in the history of failures. The first failure after it is written into it, so a handle
@@ -60,7 +61,8 @@ pub(super) struct Lease {
 
 impl Ledger {
     pub(super) fn new(inbox: Arc<Inbox>, paused: bool) -> Self {
-        Self { state: Mutex::new(State { paused, ..State::default() }), inbox }
+        let state = State { paused, ..State::default() };
+        Self { origin: state.latest.clone(), state: Mutex::new(state), inbox }
     }
 
     /// `None` while closed or paused. So a record is either refused, or in a batch that a close or a
@@ -126,7 +128,6 @@ impl Ledger {
 
     pub(super) fn count_failure(&self, fate: Fate, records: u32, cause: &Error) {
         let mut state = self.state.lock();
-        state.first_failure.get_or_insert_with(|| cause.clone());
         let Mark { mut not_written, mut maybe_written, ref next_cause } = *state.latest;
         next_cause.get_or_init(|| cause.clone());
         match fate {
@@ -137,11 +138,15 @@ impl Ledger {
     }
 
     pub(crate) fn first_failure(&self) -> Option<Error> {
-        self.state.lock().first_failure.clone()
+        self.origin.next_cause.get().cloned()
     }
 
     pub(crate) fn cursor(&self) -> FailureCursor {
         FailureCursor(Mutex::new(self.state.lock().latest.clone()))
+    }
+
+    pub(crate) fn origin(&self) -> FailureCursor {
+        FailureCursor(Mutex::new(self.origin.clone()))
     }
 
     /// The failures since `cursor`, which moves past them.

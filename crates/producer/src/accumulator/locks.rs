@@ -40,6 +40,16 @@ impl<'a, const N: usize> Locks<'a, N> {
         Locked { state, wake: &mut self.wake, contended }
     }
 
+    /// [`Locks::get`], unless another thread has the lock.
+    #[inline(always)]
+    pub(super) fn try_get(&mut self, slot: &'a Slot) -> Option<&mut SlotState> {
+        let held = &mut self.held[slot.partition as usize % N];
+        if held.as_ref().is_none_or(|(partition, _)| *partition != slot.partition) {
+            *held = Some((slot.partition, slot.state.try_lock()?));
+        }
+        held.as_mut().map(|(_, state)| &mut **state)
+    }
+
     #[inline]
     pub(super) fn release(&mut self) {
         self.held.iter_mut().for_each(|held| *held = None);

@@ -13,6 +13,7 @@ mod ledger;
 mod line;
 mod locks;
 mod placement;
+mod quick;
 mod registry;
 mod send;
 mod slot;

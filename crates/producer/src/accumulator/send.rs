@@ -6,21 +6,22 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::Poll;
 
 use kurier_cluster::{Error, ErrorKind};
-use kurier_protocol::{BATCH_HEADER_LEN, Record, SizedRecord};
+use kurier_protocol::{BATCH_HEADER_LEN, Record};
 
 use super::append::{Accepted, Append, Origin, Refusal};
 use super::batch::Incoming;
 use super::line::Turn;
 use super::locks::Locks;
 use super::{RecordAccumulator, TopicBuffer};
-use crate::outcome::{Receipt, Receipts, SendAllError};
+use crate::outcome::{Cell, Receipt, Receipts, SendAllError};
 use crate::{KeylessStrategy, callback};
 
 /// How many slot locks `send_all` holds at once, and for how many records.
 const BULK_LOCKS: usize = 16;
 const BULK_RUN: usize = 256;
-/// More than a record's length, attributes and deltas can take.
-const MAX_RECORD_PREFIX: usize = 21;
+
+/// A record, the wall clock if that is needed, and a token or 0.
+type Offer<'r, 'a> = (&'r Record<'a>, i64, u64);
 
 impl RecordAccumulator {
     /// Returns what `accepted` makes of the record's place, and the record's timestamp.
@@ -30,10 +31,17 @@ impl RecordAccumulator {
         topic: &TopicBuffer,
         record: &Record<'_>,
         token: u64,
-        accepted: impl Accepted<T>,
+        accepted: impl Accepted<T> + Copy,
     ) -> Result<(T, i64), Error> {
-        self.send_one(topic, record, token, Origin::Newcomer, accepted)
-            .map_err(|refusal| self.explain(refusal))
+        let now_millis = self.now_for(record);
+        let offer = (record, now_millis, token);
+        let made = match self.send_quickly(topic, offer, accepted) {
+            Some(made) => made,
+            None => self
+                .send_one(topic, offer, Origin::Newcomer, accepted)
+                .map_err(|why| self.explain(why))?,
+        };
+        Ok((made, record.timestamp_millis().unwrap_or(now_millis)))
     }
 
     #[cold]
@@ -48,13 +56,27 @@ impl RecordAccumulator {
     }
 
     #[inline]
-    pub(crate) async fn send(
+    #[allow(clippy::manual_async_fn, reason = "an async fn would copy the record a second time")]
+    pub(crate) fn send<'a>(
+        &'a self,
+        topic: &'a Arc<TopicBuffer>,
+        record: Record<'a>,
+    ) -> impl Future<Output = Result<Receipt, Error>> + Send + 'a {
+        async move {
+            match self.issue_quickly(topic, &record) {
+                Some((cell, index)) => Ok(Receipt::from_parts(cell, index)),
+                None => self.send_slowly(topic, &record).await,
+            }
+        }
+    }
+
+    async fn send_slowly(
         &self,
         topic: &Arc<TopicBuffer>,
-        record: Record<'_>,
+        record: &Record<'_>,
     ) -> Result<Receipt, Error> {
         let attempt = |origin| {
-            self.send_one(topic, &record, 0, origin, Receipt::issue).map(|(receipt, _)| receipt)
+            self.send_one(topic, (record, self.now_for(record), 0), origin, Receipt::issue)
         };
         match attempt(Origin::Newcomer) {
             Ok(receipt) => return Ok(receipt),
@@ -105,46 +127,82 @@ impl RecordAccumulator {
         receipts: &mut Receipts,
     ) -> Result<(), Refusal> {
         let mut locks = Locks::<BULK_LOCKS>::new();
+        let is_newcomer = matches!(origin, Origin::Newcomer);
         let run = records[receipts.len()..].iter().take(BULK_RUN);
         let mut accepted = |partition, cell: &_, index| receipts.push(partition, cell, index);
         for record in run {
-            self.admit(topic, record, (now_millis, 0), origin, &mut locks, &mut accepted)?;
+            let incoming = Incoming::new(record, now_millis, 0);
+            let route = self.quick_route(topic, &incoming, now_millis).filter(|_| is_newcomer);
+            let pushed = route.and_then(|route| {
+                let locked = locks.try_get(route.slot)?;
+                self.quick_push(topic, (route, locked), &incoming, &mut accepted)
+            });
+            if pushed.is_none() {
+                self.admit(topic, (record, now_millis, 0), origin, &mut locks, &mut accepted)?;
+            }
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
+    fn now_for(&self, record: &Record<'_>) -> i64 {
+        let timed = self.config.keyless == KeylessStrategy::TimedSticky;
+        if timed || record.timestamp_millis().is_none() { self.clock.wall_millis() } else { 0 }
+    }
+
+    #[inline(always)]
+    fn send_quickly<T>(
+        &self,
+        topic: &TopicBuffer,
+        (record, now_millis, token): Offer<'_, '_>,
+        mut accepted: impl Accepted<T>,
+    ) -> Option<T> {
+        let incoming = Incoming::new(record, now_millis, token);
+        let route = self.quick_route(topic, &incoming, now_millis)?;
+        self.quick_push(
+            topic,
+            (route, &mut *route.slot.state.try_lock()?),
+            &incoming,
+            &mut accepted,
+        )
+    }
+
+    /// The quick way for a receipt. It is one function, which returns in registers.
+    #[inline(never)]
+    fn issue_quickly(&self, topic: &TopicBuffer, record: &Record<'_>) -> Option<(Arc<Cell>, u32)> {
+        // Asked first, to spare a reading of the clock.
+        if self.config.partitioner.is_some() {
+            return None;
+        }
+        self.send_quickly(topic, (record, self.now_for(record), 0), |_, cell: &Arc<_>, index| {
+            (cell.clone(), index)
+        })
+    }
+
+    #[inline(never)]
     fn send_one<T>(
         &self,
         topic: &TopicBuffer,
-        record: &Record<'_>,
-        token: u64,
+        offer: Offer<'_, '_>,
         origin: Origin<'_>,
         mut accepted: impl Accepted<T>,
-    ) -> Result<(T, i64), Refusal> {
-        let timed = self.config.keyless == KeylessStrategy::TimedSticky;
-        let needs_clock = timed || record.timestamp_millis().is_none();
-        let now_millis = if needs_clock { self.clock.wall_millis() } else { 0 };
-        let locks = &mut Locks::<1>::new();
-        let made = self.admit(topic, record, (now_millis, token), origin, locks, &mut accepted)?;
-        Ok((made, record.timestamp_millis().unwrap_or(now_millis)))
+    ) -> Result<T, Refusal> {
+        self.admit(topic, offer, origin, &mut Locks::<1>::new(), &mut accepted)
     }
 
-    #[inline]
+    #[inline(never)]
     fn admit<'a, T, const N: usize>(
         &'a self,
         topic: &'a TopicBuffer,
-        record: &Record<'_>,
-        (now_millis, token): (i64, u64),
+        (record, now_millis, token): Offer<'_, '_>,
         origin: Origin<'_>,
         locks: &mut Locks<'a, N>,
         accepted: &mut impl Accepted<T>,
     ) -> Result<T, Refusal> {
-        let timestamp = record.timestamp_millis().unwrap_or(now_millis);
-        let incoming = Incoming { record: SizedRecord::new(record), timestamp, token };
-        let near_limit = incoming.record.fields_len() + BATCH_HEADER_LEN + MAX_RECORD_PREFIX
+        let incoming = Incoming::new(record, now_millis, token);
+        let near_limit = incoming.record.longest_len() + BATCH_HEADER_LEN
             > self.config.max_request_size.min(self.config.buffer_memory);
-        if near_limit || timestamp < 0 || self.shut.load(Relaxed) {
+        if near_limit || incoming.timestamp < 0 || self.shut.load(Relaxed) {
             self.check(&incoming).map_err(Refusal::Invalid)?;
         }
         let newcomer = matches!(origin, Origin::Newcomer);

@@ -16,7 +16,7 @@ use crate::sync::{AtomicU32, AtomicUsize, Mutex};
 /// Stands for a partition in records that wait for their topic's metadata.
 pub(crate) const STAGING: u32 = u32::MAX;
 
-/// The first segment has `1 << FIRST_BITS` slots, and each later one doubles the total.
+/// The first segment has `1 << FIRST_BITS` slots, and each later one twice as many as the last.
 const FIRST_BITS: u32 = 2;
 const SEGMENTS: usize = (MAX_PARTITIONS.ilog2() - FIRST_BITS + 1) as usize;
 
@@ -93,17 +93,15 @@ impl TopicBuffer {
     }
 
     /// `partition` is [`STAGING`] or below [`MAX_PARTITIONS`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn slot(&self, partition: u32) -> &Slot {
         if partition == STAGING {
             return &self.staging;
         }
-        let (segment, first) = match partition >> FIRST_BITS {
-            0 => (0, 0),
-            high => (high.ilog2() + 1, 1 << partition.ilog2()),
-        };
-        let make = || (first..first + u32::max(first, 1 << FIRST_BITS)).map(Slot::new).collect();
-        &self.segments[segment as usize].get_or_init(make)[(partition - first) as usize]
+        let bits = (partition + (1 << FIRST_BITS)).ilog2();
+        let first = (1 << bits) - (1 << FIRST_BITS);
+        let make = || (first..(first + (1 << bits)).min(MAX_PARTITIONS)).map(Slot::new).collect();
+        &self.segments[(bits - FIRST_BITS) as usize].get_or_init(make)[(partition - first) as usize]
     }
 
     /// The staging slot, and then every partition's slot that exists.

@@ -27,6 +27,7 @@ const MIN_BUFFER_MEMORY: usize = 1024;
 
 /// How many replicas must hold a record before it counts as written.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+#[non_exhaustive]
 pub enum Acks {
     /// `acks=0`: it counts once it has left, and is lost silently if the broker refuses it.
     None,

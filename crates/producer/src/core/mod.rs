@@ -83,7 +83,8 @@ pub struct Core {
     /// The latest thing to have gone wrong, for senders that time out waiting for room.
     last_trouble: Option<Error>,
     life: Life,
-    next_serial: u64,
+    /// A new lane's serials start here, past those of any that the partition had before.
+    batches_taken: u64,
     /// Attempts at a batch that did not succeed.
     refusals: u64,
     random: fastrand::Rng,
@@ -113,7 +114,7 @@ impl Core {
             sweep_at: Time::NEVER,
             last_trouble: None,
             life: Life::Running,
-            next_serial: 0,
+            batches_taken: 0,
             refusals: 0,
             random,
             paths: Paths::default(),

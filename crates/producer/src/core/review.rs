@@ -45,12 +45,8 @@ impl Core {
             slot.close_open();
         }
         while let Some(batch) = slot.pop_full() {
-            self.next_serial += 1;
-            let id = lane.push(
-                self.next_serial,
-                batch,
-                if compress { Phase::Compressing } else { Phase::Ready },
-            );
+            self.batches_taken += 1;
+            let id = lane.push(batch, if compress { Phase::Compressing } else { Phase::Ready });
             if compress {
                 self.compressions.add(key, id);
             }

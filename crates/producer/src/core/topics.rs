@@ -162,12 +162,14 @@ impl Core {
 
     /// A batch has opened or filled in this slot.
     pub(super) fn notice(&mut self, key: LaneKey, now: Time) {
+        let serial = self.batches_taken;
         let Some(topic) = self.wake_topic(key.topic, now) else { return };
         if key.partition != STAGING {
             let at = key.partition as usize;
             topic.lanes.resize_with(topic.lanes.len().max(at + 1), || None);
             let leader = topic.buffer.slot(key.partition).leader();
-            topic.lanes[at].get_or_insert_with(|| Box::new(Lane::new(key.partition, leader)));
+            topic.lanes[at]
+                .get_or_insert_with(|| Box::new(Lane::new(key.partition, leader, serial)));
             self.collect(key, false);
         }
         self.review(key, now);

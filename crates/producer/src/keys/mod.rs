@@ -7,11 +7,13 @@ mod spreader;
 mod watch;
 
 use kurier_keys::KeyHash;
+use kurier_protocol::Record;
 
 pub use load::{HotKey, KeyLoad};
 pub use resize::ResizePolicy;
 pub use spreader::Spreader;
 
+use crate::accumulator::RecordAccumulator;
 use crate::config::Config;
 pub(crate) use resize::{KeyCount, adopt};
 pub(crate) use watch::KeyWatch;
@@ -23,6 +25,21 @@ pub(crate) struct KeyRules {
 }
 
 impl KeyRules {
+    /// A record has gone to this partition, of this many.
+    #[inline(always)]
+    pub(crate) fn note(
+        &self,
+        topic: (&RecordAccumulator, u32),
+        record: &Record<'_>,
+        place: (u32, u32),
+    ) {
+        if let (Some(watch), Some(key)) = (&self.watch, record.key_bytes())
+            && let Some(weight) = watch.draw()
+        {
+            watch.count(topic, key, place, weight);
+        }
+    }
+
     pub(crate) fn for_topic(config: &Config, topic: &str) -> Option<Box<Self>> {
         let count = KeyCount::new(config.on_resize, config.pinned_partitions.get(topic).copied());
         // A ring has a limit, past which keyed records must be refused.

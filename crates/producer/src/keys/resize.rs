@@ -50,6 +50,13 @@ impl KeyCount {
         Some(self.held.load(Acquire)).filter(|&count| count > 0)
     }
 
+    /// The topic's own count, if every record is placed by that.
+    #[inline(always)]
+    pub(crate) fn unchanged(&self, config: &Config, partitions: u32) -> Option<u32> {
+        Some(self.held().unwrap_or(partitions))
+            .filter(|&held| held == partitions && held <= config.key_hash.max_partitions())
+    }
+
     /// The count to place this record by.
     #[inline]
     pub(crate) fn for_record(
@@ -59,12 +66,10 @@ impl KeyCount {
         record: &Record<'_>,
         partitions: u32,
     ) -> Result<u32, Error> {
-        let held = self.held().unwrap_or(partitions);
-        if held == partitions && held <= config.key_hash.max_partitions()
-            || !goes_by_key(config, record)
-        {
+        if self.unchanged(config, partitions).is_some() || !goes_by_key(config, record) {
             return Ok(partitions);
         }
+        let held = self.held().unwrap_or(partitions);
         if self.refuses(held, partitions) || held > config.key_hash.max_partitions() {
             return Err(self.refusal(config, topic, held, partitions));
         }

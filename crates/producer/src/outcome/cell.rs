@@ -50,6 +50,10 @@ impl Cell {
         wakers.into_iter().for_each(Waker::wake);
     }
 
+    pub(crate) fn is_written(&self) -> bool {
+        matches!(self.outcome.get(), Some(Outcome::Written(_)))
+    }
+
     /// The outcome of a record, or the cell that it still waits on and its index there.
     #[inline]
     pub(crate) fn look_up(

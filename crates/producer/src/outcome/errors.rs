@@ -4,7 +4,7 @@ use std::sync::Arc;
 use kurier_cluster::Error;
 use kurier_protocol::Record;
 
-use super::{Contents, Receipt, Receipts};
+use super::{Contents, Receipts};
 
 /// What is known of a record that was not acknowledged. These two are all there will ever be.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -92,22 +92,32 @@ impl fmt::Debug for DeliveryError {
 
 impl std::error::Error for DeliveryError {}
 
-/// Why [`Receipt::wait`] has no [`Ack`](super::Ack) to give.
-#[derive(Debug)]
+/// Why [`Receipt::wait`](super::Receipt::wait) has no [`Ack`](super::Ack) to give.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum WaitError {
     /// The record failed.
     Failed(DeliveryError),
-    /// Blocking here would stop the runtime that the producer runs on. The record is unaffected:
-    /// await the receipt instead.
-    WouldDeadlock(Receipt, Error),
+    /// Blocking here would stop the runtime that the producer runs on. No record is affected:
+    /// await instead.
+    WouldDeadlock(Error),
+}
+
+impl WaitError {
+    /// What went wrong.
+    pub fn cause(&self) -> &Error {
+        match self {
+            Self::Failed(failure) => failure.cause(),
+            Self::WouldDeadlock(cause) => cause,
+        }
+    }
 }
 
 impl fmt::Display for WaitError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Failed(error) => error.fmt(f),
-            Self::WouldDeadlock(_, error) => error.fmt(f),
+            Self::WouldDeadlock(error) => error.fmt(f),
         }
     }
 }
@@ -190,3 +200,23 @@ impl fmt::Display for SendAllError {
 }
 
 impl std::error::Error for SendAllError {}
+
+macro_rules! into_error {
+    ($($type:ty),*) => {
+        $(/// It keeps the text and the cause's kind, so that `?` works where a function returns [`Error`].
+        impl From<$type> for Error {
+            fn from(error: $type) -> Self {
+                error.cause().retold(&error)
+            }
+        })*
+    };
+}
+
+into_error!(
+    DeliveryError,
+    WaitError,
+    FlushError,
+    SendAllError,
+    crate::TransactionError,
+    crate::CommitError
+);

@@ -44,7 +44,12 @@ pub struct Receipt {
 impl Receipt {
     #[inline]
     pub(crate) fn new(cell: &Arc<Cell>, index: u32) -> Self {
-        Self { cell: cell.clone(), index, seat: None }
+        Self::from_parts(cell.clone(), index)
+    }
+
+    #[inline]
+    pub(crate) fn from_parts(cell: Arc<Cell>, index: u32) -> Self {
+        Self { cell, index, seat: None }
     }
 
     #[inline]
@@ -59,12 +64,19 @@ impl Receipt {
     }
 
     /// Blocks until the outcome has come.
-    pub fn wait(mut self) -> Result<Ack, WaitError> {
-        let outcome = match self.outcome() {
-            Some(outcome) => Ok(outcome),
-            None => blocking::block_on(self.cell.pulse.clone().as_deref(), &mut self),
-        };
-        outcome.map_err(|error| WaitError::WouldDeadlock(self, error))?.map_err(WaitError::Failed)
+    pub fn wait(&self) -> Result<Ack, WaitError> {
+        let wait = || blocking::block_on(self.cell.pulse.as_deref(), self.clone());
+        self.outcome()
+            .map_or_else(wait, Ok)
+            .map_err(WaitError::WouldDeadlock)?
+            .map_err(WaitError::Failed)
+    }
+}
+
+/// Both get the outcome.
+impl Clone for Receipt {
+    fn clone(&self) -> Self {
+        Self::new(&self.cell, self.index)
     }
 }
 

@@ -49,6 +49,10 @@ impl Receipts {
 
     /// Waits for every record, and returns the first failure if there was one.
     pub async fn all(&self) -> Result<(), DeliveryError> {
+        // Most often a look at each batch settles it.
+        if self.cells.iter().all(|cell| cell.is_written()) {
+            return Ok(());
+        }
         let mut result = Ok(());
         for &(cell, index) in &self.places {
             let outcome = match self.cells[cell as usize].look_up(index) {
@@ -63,10 +67,9 @@ impl Receipts {
     }
 
     /// The blocking twin of [`Receipts::all`].
-    pub fn wait_all(&self) -> Result<(), WaitError> {
-        let Some(first) = self.get(0) else { return Ok(()) };
-        blocking::block_on(self.cells[0].pulse.as_deref(), self.all())
-            .map_err(|error| WaitError::WouldDeadlock(first, error))?
+    pub fn all_blocking(&self) -> Result<(), WaitError> {
+        blocking::block_on(self.cells.first().and_then(|cell| cell.pulse.as_deref()), self.all())
+            .map_err(WaitError::WouldDeadlock)?
             .map_err(WaitError::Failed)
     }
 }

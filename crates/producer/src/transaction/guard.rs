@@ -132,6 +132,17 @@ pub enum CommitError {
     Fatal(TransactionError),
 }
 
+impl CommitError {
+    /// What went wrong.
+    pub fn cause(&self) -> &Error {
+        match self {
+            Self::Aborted(cause) => cause,
+            Self::Unknown(commit) => commit.cause(),
+            Self::Fatal(error) => error.cause(),
+        }
+    }
+}
+
 /// A commit that is still going on. All that can be done is to wait for it again.
 #[derive(Debug)]
 pub struct UnknownCommit {

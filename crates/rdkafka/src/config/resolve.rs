@@ -45,6 +45,8 @@ const TAKEN_HERE: &[&str] = &[
 
 /// More than kurier's count of a record's size can exceed librdkafka's by.
 const SIZE_SLACK: usize = 128;
+/// librdkafka's default is a million, and kurier looks through a partition's for each batch.
+const MAX_IN_FLIGHT: usize = 1000;
 /// Azure's load balancers forget a connection after four minutes.
 const AZURE_MAX_IDLE: &str = "230000";
 
@@ -81,11 +83,14 @@ impl NativeClientConfig {
             config.batch_size = config.batch_size.min(largest);
             // With no limit they would not be counted, and `in_flight_count` needs them to be.
             config.max_buffered_records.get_or_insert(usize::MAX);
+            config.max_in_flight = config.max_in_flight.min(MAX_IN_FLIGHT);
             config.refusals_spoil_transactions = false;
             (config.trusts_metadata, config.waits_for_cluster) = (true, true);
             config.client.stay_connected = true;
         });
-        ignored.extend(self.given.keys().filter_map(|&key| Some((key.to_owned(), self.why_unused(key)?))));
+        ignored.extend(
+            self.given.keys().filter_map(|&key| Some((key.to_owned(), self.why_unused(key)?))),
+        );
         let warning = |(key, why)| format!("Configuration property {key} is ignored. {why}");
         Ok((builder, ignored.into_iter().map(warning).collect()))
     }

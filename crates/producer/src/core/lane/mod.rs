@@ -126,6 +126,7 @@ pub(super) struct Lane {
     pub(super) queue: VecDeque<Box<Entry>>,
     /// When the slot's open batch was begun, as last seen.
     pub(super) open_born: Option<Time>,
+    last_serial: u64,
     leader: Option<i32>,
     in_flight: usize,
     /// Whether the batches in flight went to the present leader.
@@ -150,9 +151,10 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub(super) fn new(partition: u32, leader: Option<i32>) -> Self {
+    pub(super) fn new(partition: u32, leader: Option<i32>, last_serial: u64) -> Self {
         Self {
             partition,
+            last_serial,
             queue: VecDeque::new(),
             open_born: None,
             leader,
@@ -196,13 +198,19 @@ impl Lane {
         sealed.map(|batch| batch.manifest.born).or(self.open_born)
     }
 
-    pub(super) fn push(&mut self, serial: u64, batch: SealedBatch, phase: Phase) -> BatchId {
-        let id = BatchId { serial, first_record: 0 };
+    pub(super) fn push(&mut self, batch: SealedBatch, phase: Phase) -> BatchId {
+        self.last_serial += 1;
+        let id = BatchId { serial: self.last_serial, first_record: 0 };
         self.queue.push_back(Box::new(Entry::new(id, batch, phase)));
         id
     }
 
     pub(super) fn position(&self, id: BatchId) -> Option<usize> {
+        // Serials follow on within a lane, so unless one was split or taken out, this is its place.
+        let guess = id.serial.wrapping_sub(self.queue.front()?.id.serial) as usize;
+        if self.queue.get(guess).is_some_and(|entry| entry.id == id) {
+            return Some(guess);
+        }
         self.queue.binary_search_by_key(&id, |entry| entry.id).ok()
     }
 

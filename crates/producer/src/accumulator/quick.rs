@@ -1,0 +1,118 @@
+//! The way that nearly every record takes: into an open batch that has room for it.
+//!
+//! It does nothing unless it can finish. Whatever it declines, [`super::append`] decides.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::append::Accepted;
+use super::batch::{Incoming, OpenBatch};
+use super::keyless::Caller;
+use super::slot::SlotState;
+use super::{RecordAccumulator, Slot, TopicBuffer};
+use crate::KeylessStrategy;
+
+/// Where a record is bound.
+#[derive(Clone, Copy)]
+pub(super) struct Route<'t> {
+    pub(super) slot: &'t Slot,
+    /// The count that it was chosen among.
+    partitions: u32,
+    reason: Reason,
+}
+
+#[derive(Clone, Copy)]
+enum Reason {
+    /// The record's own partition, or its key's.
+    Given,
+    Sticky(Caller),
+    /// Round-robin, at this turn.
+    Turn(u32),
+}
+
+impl RecordAccumulator {
+    /// `None` if choosing would change anything, or if this sender must not pass others.
+    #[inline(always)]
+    pub(super) fn quick_route<'t>(
+        &self,
+        topic: &'t TopicBuffer,
+        incoming: &Incoming<'_, '_>,
+        now_millis: i64,
+    ) -> Option<Route<'t>> {
+        let (config, record) = (&self.config, incoming.record.record());
+        let must_wait = self.shut.load(Relaxed)
+            | self.budget.line.is_busy()
+            | (topic.staging.held.load(Relaxed) > 0);
+        if must_wait | config.partitioner.is_some() | (incoming.timestamp < 0) {
+            return None;
+        }
+        let mut partitions = topic.partition_count();
+        if let Some(rules) = &topic.key_rules {
+            partitions = rules.count.unchanged(config, partitions)?;
+        }
+        let chosen = match record.explicit_partition() {
+            None if !config.ignore_keys => {
+                config.key_hash.partition(record.key_bytes(), partitions)
+            }
+            explicit => explicit,
+        };
+        let (partition, reason) = match (chosen, config.keyless) {
+            (Some(partition), _) => (partition, Reason::Given),
+            (None, KeylessStrategy::RoundRobin) => {
+                let turn = topic.keyless.turn();
+                let partition = turn.checked_rem(partitions)?;
+                topic.slot(partition).leader()?;
+                (partition, Reason::Turn(turn))
+            }
+            (None, _) => {
+                let caller = Caller::current();
+                (
+                    topic.keyless.stripe(caller).partition(config, partitions, now_millis)?,
+                    Reason::Sticky(caller),
+                )
+            }
+        };
+        (partition < partitions).then(|| Route { slot: topic.slot(partition), partitions, reason })
+    }
+
+    /// `state` is that of the route's slot.
+    #[inline(always)]
+    pub(super) fn quick_push<T>(
+        &self,
+        topic: &TopicBuffer,
+        (route, state): (Route<'_>, &mut SlotState),
+        incoming: &Incoming<'_, '_>,
+        accepted: &mut impl Accepted<T>,
+    ) -> Option<T> {
+        let open = state.open.as_deref_mut()?;
+        if !self.is_easy(route.slot, open, incoming)
+            || matches!(route.reason, Reason::Turn(turn) if !topic.keyless.take_turn(turn))
+            || !self.budget.take_record()
+        {
+            return None;
+        }
+        let before = open.len();
+        let index = open.push(incoming);
+        if let Reason::Sticky(caller) = route.reason {
+            state.sticky_bytes = state.sticky_bytes.saturating_add(open.len() - before);
+            state.last_caller = caller.id;
+        }
+        if let Some(rules) = &topic.key_rules {
+            let place = (route.slot.partition, route.partitions);
+            rules.note((self, topic.index), incoming.record.record(), place);
+        }
+        Some(accepted(route.slot.partition, &open.manifest.cell, index))
+    }
+
+    /// Whether the record surely needs no more memory, leaves the batch open, and passes nobody.
+    #[inline(always)]
+    pub(super) fn is_easy(
+        &self,
+        slot: &Slot,
+        open: &OpenBatch,
+        incoming: &Incoming<'_, '_>,
+    ) -> bool {
+        (open.len() + incoming.record.longest_len() < open.easy_until)
+            & (open.count() + 1 < self.config.batch_records)
+            & (slot.held.load(Relaxed) == 0)
+    }
+}
