@@ -10,7 +10,7 @@ use std::task::Waker;
 
 use kurier_cluster::{Error, Time};
 
-use super::{LaneKey, TopicBuffer};
+use super::{LaneKey, STAGING, TopicBuffer};
 use crate::sync::{AtomicBool, Mutex, MutexGuard};
 
 #[derive(Default)]
@@ -130,11 +130,13 @@ impl State {
         let Some(waiter) = self.waiters.get_mut(&ticket) else { return };
         let Some(partition) = waiter.held_at.take() else { return };
         waiter.topic.slot(partition).held.fetch_sub(1, SeqCst);
-        let key = waiter.topic.key(partition);
+        let (key, keyless) = (waiter.topic.key(partition), waiter.topic.key(STAGING));
         let line = self.held.entry(key).or_default();
-        let next = step_out(line, ticket);
+        let mut next = step_out(line, ticket);
         if line.is_empty() {
             self.held.remove(&key);
+            // A keyless record passes over a slot that has a line, so one may be waiting for this.
+            next = self.held.get(&keyless).and_then(BTreeSet::first).copied();
         }
         wakers.extend(next.map(|next| self.waiters[&next].waker.clone()));
     }
