@@ -31,6 +31,10 @@ impl Destination {
             let client = Builder::new(bootstrap).build_client()?;
             let topic = NewTopic::new(&job.topic).partitions(partitions);
             client.create_topic(topic.config("file.delete.delay.ms", "0")).wait()?;
+            // The floor does not retry, so every leader must be serving.
+            let is_served =
+                |partition| (0..1000).any(|_| client.offsets(&job.topic, partition).wait().is_ok());
+            anyhow::ensure!((0..partitions).all(is_served), "the new topic is not served");
             return Ok(Self::Kafka(client, partitions));
         }
         let cluster = MockCluster::builder().brokers(BROKERS as _).discard_records(true).start()?;

@@ -38,8 +38,8 @@ const STUDIES: &[(&str, &str)] = &[
     ("linger", "--linger-ms=0,5,50"),
     ("codec", "--compression=none,lz4,zstd"),
     ("slow", "--rate=200000 --partitions=12 --slow-broker-ms=0,2,10"),
+    ("eager", "--linger-ms=0 --partitions=12 --slow-broker-ms=0,2,10"),
 ];
-const KAFKA_STUDIES: &[(&str, &str)] = &[("kafka", "--partitions=3,48,1000")];
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let Arguments { parts, rounds, seconds } = arguments;
@@ -72,9 +72,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
         let cluster = Cluster::start(Layout::new("bench", 19400, 1, NEWEST))?;
         let bootstrap = cluster.bootstrap();
         peers(&format!("java-batches --kafka={bootstrap}"))?;
-        for (name, flags) in KAFKA_STUDIES {
-            study(name, &format!("-b {bootstrap} {flags}"))?;
-        }
+        // Not kept: it warms the broker up for small batches.
+        crate::run(&mut release(
+            ".",
+            &format!("bench -b {bootstrap} --partitioner=round-robin --seconds=10"),
+        ))?;
+        study("kafka", &format!("-b {bootstrap} --partitions=48,3,200"))?;
     }
     Ok(())
 }
