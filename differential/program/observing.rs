@@ -48,7 +48,7 @@ fn is_up(statistics: &Statistics) -> bool {
 
 pub fn statistics() {
     let (topic, often) = (topic(2, &[]), ("statistics.interval.ms", "100"));
-    let (producer, recorder) = recorded::<ThreadedProducer<_>>(&[often, ("linger.ms", "1000")]);
+    let (producer, recorder) = recorded::<ThreadedProducer<_>>(&[often, ("linger.ms", "3000")]);
     see("13 idle and up", eventually(|| is_up(&fresh(&recorder))));
     let idle = fresh(&recorder);
     see(
