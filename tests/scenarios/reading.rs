@@ -11,7 +11,7 @@ fn read(test: &Fixture, partition: u32, start: Position) -> Result<Vec<i64>, kur
 
 #[test]
 fn a_reader_starts_where_it_is_told_even_inside_a_batch() {
-    let test = backend().topic_with(2, |topic| topic.config("retention.ms", "-1"));
+    let test = backend().topic(2);
     let (producer, topic) = test.producer(|b| b.linger(millis(30_000)));
     for n in 0..4 {
         topic.send_blocking(Record::new("x").partition(1).timestamp(1000 * n)).unwrap();

@@ -83,6 +83,7 @@ impl Layout {
                 voters.join(",")
             ),
         };
+        // Tests give records old timestamps, and retention would delete those 30 s after the start.
         let config = format!(
             "{quorum}
             log.dirs={}
@@ -98,6 +99,7 @@ impl Layout {
             transaction.state.log.min.isr={in_sync}
             transaction.state.log.num.partitions=1
             group.initial.rebalance.delay.ms=0
+            log.retention.ms=-1
             log.segment.delete.delay.ms=1000
             log.cleaner.dedupe.buffer.size=8388608
             {}\n",
