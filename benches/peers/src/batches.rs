@@ -1,9 +1,11 @@
 //! The Java client's batches under `kurier bench`'s default load, counted from the broker's log.
 
+use std::process::Stdio;
+
 use anyhow::{Result, ensure};
 use kurier::{Builder, NewTopic, Reader};
 
-use crate::job::Job;
+use crate::job::{Job, Measured};
 use crate::peer::Peer;
 use crate::workload::Workload;
 
@@ -26,7 +28,9 @@ pub fn run(bootstrap: &str) -> Result<()> {
         };
         let mut java = Peer::Java.command()?;
         java.args(job.flags()).arg("--rate=20000").arg(format!("--warm-up-topic={}", topics[1]));
-        ensure!(java.output()?.status.success(), "the Java client failed");
+        let output = java.stderr(Stdio::inherit()).output()?;
+        ensure!(output.status.success(), "the Java client failed");
+        let Measured { sent, acknowledged, timed, .. } = serde_json::from_slice(&output.stdout)?;
 
         let mut reader = Reader::builder(&client, &job.topic).stop_at_end(true).open();
         let (mut records, mut batches) = (0.0, 0.0);
@@ -34,6 +38,10 @@ pub fn run(bootstrap: &str) -> Result<()> {
         while let Some(batch) = runtime.block_on(reader.recv_batch())? {
             (records, batches) = (records + f64::from(batch.header.count), batches + 1.0);
         }
+        ensure!(
+            sent == acknowledged && records == timed as f64,
+            "Java sent {sent}, of which {acknowledged} were acknowledged; {records} of {timed} are stored"
+        );
         println!("| {way} | {:.1} |", records / batches);
         topics.iter().try_for_each(|topic| client.delete_topic(topic).wait())?;
     }

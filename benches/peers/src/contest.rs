@@ -72,11 +72,11 @@ pub fn run(options: &Options) -> Result<()> {
             let job = options.best_way(peer, workload, &job)?;
             field.push(Entry { workload, peer, job, runs: Vec::new() });
         }
-        for round in 0..options.rounds {
-            // Each round starts one client further on, so that none always follows another.
-            for turn in 0..field.len() {
-                let at = (round + turn) % field.len();
-                let Entry { peer, job, runs, .. } = &mut field[at];
+        for _ in 0..options.rounds {
+            // So that none always follows another, and pays for what that one left behind.
+            let mut turns: Vec<_> = field.iter_mut().collect();
+            fastrand::shuffle(&mut turns);
+            for Entry { peer, job, runs, .. } in turns {
                 runs.push(options.measure(*peer, workload, job.clone(), options.seconds)?);
             }
         }
@@ -93,16 +93,16 @@ impl Options {
     fn best_way(&self, peer: Peer, workload: Workload, job: &Job) -> Result<Job> {
         let ways = peer.ways(job);
         let mut tried = Vec::new();
-        for &(way, yield_every) in &ways {
+        // Twice round, so that one noisy run does not rule a way out.
+        for &(way, yield_every) in ways.iter().chain(&ways) {
             let job = Job { way: way.to_owned(), yield_every, ..job.clone() };
             if ways.len() == 1 {
                 return Ok(job);
             }
             let run = self.measure(peer, workload, job.clone(), self.seconds / 2.0)?;
-            let cost = match workload {
-                Workload::Single | Workload::Distant => 1.0 / run.rate(),
-                _ => run.cpu_nanos_per_record(),
-            };
+            let by_rate =
+                self.kafka.is_some() || matches!(workload, Workload::Single | Workload::Distant);
+            let cost = if by_rate { 1.0 / run.rate() } else { run.cpu_nanos_per_record() };
             tried.push((cost, job));
         }
         Ok(tried.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).context("no way to run")?.1)

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub const BUFFER_BYTES: usize = 32 << 20;
 pub const IN_FLIGHT: usize = 5;
 pub const MAX_REQUEST_BYTES: usize = 1 << 20;
+/// kurier's default. The peers' is 3, which is slower.
+pub const ZSTD_LEVEL: i32 = 1;
 
 /// One run. Each field is a flag: `--name=value`.
 #[derive(Clone, Debug, Default, clap::Args, Serialize)]

@@ -41,7 +41,8 @@ impl Connection {
 
     pub fn builder(&self) -> Result<Builder> {
         let load = || {
-            let java = self.command_config.iter().fold(Builder::new(""), Builder::java_properties);
+            let java =
+                self.command_config.iter().fold(Builder::default(), Builder::java_properties);
             self.librdkafka_config.iter().fold(java, Builder::librdkafka_properties)
         };
         let mut builder = self.loaded.get_or_init(load).clone();

@@ -31,7 +31,8 @@ pub struct Arguments {
     seconds: f64,
 }
 
-/// Each is named for its charts, and varies one thing of `kurier bench`'s default load.
+/// Each is named for its charts, and varies one thing of `kurier bench`'s default load. Batches are
+/// the Java client's 16 KiB, except in the last.
 const STUDIES: &[(&str, &str)] = &[
     ("partitions", "--partitions=3,12,48,200,1000"),
     ("rate", "--rate=200,2000,20000,200000,1000000"),
@@ -39,6 +40,7 @@ const STUDIES: &[(&str, &str)] = &[
     ("codec", "--compression=none,lz4,zstd"),
     ("slow", "--rate=200000 --partitions=12 --slow-broker-ms=0,2,10"),
     ("eager", "--linger-ms=0 --partitions=12 --slow-broker-ms=0,2,10"),
+    ("defaults", "--rate=20000,1000000"),
 ];
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -99,13 +101,18 @@ fn release(folder: &str, flags: &str) -> Command {
 }
 
 fn peers(flags: &str) -> Result<()> {
-    crate::run(release("benches/peers", flags).env("KURIER_KAFKA_CLASSPATH", classpath(NEWEST)?))
+    let mut command = release("benches/peers", flags);
+    if flags.contains("--kafka") {
+        command.env("KURIER_KAFKA_CLASSPATH", classpath(NEWEST)?);
+    }
+    crate::run(&mut command)
 }
 
 fn study(name: &str, flags: &str) -> Result<()> {
     let all = "--partitioner=round-robin,classic-sticky,uniform-sticky,adaptive-sticky,hashed";
+    let batches = if name == "defaults" { "" } else { "--batch-size=16384" };
     let page = format!("--html=target/bench-{name}.html --svg=target/charts/{name}");
-    crate::run(&mut release(".", &format!("bench {all} --seconds=2 {flags} {page}")))?;
+    crate::run(&mut release(".", &format!("bench {all} --seconds=2 {batches} {flags} {page}")))?;
     // Only the charts that the manual shows are kept.
     for kept in std::fs::read_dir(crate::root().join("docs/charts"))? {
         let kept = kept?;

@@ -7,7 +7,7 @@ use confluent_kafka::producer::{
 };
 
 use super::{Client, count_success};
-use crate::job::{BUFFER_BYTES, IN_FLIGHT, Job, MAX_REQUEST_BYTES};
+use crate::job::{BUFFER_BYTES, IN_FLIGHT, Job, MAX_REQUEST_BYTES, ZSTD_LEVEL};
 use crate::load::Cursor;
 
 pub struct Confluent(KafkaProducer<Vec<u8>, Vec<u8>>, String);
@@ -24,6 +24,7 @@ impl Confluent {
             ("max.request.size", MAX_REQUEST_BYTES.to_string()),
             ("max.in.flight.requests.per.connection", IN_FLIGHT.to_string()),
             ("compression.type", job.codec.clone()),
+            ("compression.zstd.level", ZSTD_LEVEL.to_string()),
         ];
         if let Some(ca) = &job.ca_file {
             settings.extend([

@@ -6,7 +6,7 @@ use krafka::producer::{Acks, DeliveryHandle, Producer, Record};
 use krafka::{Compression, Kafka};
 
 use super::{Client, peek};
-use crate::job::{BUFFER_BYTES, IN_FLIGHT, Job, MAX_REQUEST_BYTES};
+use crate::job::{BUFFER_BYTES, IN_FLIGHT, Job, MAX_REQUEST_BYTES, ZSTD_LEVEL};
 use crate::load::Cursor;
 
 pub struct Krafka(Producer, String);
@@ -25,6 +25,7 @@ impl Krafka {
             .batch_size(job.batch_size)
             .buffer_memory(BUFFER_BYTES)
             .max_request_size(MAX_REQUEST_BYTES)
+            .compression_level((job.codec == "zstd").then_some(ZSTD_LEVEL))
             .compression(match job.codec.as_str() {
                 "lz4" => Compression::Lz4,
                 "zstd" => Compression::Zstd,

@@ -11,7 +11,7 @@ use rdkafka::producer::{
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::{Client, count_success, drive, peek};
-use crate::job::{BUFFER_BYTES, IN_FLIGHT, Job, MAX_REQUEST_BYTES, Measured};
+use crate::job::{BUFFER_BYTES, IN_FLIGHT, Job, MAX_REQUEST_BYTES, Measured, ZSTD_LEVEL};
 use crate::load::{Cursor, Load};
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -40,6 +40,9 @@ fn config(job: &Job) -> ClientConfig {
         // Lifted, so that only the limits in bytes apply, as for the others.
         .set("queue.buffering.max.messages", "0")
         .set("batch.num.messages", "1000000");
+    if job.codec == "zstd" {
+        config.set("compression.level", ZSTD_LEVEL.to_string());
+    }
     if let Some(ca) = &job.ca_file {
         config.set("security.protocol", "SSL").set("ssl.ca.location", ca.to_string_lossy());
     }

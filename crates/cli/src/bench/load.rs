@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::io::Write;
-use std::time::Duration;
 
 use clap::ValueEnum;
 use kurier::{Builder, Compression, KeylessStrategy};
@@ -61,10 +60,15 @@ fn codec_name<S: Serializer>(codec: &Compression, out: S) -> Result<S::Ok, S::Er
 }
 
 impl Load {
-    pub fn configure(&self, builder: Builder) -> Builder {
-        (builder.linger(Duration::from_millis(self.linger_ms.into())))
-            .batch_size(self.batch_size as usize)
-            .compression(self.compression)
+    /// The parts of a load that a producer's settings decide.
+    pub fn of_settings(builder: Builder) -> Self {
+        let mut load = Self::default();
+        drop(builder.configure(|config| {
+            load.linger_ms = config.linger.as_millis().try_into().unwrap_or(u32::MAX);
+            load.batch_size = config.batch_size.try_into().unwrap_or(u32::MAX);
+            load.compression = config.compression;
+        }));
+        load
     }
 }
 

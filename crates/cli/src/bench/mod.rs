@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::value_parser;
-use kurier::Compression;
+use kurier::{Builder, Compression};
 
 use crate::connection::Connection;
 use crate::document::Destination;
@@ -43,14 +43,14 @@ pub struct Arguments {
     /// The topic's partitions
     #[arg(long, value_name = "N,…", value_delimiter = ',', default_value = "48", value_parser = value_parser!(u32).range(1..=100_000))]
     partitions: Vec<u32>,
-    /// linger.ms
-    #[arg(long, alias = "linger", value_name = "MS,…", value_delimiter = ',', default_value = "5", value_parser = value_parser!(u32).range(..=60_000))]
+    /// linger.ms, in place of the settings' or the default
+    #[arg(long, alias = "linger", value_name = "MS,…", value_delimiter = ',', value_parser = value_parser!(u32).range(..=60_000))]
     linger_ms: Vec<u32>,
-    /// batch.size
-    #[arg(long, value_name = "BYTES,…", value_delimiter = ',', default_value = "16384")]
+    /// batch.size, in place of the settings' or the default
+    #[arg(long, value_name = "BYTES,…", value_delimiter = ',', value_parser = value_parser!(u32).range(1..))]
     batch_size: Vec<u32>,
-    /// The codec
-    #[arg(short = 'z', long, alias = "codec", value_name = "CODEC,…", value_delimiter = ',', default_value = "none", value_parser = values::codec(), ignore_case = true)]
+    /// The codec, in place of the settings'
+    #[arg(short = 'z', long, alias = "codec", value_name = "CODEC,…", value_delimiter = ',', value_parser = values::codec(), ignore_case = true)]
     compression: Vec<Compression>,
     /// How long one of the embedded cluster's three brokers takes over each request
     #[arg(long, value_name = "MS,…", value_delimiter = ',', default_value = "0", value_parser = value_parser!(u32).range(..=10_000))]
@@ -73,21 +73,51 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Arguments {
-    fn loads(&self) -> Vec<Load> {
+    fn loads(&self) -> Result<Vec<Load>> {
         fn vary<T: Copy>(loads: Vec<Load>, values: &[T], set: fn(&mut Load, T)) -> Vec<Load> {
+            if values.is_empty() {
+                return loads;
+            }
             let with = |mut load, value| {
                 set(&mut load, value);
                 load
             };
             loads.into_iter().flat_map(|load| values.iter().map(move |&v| with(load, v))).collect()
         }
-        let loads = vary(vec![Load::default()], &self.slow_broker_ms, |l, v| l.slow_broker_ms = v);
+        let unflagged = Load::of_settings(self.connection.builder()?);
+        let loads = vary(vec![unflagged], &self.slow_broker_ms, |l, v| l.slow_broker_ms = v);
         let loads = vary(loads, &self.compression, |l, v| l.compression = v);
         let loads = vary(loads, &self.batch_size, |l, v| l.batch_size = v);
         let loads = vary(loads, &self.record_size, |l, v| l.record_size = v);
         let loads = vary(loads, &self.linger_ms, |l, v| l.linger_ms = v);
         let loads = vary(loads, &self.partitions, |l, v| l.partitions = v);
-        vary(loads, &self.rate, |l, v| l.rate = v)
+        Ok(vary(loads, &self.rate, |l, v| l.rate = v))
+    }
+
+    /// Only what a flag names is set, as a batch size that is set is the sticky window too.
+    fn builder(&self, load: &Load) -> Result<Builder> {
+        let mut builder = self.connection.builder()?.compression(load.compression);
+        if !self.linger_ms.is_empty() {
+            builder = builder.linger(Duration::from_millis(load.linger_ms.into()));
+        }
+        if !self.batch_size.is_empty() {
+            builder = builder.batch_size(load.batch_size as usize);
+        }
+        Ok(builder)
+    }
+
+    fn measure(&self, real: bool, results: &mut Vec<trial::Measured>) -> Result<()> {
+        let (loads, mut progress) = (self.loads()?, Progress::new(true));
+        let runs = loads.len() * self.partitioner.len();
+        for load in loads {
+            for &partitioner in &self.partitioner {
+                progress.show(|| format!("run {} of {runs}: {partitioner}", results.len() + 1));
+                let open = if real { Target::kafka } else { Target::embedded };
+                let mut target = open(self.builder(&load)?, &load)?;
+                results.push(trial::run(&mut target, load, partitioner, self.seconds)?);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -103,27 +133,19 @@ pub fn run(arguments: Arguments) -> Result<()> {
             std::process::exit(1);
         }
     })?;
-    let (loads, mut results) = (arguments.loads(), Vec::new());
-    let (runs, mut progress) = (loads.len() * arguments.partitioner.len(), Progress::new(true));
-    for load in loads {
-        for &partitioner in &arguments.partitioner {
-            progress.show(|| format!("run {} of {runs}: {partitioner}", results.len() + 1));
-            let builder = arguments.connection.builder()?;
-            let mut target = if real {
-                Target::kafka(builder, &load)
-            } else {
-                Target::embedded(builder, &load)
-            }?;
-            results.push(trial::run(&mut target, load, partitioner, arguments.seconds)?);
-        }
+    // The runs that finished are reported, whatever stops the rest.
+    let mut results = Vec::new();
+    let measured = arguments.measure(real, &mut results);
+    if results.is_empty() {
+        return measured;
     }
-    drop(progress);
     let report = report::Report {
         cluster: if real { "kafka" } else { "embedded" },
         seconds: arguments.seconds.as_secs_f64(),
         results,
     };
     let document = report.document();
-    arguments.destination.deliver(&document, &report)?;
-    arguments.svg.iter().try_for_each(|folder| document.save_figures(folder))
+    let saved = arguments.svg.iter().try_for_each(|folder| document.save_figures(folder));
+    let delivered = arguments.destination.deliver(&document, &report);
+    measured.and(saved).and(delivered)
 }

@@ -115,6 +115,13 @@ fn describe(document: &mut Document, number: usize, runs: &[Measured], figures: 
         [run.partitioner.to_string()].into_iter().chain(figures.iter().map(cell)).collect()
     };
     document.table(&headings, 1, runs.iter().map(row));
+    for run in runs.iter().filter(|run| run.missed_records > 0) {
+        document.text(format!(
+            "{} could not keep up: {} records that were due went unsent, so its latency is understated.",
+            run.partitioner,
+            grouped(run.missed_records)
+        ));
+    }
 
     let shares = |run: &Measured| Series {
         name: run.partitioner.to_string(),

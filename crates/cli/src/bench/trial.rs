@@ -15,7 +15,8 @@ use super::INTERRUPTED;
 use super::load::{Load, Partitioner, Values};
 use super::target::Target;
 
-/// The least that the pacer sleeps. Waking for each record would cost more than sending it.
+/// The least that the pacer sleeps, as waking for each record would cost more than sending it. Under a
+/// short linger it sleeps less, or its bursts would make the batches.
 const TICK: Duration = Duration::from_micros(500);
 const WARM_UP: Duration = Duration::from_millis(500);
 /// How many unpaced records share one reading of the clock.
@@ -30,6 +31,8 @@ pub struct Measured {
     pub partitioner: Partitioner,
     pub load: Load,
     pub records: u64,
+    /// Records that were due and still unsent when the time was up. They have no latency.
+    pub missed_records: u64,
     pub batches: u64,
     pub requests: u64,
     pub records_per_batch: f64,
@@ -68,7 +71,7 @@ pub fn run(
     let epoch = Instant::now();
     let latencies = Arc::new(Mutex::new(Histogram::<u64>::new_with_max(3_600_000_000, 3)?));
     let recorder = latencies.clone();
-    let producer = (load.configure(target.builder.clone()))
+    let producer = (target.builder.clone())
         .keyless(partitioner.keyless().unwrap_or_default())
         .on_batch(move |batch| {
             let now = epoch.elapsed().as_micros() as u64;
@@ -116,6 +119,7 @@ pub fn run(
         partitioner,
         load,
         records,
+        missed_records: due_by(length.as_micros() as u64 - 1, load.rate).saturating_sub(records),
         batches,
         requests,
         records_per_batch: records as f64 / batches as f64,
@@ -124,7 +128,7 @@ pub fn run(
         wire_bytes_per_record: wire_bytes as f64 / records as f64,
         batch_fill_percent: 100.0 * plain_bytes as f64
             / batches as f64
-            / f64::from(load.batch_size.max(1)),
+            / producer.config().batch_size.max(1) as f64,
         requests_per_second: requests as f64 / seconds,
         records_per_second: records as f64 / seconds,
         p50_ms: millis(0.5),
@@ -134,6 +138,11 @@ pub fn run(
         busiest_to_mean: busiest as f64 * f64::from(load.partitions) / records as f64,
         records_by_partition,
     })
+}
+
+/// The first record is due at once.
+fn due_by(micros: u64, rate: u32) -> u64 {
+    micros * u64::from(rate) / 1_000_000 + 1
 }
 
 /// Requests, their bytes, and the bytes of their batches before compression.
@@ -150,11 +159,12 @@ impl Sender<'_> {
         let (rate, start) = (u64::from(self.load.rate), self.epoch.elapsed());
         let (start, length) = (start.as_micros() as u64, length.as_micros() as u64);
         let (mut values, mut sent) = (self.values.of_size(self.load.record_size), 0);
+        let tick = TICK.min(self.producer.config().linger / 10);
         loop {
             let elapsed = self.epoch.elapsed().as_micros() as u64 - start;
             let due = match rate {
                 0 => sent + UNPACED_RUN,
-                _ => (elapsed.min(length - 1) * rate / 1_000_000 + 1).min(sent + CATCH_UP_RUN),
+                _ => due_by(elapsed.min(length - 1), self.load.rate).min(sent + CATCH_UP_RUN),
             };
             for (number, value) in (sent..due).zip(&mut values) {
                 let key = (number % KEYS).to_be_bytes();
@@ -171,7 +181,7 @@ impl Sender<'_> {
             }
             if rate > 0 && due < sent + CATCH_UP_RUN {
                 let next = (due * 1_000_000 / rate).min(length);
-                sleep(TICK.max(Duration::from_micros(next.saturating_sub(elapsed))));
+                sleep(tick.max(Duration::from_micros(next.saturating_sub(elapsed))));
             }
             sent = due;
         }

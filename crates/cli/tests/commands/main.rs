@@ -190,6 +190,29 @@ fn bench_runs_each_partitioner_under_each_load() {
 }
 
 #[test]
+fn bench_takes_from_the_settings_what_no_flag_gives() {
+    let settings = "-X linger.ms=7 -X batch.size=999 -X compression.type=lz4 --batch-size 500";
+    let ran = kurier(&format!("bench --json --seconds 0.01 --partitioner hashed {settings}"), b"");
+    let load = &ran.json_lines()[0]["results"][0]["load"];
+    let taken = json!([load["linger_ms"], load["batch_size"], load["compression"]]);
+    assert_eq!(taken, json!([7, 500, "lz4"]));
+}
+
+#[test]
+fn bench_says_when_it_could_not_keep_up() {
+    let ran = kurier("bench --seconds 0.01 --rate 4000000000 --partitioner adaptive", b"");
+    assert!(ran.out.contains("adaptive-sticky could not keep up: 39,"), "{}{}", ran.out, ran.err);
+}
+
+#[test]
+fn bench_reports_the_runs_before_one_that_fails() {
+    let sizes = "--record-size 10,5000 -X max.request.size=2000";
+    let ran = kurier(&format!("bench --json --seconds 0.01 --partitioner hashed {sizes}"), b"");
+    assert!(ran.status == Some(1) && ran.err.contains("max.request.size"), "{}", ran.err);
+    assert_eq!(ran.json_lines()[0]["results"].as_array().unwrap().len(), 1);
+}
+
+#[test]
 fn bench_charts_a_sweep_in_a_page_that_loads_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let (page, charts) = (folder.path().join("a.html"), folder.path().join("charts"));
