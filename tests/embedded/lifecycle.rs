@@ -115,7 +115,7 @@ fn records_drain_after_the_last_handle_is_dropped() {
 fn huge_and_zero_timeouts_are_taken_as_they_are_meant() {
     let test = backend().topic(1);
     let (producer, topic) = test.producer(|b| {
-        (b.linger(Duration::MAX).delivery_timeout(Duration::ZERO).max_block(Duration::MAX))
+        (b.linger(Duration::MAX).delivery_timeout(Duration::MAX).max_block(Duration::MAX))
             .request_timeout(Duration::MAX)
     });
     let sent = Sample::value("x").send(&topic);

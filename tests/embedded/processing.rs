@@ -21,7 +21,7 @@ fn topic_of(keys: &str) -> (Fixture, Reader) {
 
 async fn next(processor: &mut Processor) -> Result<Option<i64>, kurier::Error> {
     let checkpoint = timeout(PATIENCE, processor.next()).await.unwrap()?;
-    Ok(checkpoint.map(|checkpoint| checkpoint.offset()))
+    Ok(checkpoint.map(|checkpoint| checkpoint.next_offset()))
 }
 
 #[tokio::test]

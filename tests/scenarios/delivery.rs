@@ -51,8 +51,8 @@ fn the_ack_has_the_brokers_time_on_a_log_append_time_topic() {
     let test = backend().topic_with(1, |t| t.config("message.timestamp.type", "LogAppendTime"));
     let (_producer, topic) = test.producer(|b| b);
     let ack = topic.send_blocking(Record::new("x").timestamp(5)).unwrap().wait().unwrap();
-    assert!(ack.log_append_time() > Some(5));
-    assert_eq!(test.read()[0].record().timestamp_millis(), ack.log_append_time());
+    assert!(ack.log_append_time_millis() > Some(5));
+    assert_eq!(test.read()[0].record().timestamp_millis(), ack.log_append_time_millis());
 }
 
 #[test]

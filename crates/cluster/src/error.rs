@@ -51,6 +51,7 @@ pub enum ErrorKind {
     /// A newer producer has taken over the `transactional.id`, or its transaction timed out.
     Fenced,
     /// The record was withdrawn on request.
+    #[doc(hidden)]
     Purged,
     /// A processor's handler failed on every attempt that it was allowed.
     Handler,

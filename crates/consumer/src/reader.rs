@@ -71,8 +71,8 @@ impl ReaderBuilder {
     }
 
     /// How long a partition may stay unreadable before the reader fails (60 s).
-    pub fn patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn retry_timeout(self, timeout: Duration) -> Self {
+        Self { patience: timeout, ..self }
     }
 
     /// Starts reading, on the client's thread. It waits for no network.

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use kurier_cluster::io::Session;
+use kurier_cluster::io::{LogPoint, Session};
 use kurier_cluster::{Error, ErrorKind, Stage};
+use kurier_protocol::messages::FetchRequest;
 use kurier_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kurier_protocol::messages::fetch_response::AbortedTransaction;
-use kurier_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kurier_protocol::messages::{FetchRequest, ListOffsetsRequest};
 use kurier_protocol::{Batches, ErrorCode, wire_topic_name};
 
 use crate::{FetchedBatch, Position};
@@ -17,8 +16,6 @@ use crate::{FetchedBatch, Position};
 const FETCH_BYTES: i32 = 4 << 20;
 const PARTITION_BYTES: i32 = 1 << 20;
 const FETCH_WAIT_MILLIS: i32 = 500;
-const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
 
 /// How far a partition has been read.
 #[derive(Clone, Copy, Debug)]
@@ -64,13 +61,13 @@ impl Round {
         starts: &BTreeMap<u32, Position>,
     ) -> Result<Harvest, Error> {
         // The end is asked for first: a record that comes in between is then not passed over.
-        let latest = || starts.keys().map(|&partition| (partition, LATEST));
+        let latest = || starts.keys().map(|&partition| (partition, LogPoint::End));
         let ends = self.list_offsets(session, latest(), self.read_committed).await?;
         // An offset can lie beyond the start of a transaction that is still open.
         let log_ends = self.list_offsets(session, latest(), false).await?;
         let times = starts.iter().map(|(&partition, start)| match *start {
-            Position::Time(millis) => (partition, millis.max(0)),
-            _ => (partition, EARLIEST),
+            Position::Time(millis) => (partition, LogPoint::Time(millis)),
+            _ => (partition, LogPoint::Start),
         });
         let mut found = self.list_offsets(session, times, self.read_committed).await?;
         let place = |(partition, end): (u32, Result<i64, Error>)| {
@@ -103,25 +100,11 @@ impl Round {
     async fn list_offsets(
         &self,
         session: &mut Session,
-        times: impl Iterator<Item = (u32, i64)>,
+        points: impl Iterator<Item = (u32, LogPoint)>,
         committed: bool,
     ) -> Result<ByPartition<i64>, Error> {
-        let entry = |(partition, time): (u32, i64)| {
-            ListOffsetsPartition::default()
-                .with_partition_index(partition as i32)
-                .with_timestamp(time)
-        };
-        let topic = ListOffsetsTopic::default()
-            .with_name(wire_topic_name(&self.topic))
-            .with_partitions(times.map(entry).collect());
-        let request = ListOffsetsRequest::default()
-            .with_replica_id((-1).into())
-            .with_isolation_level(committed.into())
-            .with_topics(vec![topic]);
-        let answers = session.call(&request).await?.topics.into_iter().flat_map(|t| t.partitions);
-        Ok((answers.map(|answer| (answer.partition_index as u32, answer)))
-            .map(|(p, answer)| (p, self.check(p, answer.error_code).map(|()| answer.offset)))
-            .collect())
+        let found = session.list_offsets(&self.topic, points, committed).await?.into_iter();
+        Ok(found.map(|(p, offset)| (p, offset.map_err(|code| self.refused(p, code)))).collect())
     }
 
     async fn fetch(&self, session: &mut Session) -> Result<Harvest, Error> {

@@ -27,7 +27,7 @@
 //!
 //! Awaiting each [`Receipt`] before the next send costs a round trip for every record. Send first
 //! and look later; or drop the receipts and let [`Producer::flush`] say whether any record failed.
-//! No runtime is needed: each async call has a blocking twin.
+//! No runtime is needed: each async call has a blocking twin, apart from those of a [`Processor`].
 //!
 //! ```
 //! use kurier::{Producer, Record};
@@ -80,6 +80,11 @@
 //! | `keystores` | off | PKCS#12 and JKS stores |
 //! | `rustls-0_23` | off | A rustls config of your own |
 //! | `json` | off | JSON keys and values, through serde |
+//!
+//! # Stability
+//!
+//! What these pages show keeps working in later releases. Items that are hidden from them are for
+//! kurier's own crates, and can change in any.
 
 #![forbid(unsafe_code)]
 
@@ -98,7 +103,7 @@ pub use kurier_producer::{
     RecordMetrics, Recovery, ResizePolicy, SendAllError, Stop, Topic, TopicView, Transaction,
     TransactionError, UnknownCommit, WaitError,
 };
-pub use kurier_protocol::{Compression, ErrorCode, Header, Headers, Record};
+pub use kurier_protocol::{Compression, ErrorCode, Header, HeaderIter, Record};
 
 /// Typed keys and values, with the bytes that Java's serializers give.
 pub mod encoding {
@@ -117,5 +122,6 @@ pub mod keys {
 #[doc = include_str!("../../../docs/keys.md")]
 #[doc = include_str!("../../../docs/observability.md")]
 #[doc = include_str!("../../../docs/security.md")]
+#[doc = include_str!("../../../docs/sending.md")]
 #[doc = include_str!("../../../docs/transactions.md")]
 struct Manual;

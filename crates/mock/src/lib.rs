@@ -17,6 +17,11 @@
 //! ```
 //!
 //! It has no consumer groups, no TLS or SASL, and no disk, and it never compacts a log.
+//!
+//! # Stability
+//!
+//! What these pages show keeps working in later releases. Items that are hidden from them are for
+//! kurier's own crates, and can change in any.
 
 #![forbid(unsafe_code)]
 

@@ -112,7 +112,9 @@ impl Builder {
         self.configure(|config| config.linger = linger)
     }
 
-    /// The most bytes in a batch, before compression (`batch.size`, 256 KiB).
+    /// The most bytes in a batch, before compression (`batch.size`, 256 KiB). It is held to
+    /// `max.request.size` and to half of `buffer.memory`. Once it is set, it is also how many bytes a
+    /// sticky strategy gives one partition, in place of 16 KiB.
     pub fn batch_size(self, bytes: usize) -> Self {
         self.configure(|config| config.set_batch_size(bytes))
     }
@@ -159,7 +161,8 @@ impl Builder {
         self.configure(|config| config.stop_on_failure = on)
     }
 
-    /// The longest from a send to its outcome (`delivery.timeout.ms`, 120 s). Zero waits for ever.
+    /// The longest from a send to its outcome (`delivery.timeout.ms`, 120 s). It must be longer
+    /// than linger. [`Duration::MAX`] waits for ever.
     pub fn delivery_timeout(self, timeout: Duration) -> Self {
         self.configure(|config| config.set_delivery_timeout(timeout))
     }
@@ -286,6 +289,13 @@ impl Builder {
             accumulator.set_hook(callback::start(callback, &accumulator)?);
         }
         Ok((Producer::new(accumulator.clone()), Core::new(accumulator, !seed)))
+    }
+}
+
+/// It has no bootstrap servers, so a file of settings or [`Builder::set`] must give them.
+impl Default for Builder {
+    fn default() -> Self {
+        Self::new("")
     }
 }
 

@@ -63,7 +63,7 @@ impl fmt::Debug for Header<'_> {
 
 /// An iterator over a record's headers, in order.
 #[derive(Clone)]
-pub struct Headers<'a>(pub(crate) HeaderList<'a>);
+pub struct HeaderIter<'a>(pub(crate) HeaderList<'a>);
 
 /// Headers as the caller gave them, or as a batch holds them, so that a record read out of a
 /// batch can be sent again with no allocation.
@@ -131,7 +131,7 @@ impl<'a> HeaderList<'a> {
     }
 }
 
-impl<'a> Iterator for Headers<'a> {
+impl<'a> Iterator for HeaderIter<'a> {
     type Item = Header<'a>;
 
     fn next(&mut self) -> Option<Header<'a>> {
@@ -152,9 +152,9 @@ impl<'a> Iterator for Headers<'a> {
     }
 }
 
-impl ExactSizeIterator for Headers<'_> {}
+impl ExactSizeIterator for HeaderIter<'_> {}
 
-impl fmt::Debug for Headers<'_> {
+impl fmt::Debug for HeaderIter<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.clone()).finish()
     }

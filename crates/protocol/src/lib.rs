@@ -23,7 +23,7 @@ pub use batch::{BATCH_HEADER_LEN, Batch, BatchHeader, Batches, Records, Sequence
 pub use compression::{Compression, Compressor, MAX_DECOMPRESSED_LEN, decompress};
 pub use error::{DecodeError, EncodeError};
 pub use error_code::ErrorCode;
-pub use header::{Header, Headers};
+pub use header::{Header, HeaderIter};
 pub use kafka_protocol::messages;
 pub use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
 pub use produce::{ProduceBatch, ProduceEnvelope, ProduceTopic};

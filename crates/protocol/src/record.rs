@@ -2,7 +2,7 @@ use std::fmt;
 
 use crate::header::HeaderList;
 use crate::reader::Reader;
-use crate::{DecodeError, Header, Headers, varint};
+use crate::{DecodeError, Header, HeaderIter, varint};
 
 /// A record. It borrows its bytes and is `Copy`, so one that is refused is still yours.
 ///
@@ -74,8 +74,8 @@ impl<'a> Record<'a> {
 
     /// The headers, in order.
     #[inline]
-    pub fn header_iter(&self) -> Headers<'a> {
-        Headers(self.headers)
+    pub fn header_iter(&self) -> HeaderIter<'a> {
+        HeaderIter(self.headers)
     }
 
     /// The time in milliseconds since 1970, if one is set.

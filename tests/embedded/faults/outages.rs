@@ -13,7 +13,7 @@ use crate::backend;
 fn an_outage_hands_back_each_expired_record_and_a_timeout_of_zero_outlasts_it() {
     let (hasty_test, patient_test) = (backend().topic(1), backend().topic(1));
     let mut hasty = trial(&hasty_test, |b| b.delivery_timeout(millis(300)));
-    let mut patient = trial(&patient_test, |b| b.delivery_timeout(Duration::ZERO));
+    let mut patient = trial(&patient_test, |b| b.delivery_timeout(Duration::MAX));
     let mocks = [hasty_test.mock(), patient_test.mock()];
     mocks.iter().for_each(|mock| mock.stop_broker(1).unwrap());
     for _ in 0..3 {

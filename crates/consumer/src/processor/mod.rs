@@ -39,7 +39,7 @@ impl Checkpoint {
 
     /// Where to start again, with [`ReaderBuilder::resume`](crate::ReaderBuilder::resume). It is also the
     /// offset that a consumer group would commit.
-    pub fn offset(&self) -> i64 {
+    pub fn next_offset(&self) -> i64 {
         self.offset
     }
 }

@@ -27,7 +27,7 @@ impl Ack {
     }
 
     /// The time that the broker gave it, in milliseconds since 1970, on a `LogAppendTime` topic.
-    pub fn log_append_time(&self) -> Option<i64> {
+    pub fn log_append_time_millis(&self) -> Option<i64> {
         self.log_append_time
     }
 }

@@ -47,6 +47,11 @@ impl Receipts {
         self.places.get(index).map(|&(cell, index)| Receipt::new(&self.cells[cell as usize], index))
     }
 
+    /// Each record's receipt, in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Receipt> {
+        self.places.iter().map(|&(cell, index)| Receipt::new(&self.cells[cell as usize], index))
+    }
+
     /// Waits for every record, and returns the first failure if there was one.
     pub async fn all(&self) -> Result<(), DeliveryError> {
         // Most often a look at each batch settles it.

@@ -43,7 +43,7 @@ impl Timestamp {
 
     #[inline]
     pub(crate) fn of(ack: &kurier::Ack, own: i64) -> Self {
-        ack.log_append_time().map_or(Self::CreateTime(own), Self::LogAppendTime)
+        ack.log_append_time_millis().map_or(Self::CreateTime(own), Self::LogAppendTime)
     }
 }
 

@@ -25,7 +25,7 @@ pub(super) const DELIVERY: &[Setting] = settings! {
         |c, v| c.max_in_flight = v.number(1..=1_000_000)?;
     "delivery.timeout.ms" | "rd:message.timeout.ms" = "120000",
         "The longest from a send to its outcome. 0 waits for ever.",
-        |c, v| c.set_delivery_timeout(v.millis()?);
+        |c, v| c.set_delivery_timeout(Some(v.millis()?).filter(|time| !time.is_zero()).unwrap_or(Duration::MAX));
     "retries" | "rd:message.send.max.retries" = "2147483647",
         "How often a batch may be sent again within the delivery timeout.",
         |c, v| c.retries = v.number(0..=I32_MAX)?;
@@ -43,7 +43,7 @@ pub(super) const BATCHING: &[Setting] = settings! {
         "How long a batch that is not full waits for more records. Fractions are allowed.",
         |c, v| c.linger = v.millis()?;
     "batch.size" = "262144",
-        "The most bytes in a batch, before compression. Buffers grow toward it as needed. A larger record gets a batch of its own.",
+        "The most bytes in a batch, before compression. Buffers grow toward it as needed. A larger record gets a batch of its own. It is held to `max.request.size` and half of `buffer.memory`. If set, it is also the sticky window.",
         |c, v| c.set_batch_size(v.count()?);
     "rd:batch.num.messages" = "2147483647", "The most records in a batch.",
         |c, v| c.batch_records = v.number(1..=I32_MAX)?;
