@@ -8,6 +8,7 @@
 mod accumulator;
 mod blocking;
 mod builder;
+mod cache;
 mod callback;
 mod clock;
 mod config;

@@ -340,7 +340,7 @@ impl<'a> Append<'a, '_, '_> {
             Some(open) => self.grow(slot, open).map(|()| open)?,
             None => {
                 let batch = self.open(slot, &mut locked, rolled || sticky)?;
-                locked.state.open.insert(Box::new(batch))
+                locked.state.open.insert(batch)
             }
         };
         if let Origin::Staged(staged) = self.origin {

@@ -6,6 +6,7 @@ use kurier_protocol::{BatchHeader, Record, SizedRecord};
 
 use super::budget::Buffer;
 use super::ledger::Lease;
+use crate::cache::{prefetch, prefetch_whole};
 use crate::outcome::{Cell, Contents, Forwarding, Outcome, Pins};
 
 /// A record on its way into a batch.
@@ -79,6 +80,12 @@ impl OpenBatch {
         self.manifest.header.count
     }
 
+    /// Asks for the memory that a small record is about to go to.
+    #[inline(always)]
+    pub(super) fn prefetch_room(&self) {
+        prefetch(self.buffer.bytes.as_ptr_range().end, 192);
+    }
+
     /// The body's length once `incoming` is in it.
     #[inline]
     pub(super) fn len_with(&self, incoming: &Incoming<'_, '_>) -> usize {
@@ -127,6 +134,10 @@ pub(crate) struct SealedBatch {
 }
 
 impl SealedBatch {
+    pub(crate) fn prefetch_cell(&self) {
+        prefetch_whole(&*self.manifest.cell);
+    }
+
     pub(super) fn contents(&self) -> Contents {
         Contents::new(self.manifest.header, self.body.clone(), self.manifest.pins.clone())
     }

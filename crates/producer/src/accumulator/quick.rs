@@ -83,15 +83,18 @@ impl RecordAccumulator {
         incoming: &Incoming<'_, '_>,
         accepted: &mut impl Accepted<T>,
     ) -> Option<T> {
-        let open = state.open.as_deref_mut()?;
+        let open = state.open.as_mut()?;
+        open.prefetch_room();
         if !self.is_easy(route.slot, open, incoming)
             || matches!(route.reason, Reason::Turn(turn) if !topic.keyless.take_turn(turn))
             || !self.budget.take_record()
         {
             return None;
         }
+        // First, so that the waits for the cell and for the buffer overlap.
+        let made = accepted(route.slot.partition, &open.manifest.cell, open.count());
         let before = open.len();
-        let index = open.push(incoming);
+        open.push(incoming);
         if let Reason::Sticky(caller) = route.reason {
             state.sticky_bytes = state.sticky_bytes.saturating_add(open.len() - before);
             state.last_caller = caller.id;
@@ -100,7 +103,7 @@ impl RecordAccumulator {
             let place = (route.slot.partition, route.partitions);
             rules.note((self, topic.index), incoming.record.record(), place);
         }
-        Some(accepted(route.slot.partition, &open.manifest.cell, index))
+        Some(made)
     }
 
     /// Whether the record surely needs no more memory, leaves the batch open, and passes nobody.

@@ -13,6 +13,7 @@ use super::batch::Incoming;
 use super::line::Turn;
 use super::locks::Locks;
 use super::{RecordAccumulator, TopicBuffer};
+use crate::cache::prefetch_whole;
 use crate::outcome::{Cell, Receipt, Receipts, SendAllError};
 use crate::{KeylessStrategy, callback};
 
@@ -159,6 +160,7 @@ impl RecordAccumulator {
     ) -> Option<T> {
         let incoming = Incoming::new(record, now_millis, token);
         let route = self.quick_route(topic, &incoming, now_millis)?;
+        prefetch_whole(route.slot);
         self.quick_push(
             topic,
             (route, &mut *route.slot.state.try_lock()?),

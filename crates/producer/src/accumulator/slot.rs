@@ -22,11 +22,11 @@ pub(crate) struct Slot {
     pub(super) held: AtomicU32,
 }
 
-/// Batches are boxed, so that an idle slot is small: a topic can have thousands.
 #[derive(Default)]
 pub(crate) struct SlotState {
-    pub(super) open: Option<Box<OpenBatch>>,
-    /// Batches that take no more records, until the core collects them.
+    /// Not boxed: on a wide topic, each pointer that a record follows is a wait for memory.
+    pub(super) open: Option<OpenBatch>,
+    /// Batches that take no more records, until the core collects them. Boxed, as the list keeps its room.
     full: VecDeque<Box<OpenBatch>>,
     /// Whether the inbox already names this slot.
     pub(super) noticed: bool,
@@ -66,10 +66,13 @@ impl Slot {
 impl SlotState {
     /// Ends the open batch, and returns its size.
     pub(crate) fn close_open(&mut self) -> Option<usize> {
-        let batch = self.open.take()?;
-        self.last_len = batch.len();
-        self.full.push_back(batch);
+        let batch = self.take_open()?;
+        self.full.push_back(Box::new(batch));
         Some(self.last_len)
+    }
+
+    fn take_open(&mut self) -> Option<OpenBatch> {
+        self.open.take().inspect(|batch| self.last_len = batch.len())
     }
 
     /// When the open batch got its first record.
@@ -84,12 +87,9 @@ impl SlotState {
 
     pub(crate) fn amount(&self) -> Amount {
         let mut amount = Amount::default();
-        self.full.iter().chain(&self.open).for_each(|batch| amount.add(batch.count(), batch.len()));
+        let batches = self.full.iter().map(|batch| &**batch).chain(&self.open);
+        batches.for_each(|batch| amount.add(batch.count(), batch.len()));
         amount
-    }
-
-    pub(crate) fn has_full(&self) -> bool {
-        !self.full.is_empty()
     }
 
     pub(crate) fn pop_full(&mut self) -> Option<SealedBatch> {
@@ -98,10 +98,7 @@ impl SlotState {
 
     /// The oldest batch, open or not.
     pub(crate) fn pop_oldest(&mut self) -> Option<SealedBatch> {
-        if !self.has_full() {
-            self.close_open();
-        }
-        self.pop_full()
+        self.pop_full().or_else(|| self.take_open().map(OpenBatch::seal))
     }
 
     /// The core has seen the slot as it is now; the next change must tell it again.

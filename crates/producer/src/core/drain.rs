@@ -33,7 +33,8 @@ impl BrokerQueue {
 }
 
 enum Taken {
-    Batch(BatchId, ProduceBatch),
+    /// With the number of its records.
+    Batch(BatchId, u32, ProduceBatch),
     Nothing,
     NoRoom,
 }
@@ -109,8 +110,9 @@ impl Core {
 
         let (mut visited, mut taken) =
             (Vec::with_capacity(waiting.len()), Vec::with_capacity(waiting.len()));
-        let mut room = None;
+        let (mut room, mut all_records) = (None, 0);
         while let Some(key) = waiting.pop_front() {
+            self.topics.look_ahead(|turns| waiting.get(turns - 1).copied());
             if self.topics.lane(key).is_none_or(|lane| lane.listed_on != Some(broker)) {
                 continue;
             }
@@ -123,10 +125,11 @@ impl Core {
                     waiting.push_front(key);
                     break;
                 }
-                Taken::Batch(id, batch) => {
+                Taken::Batch(id, records, batch) => {
                     let left = room.unwrap_or(self.accumulator.config.max_request_size);
                     room = Some(left.saturating_sub(BATCH_HEADER_LEN + batch.body.len()));
                     taken.push((key, id, batch));
+                    all_records += u64::from(records);
                 }
                 Taken::Nothing => {}
             }
@@ -139,9 +142,12 @@ impl Core {
             queue.hurry();
         });
         if let (Ok(version), false) = (version, taken.is_empty()) {
-            self.write_request(broker, version, taken, now);
+            self.write_request(broker, version, (taken, all_records), now);
         }
-        visited.into_iter().for_each(|key| self.review(key, now));
+        for (at, &key) in visited.iter().enumerate() {
+            self.topics.look_ahead(|turns| visited.get(at + turns).copied());
+            self.review(key, now);
+        }
     }
 
     fn produce_version(&self, broker: i32, max: i16) -> Result<i16, Error> {
@@ -235,22 +241,23 @@ impl Core {
                 lane.sent.add_batch(batch);
             }
         }
+        let records = lane.queue[index].records;
         lane.launch(index, &mut self.paths)
-            .map_or(Taken::Nothing, |(id, batch)| Taken::Batch(id, batch))
+            .map_or(Taken::Nothing, |(id, batch)| Taken::Batch(id, records, batch))
     }
 
     fn write_request(
         &mut self,
         broker: i32,
         mut version: i16,
-        mut taken: Vec<(LaneKey, BatchId, ProduceBatch)>,
+        (mut taken, records): (Vec<(LaneKey, BatchId, ProduceBatch)>, u64),
         now: Time,
     ) {
         taken.sort_unstable_by_key(|&(key, ..)| key);
-        let mut sent = SentProduce::default();
+        let batches = Vec::with_capacity(taken.len());
+        let mut sent = SentProduce { batches, records, ..SentProduce::default() };
         for (at, &(key, id, _)) in taken.iter().enumerate() {
             sent.batches.push((key, id));
-            sent.records += self.topics.lane(key).map_or(0, |lane| lane.records_in(id));
             if let Some(topic) =
                 sent.topics.last_mut().filter(|_| taken[at - 1].0.topic == key.topic)
             {

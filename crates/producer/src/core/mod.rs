@@ -227,9 +227,11 @@ impl Core {
         for topic in std::mem::take(&mut mail.refresh) {
             self.refresh_topic(topic, now);
         }
-        for key in mail.lanes.drain(..) {
+        for (at, &key) in mail.lanes.iter().enumerate() {
+            self.topics.look_ahead(|turns| mail.lanes.get(at + turns).copied());
             self.notice(key, now);
         }
+        mail.lanes.clear();
         if let Some(until) = mail.hurry.take() {
             self.hurry(until);
         }

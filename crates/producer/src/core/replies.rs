@@ -128,7 +128,9 @@ impl Core {
         {
             self.cluster.learn_broker(address);
         }
-        for (&(key, id), answer) in sent.batches.iter().zip(sent.answers(&response, version)) {
+        for (at, answer) in sent.answers(&response, version).into_iter().enumerate() {
+            let (key, id) = sent.batches[at];
+            self.topics.look_ahead(|turns| sent.batches.get(at + turns).map(|&(key, _)| key));
             match answer.map(|answer| (ErrorCode::new(answer.error_code), answer)) {
                 Some((ErrorCode::NONE, answer)) => self.acknowledge(key, id, Some(answer), now),
                 Some((ErrorCode::DUPLICATE_SEQUENCE_NUMBER, _)) => {

@@ -41,15 +41,14 @@ impl Core {
         };
         let compress = self.accumulator.config.compression != Compression::None;
         let mut slot = topic.slot(key.partition).lock();
-        if seal && !slot.has_full() {
-            slot.close_open();
-        }
-        while let Some(batch) = slot.pop_full() {
+        let mut next = if seal { slot.pop_oldest() } else { slot.pop_full() };
+        while let Some(batch) = next {
             self.batches_taken += 1;
             let id = lane.push(batch, if compress { Phase::Compressing } else { Phase::Ready });
             if compress {
                 self.compressions.add(key, id);
             }
+            next = slot.pop_full();
         }
         lane.open_born = slot.open_born();
         slot.mark_seen();
@@ -84,6 +83,7 @@ impl Core {
             lane.fail_halted(env);
             lane.unstick(env);
             lane.fail_halted(env);
+            lane.shrink();
             env.topic.slot(key.partition).queued.store(lane.queued() as u32, Relaxed);
             (lane.next(window, now), lane.open_born, lane.oldest())
         }) else {

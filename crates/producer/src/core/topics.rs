@@ -11,6 +11,7 @@ use super::lane::Lane;
 use super::sequencing::Sequencing;
 use super::{Core, Job, Path, Sent, Work};
 use crate::accumulator::{LaneKey, STAGING, TopicBuffer, no_such_partition};
+use crate::cache::prefetch_whole;
 use crate::config::Config;
 
 /// How long a broker may lag behind a topic that has grown.
@@ -68,6 +69,25 @@ impl Topics {
 
     pub(super) fn lane(&mut self, key: LaneKey) -> Option<&mut Lane> {
         self.get(key.topic)?.lane(key.partition)
+    }
+
+    /// For a loop over lanes, where `ahead(n)` is the one that comes `n` turns later. Each pointer
+    /// is followed a few turns after the memory that holds it was asked for.
+    #[inline]
+    pub(super) fn look_ahead(&mut self, ahead: impl Fn(usize) -> Option<LaneKey>) {
+        if let Some(key) = ahead(3)
+            && let Some((lane, topic)) =
+                self.get(key.topic).and_then(|topic| topic.lane_and_buffer(key.partition))
+        {
+            prefetch_whole(lane);
+            prefetch_whole(topic.slot(key.partition));
+        }
+        if let Some(entry) = ahead(2).and_then(|key| self.lane(key)?.queue.front()) {
+            prefetch_whole(entry);
+        }
+        if let Some(batch) = ahead(1).and_then(|key| self.lane(key)?.queue.front()?.batch.as_ref()) {
+            batch.prefetch_cell();
+        }
     }
 
     pub(super) fn lanes(&self) -> impl Iterator<Item = &Lane> {

@@ -21,7 +21,10 @@ use super::path::{Path, Paths};
 use super::sequencing::{Identity, Standing};
 use super::survey::Amount;
 use crate::accumulator::{RecordAccumulator, SealedBatch, TopicBuffer};
+use crate::cache::prefetch;
 
+/// Past this, the CPU sees for itself that the checksum reads straight on.
+const PREFETCHED_BODY: usize = 2048;
 /// A broker forgets a producer that has been quiet for long, so trust in a leader lapses.
 const TRUST_FOR: Duration = Duration::from_secs(10);
 
@@ -58,7 +61,7 @@ pub(super) struct Entry {
     pub(super) batch: Option<SealedBatch>,
     pub(super) phase: Phase,
     pub(super) was_sent: bool,
-    records: u32,
+    pub(super) records: u32,
     stamp: Option<Stamp>,
     /// Kept for retries, so that the checksum is taken once.
     header: Option<[u8; BATCH_HEADER_LEN]>,
@@ -122,8 +125,8 @@ pub(super) enum Next {
 
 pub(super) struct Lane {
     pub(super) partition: u32,
-    /// In order of acceptance. Those with stamps come first. Boxed, so that an idle lane is small.
-    pub(super) queue: VecDeque<Box<Entry>>,
+    /// In order of acceptance. Those with stamps come first.
+    pub(super) queue: VecDeque<Entry>,
     /// When the slot's open batch was begun, as last seen.
     pub(super) open_born: Option<Time>,
     last_serial: u64,
@@ -201,8 +204,19 @@ impl Lane {
     pub(super) fn push(&mut self, batch: SealedBatch, phase: Phase) -> BatchId {
         self.last_serial += 1;
         let id = BatchId { serial: self.last_serial, first_record: 0 };
-        self.queue.push_back(Box::new(Entry::new(id, batch, phase)));
+        if self.queue.capacity() == 0 {
+            // Most lanes of a wide topic never hold a second.
+            self.queue.reserve_exact(1);
+        }
+        self.queue.push_back(Entry::new(id, batch, phase));
         id
+    }
+
+    /// Gives back the room that a backlog took.
+    pub(super) fn shrink(&mut self) {
+        if self.queue.capacity() > 4 * self.queue.len().max(2) {
+            self.queue.shrink_to(2 * self.queue.len());
+        }
     }
 
     pub(super) fn position(&self, id: BatchId) -> Option<usize> {
@@ -212,10 +226,6 @@ impl Lane {
             return Some(guess);
         }
         self.queue.binary_search_by_key(&id, |entry| entry.id).ok()
-    }
-
-    pub(super) fn records_in(&self, id: BatchId) -> u64 {
-        self.position(id).map_or(0, |index| self.queue[index].records.into())
     }
 
     /// A new leader needs no backoff, and has yet to earn trust.
@@ -306,6 +316,7 @@ impl Lane {
         let entry = self.queue.get_mut(index)?;
         let SealedBatch { body, manifest } = entry.batch.as_mut()?;
         manifest.header.stamp = entry.stamp;
+        prefetch(body.as_ptr(), body.len().min(PREFETCHED_BODY));
         let header = *entry.header.get_or_insert_with(|| manifest.header.encode(body));
         (entry.phase, entry.was_sent) = (Phase::InFlight, true);
         self.flying_to_leader |= self.in_flight == 0;

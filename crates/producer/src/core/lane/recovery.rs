@@ -152,7 +152,7 @@ impl Lane {
     }
 
     fn stamped(&self) -> impl Iterator<Item = &Entry> {
-        self.queue.iter().map(|entry| &**entry).take_while(|entry| entry.is_stamped())
+        self.queue.iter().take_while(|entry| entry.is_stamped())
     }
 
     /// The batches of one pipeline fail together, and count as one failure.
@@ -175,7 +175,7 @@ impl Lane {
         };
         env.paths.note(Path::Split);
         env.topic.lower_body_limit((first.body.len() + second.body.len()) / 2);
-        let Entry { id, stamp, in_doubt, failures, .. } = *self.queue[index];
+        let Entry { id, stamp, in_doubt, failures, .. } = self.queue[index];
         let piece = |batch, skipped| Entry {
             stamp: stamp.map(|stamp| kurier_protocol::Stamp {
                 sequence: stamp.sequence.after(skipped),
@@ -190,8 +190,8 @@ impl Lane {
                 Phase::Compressing,
             )
         };
-        *self.queue[index] = piece(first, 0);
-        self.queue.insert(index + 1, Box::new(piece(second, half)));
+        self.queue[index] = piece(first, 0);
+        self.queue.insert(index + 1, piece(second, half));
     }
 
     /// The innocent records keep the batch's place, and go out under the lane's next epoch.
@@ -202,7 +202,7 @@ impl Lane {
         error: Error,
         env: &mut Env<'_>,
     ) {
-        let Entry { id, stamp, records, .. } = *self.queue[index];
+        let Entry { id, stamp, records, .. } = self.queue[index];
         let first = culprits.first().copied().unwrap_or(records);
         let stops = env.accumulator.config.stop_on_failure;
         let fails = |record| culprits.contains(&record) || stops && record > first;
@@ -220,7 +220,7 @@ impl Lane {
         );
         let Some(innocent) = innocent else { return self.retire(index) };
         let phase = if stamp.is_some() { Phase::Stuck } else { Phase::Compressing };
-        *self.queue[index] = Entry { stamp, ..Entry::new(id, innocent, phase) };
+        self.queue[index] = Entry { stamp, ..Entry::new(id, innocent, phase) };
     }
 
     /// `None` leaves the entry as it was.
@@ -261,7 +261,7 @@ impl Lane {
                 }
                 index += 1;
             } else if let Some(Entry { id, batch: Some(batch), error, .. }) =
-                self.queue.remove(index).map(|entry| *entry)
+                self.queue.remove(index)
             {
                 env.paths.note(Path::FailedInDoubt);
                 let error = error
