@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use kurier::{Acks, Builder, ErrorKind};
 use kurier_tests::assert_mentions;
 
@@ -23,6 +25,13 @@ fn a_mistyped_or_contradictory_setting_is_named() {
         &["idempotence", "acks=all"],
     );
     assert_mentions(refusal(|b| b.set("bootstrap.servers", " ")), &["bootstrap.servers"]);
+}
+
+#[test]
+fn a_delivery_timeout_of_zero_means_for_ever_only_as_librdkafkas_key() {
+    assert_mentions(refusal(|b| b.delivery_timeout(Duration::ZERO)), &["delivery.timeout.ms"]);
+    let producer = Builder::new("127.0.0.1:1").set("message.timeout.ms", "0").build().unwrap();
+    assert_eq!(producer.config().delivery_timeout, Duration::MAX);
 }
 
 /// Run with `KURIER_REWRITE_DOCS=1` to bring the page up to date.

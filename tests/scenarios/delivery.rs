@@ -92,7 +92,11 @@ fn send_all_gives_each_record_its_own_receipt() {
         samples.iter().map(|s| Record::from_parts(s.key.as_deref(), s.value.as_deref())).collect();
     let receipts = topic.send_all_blocking(&records).unwrap();
     receipts.all_blocking().unwrap();
-    test.assert_holds(samples.into_iter().zip(receipts));
+    let offset = |receipt: kurier::Receipt| receipt.outcome().unwrap().unwrap().offset();
+    let borrowed: Vec<_> = receipts.iter().map(offset).collect();
+    let sent: Vec<_> = samples.into_iter().zip(receipts).collect();
+    assert!(sent.iter().map(|(_, r)| r.outcome().unwrap().unwrap().offset()).eq(borrowed));
+    test.assert_holds(sent);
 }
 
 #[test]

@@ -4,12 +4,18 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use kurier_protocol::Record;
+
 use super::append::Accepted;
 use super::batch::{Incoming, OpenBatch};
 use super::keyless::Caller;
 use super::slot::SlotState;
 use super::{RecordAccumulator, Slot, TopicBuffer};
 use crate::KeylessStrategy;
+use crate::cache::prefetch_whole;
+
+/// With up to this many partitions, their slots stay in the cache.
+const NARROW: u32 = 64;
 
 /// Where a record is bound.
 #[derive(Clone, Copy)]
@@ -29,20 +35,41 @@ enum Reason {
     Turn(u32),
 }
 
+impl Route<'_> {
+    #[inline(always)]
+    pub(super) fn prefetch(&self) {
+        if self.partitions > NARROW {
+            prefetch_whole(self.slot);
+        }
+    }
+}
+
 impl RecordAccumulator {
+    /// For a record whose turn is soon. Its key is hashed twice, which costs less than the wait.
+    #[inline(always)]
+    pub(super) fn prefetch_slot(&self, topic: &TopicBuffer, record: &Record<'_>) {
+        let partitions = topic.partition_count();
+        if partitions > NARROW
+            && let Some(partition) = self.config.key_hash.partition(record.key_bytes(), partitions)
+        {
+            prefetch_whole(topic.slot(partition));
+        }
+    }
+
     /// `None` if choosing would change anything, or if this sender must not pass others.
     #[inline(always)]
     pub(super) fn quick_route<'t>(
         &self,
         topic: &'t TopicBuffer,
-        incoming: &Incoming<'_, '_>,
+        record: &Record<'_>,
         now_millis: i64,
     ) -> Option<Route<'t>> {
-        let (config, record) = (&self.config, incoming.record.record());
+        let config = &self.config;
         let must_wait = self.shut.load(Relaxed)
             | self.budget.line.is_busy()
             | (topic.staging.held.load(Relaxed) > 0);
-        if must_wait | config.partitioner.is_some() | (incoming.timestamp < 0) {
+        let is_invalid = record.timestamp_millis().is_some_and(i64::is_negative);
+        if must_wait | config.partitioner.is_some() | is_invalid {
             return None;
         }
         let mut partitions = topic.partition_count();

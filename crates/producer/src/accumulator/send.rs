@@ -13,16 +13,14 @@ use super::batch::Incoming;
 use super::line::Turn;
 use super::locks::Locks;
 use super::{RecordAccumulator, TopicBuffer};
-use crate::cache::prefetch_whole;
 use crate::outcome::{Cell, Receipt, Receipts, SendAllError};
 use crate::{KeylessStrategy, callback};
 
 /// How many slot locks `send_all` holds at once, and for how many records.
 const BULK_LOCKS: usize = 16;
 const BULK_RUN: usize = 256;
-
-/// A record, the wall clock if that is needed, and a token or 0.
-type Offer<'r, 'a> = (&'r Record<'a>, i64, u64);
+/// How many records ahead `send_all` asks for memory.
+const BULK_AHEAD: usize = 2;
 
 impl RecordAccumulator {
     /// Returns what `accepted` makes of the record's place, and the record's timestamp.
@@ -34,15 +32,12 @@ impl RecordAccumulator {
         token: u64,
         accepted: impl Accepted<T> + Copy,
     ) -> Result<(T, i64), Error> {
-        let now_millis = self.now_for(record);
-        let offer = (record, now_millis, token);
-        let made = match self.send_quickly(topic, offer, accepted) {
-            Some(made) => made,
+        match self.send_quickly(topic, record, token, accepted) {
+            Some(sent) => Ok(sent),
             None => self
-                .send_one(topic, offer, Origin::Newcomer, accepted)
-                .map_err(|why| self.explain(why))?,
-        };
-        Ok((made, record.timestamp_millis().unwrap_or(now_millis)))
+                .send_one(topic, (record, token), Origin::Newcomer, accepted)
+                .map_err(|why| self.explain(why)),
+        }
     }
 
     #[cold]
@@ -77,7 +72,7 @@ impl RecordAccumulator {
         record: &Record<'_>,
     ) -> Result<Receipt, Error> {
         let attempt = |origin| {
-            self.send_one(topic, (record, self.now_for(record), 0), origin, Receipt::issue)
+            self.send_one(topic, (record, 0), origin, Receipt::issue).map(|(receipt, _)| receipt)
         };
         match attempt(Origin::Newcomer) {
             Ok(receipt) => return Ok(receipt),
@@ -129,89 +124,99 @@ impl RecordAccumulator {
     ) -> Result<(), Refusal> {
         let mut locks = Locks::<BULK_LOCKS>::new();
         let is_newcomer = matches!(origin, Origin::Newcomer);
-        let run = records[receipts.len()..].iter().take(BULK_RUN);
+        let run = &records[receipts.len()..];
         let mut accepted = |partition, cell: &_, index| receipts.push(partition, cell, index);
-        for record in run {
+        for (at, record) in run.iter().enumerate().take(BULK_RUN) {
+            if let Some(later) = run.get(at + BULK_AHEAD) {
+                self.prefetch_slot(topic, later);
+            }
             let incoming = Incoming::new(record, now_millis, 0);
-            let route = self.quick_route(topic, &incoming, now_millis).filter(|_| is_newcomer);
+            let route = self.quick_route(topic, record, now_millis).filter(|_| is_newcomer);
             let pushed = route.and_then(|route| {
                 let locked = locks.try_get(route.slot)?;
                 self.quick_push(topic, (route, locked), &incoming, &mut accepted)
             });
             if pushed.is_none() {
-                self.admit(topic, (record, now_millis, 0), origin, &mut locks, &mut accepted)?;
+                self.admit(topic, (&incoming, now_millis), origin, &mut locks, &mut accepted)?;
             }
         }
         Ok(())
     }
 
+    /// The wall clock, if the keyless strategy needs it.
     #[inline(always)]
-    fn now_for(&self, record: &Record<'_>) -> i64 {
-        let timed = self.config.keyless == KeylessStrategy::TimedSticky;
-        if timed || record.timestamp_millis().is_none() { self.clock.wall_millis() } else { 0 }
+    fn now_for_routing(&self) -> Option<i64> {
+        (self.config.keyless == KeylessStrategy::TimedSticky).then(|| self.clock.wall_millis())
+    }
+
+    #[inline(always)]
+    fn stamp<'r, 'a>(
+        &self,
+        record: &'r Record<'a>,
+        now: Option<i64>,
+        token: u64,
+    ) -> Incoming<'r, 'a> {
+        let known = record.timestamp_millis().or(now);
+        Incoming::new(record, known.unwrap_or_else(|| self.clock.wall_millis()), token)
     }
 
     #[inline(always)]
     fn send_quickly<T>(
         &self,
         topic: &TopicBuffer,
-        (record, now_millis, token): Offer<'_, '_>,
+        record: &Record<'_>,
+        token: u64,
         mut accepted: impl Accepted<T>,
-    ) -> Option<T> {
-        let incoming = Incoming::new(record, now_millis, token);
-        let route = self.quick_route(topic, &incoming, now_millis)?;
-        prefetch_whole(route.slot);
-        self.quick_push(
-            topic,
-            (route, &mut *route.slot.state.try_lock()?),
-            &incoming,
-            &mut accepted,
-        )
+    ) -> Option<(T, i64)> {
+        let now = self.now_for_routing();
+        let route = self.quick_route(topic, record, now.unwrap_or(0))?;
+        // The slot arrives while the clock is read.
+        route.prefetch();
+        let incoming = self.stamp(record, now, token);
+        let locked = (route, &mut *route.slot.state.try_lock()?);
+        Some((self.quick_push(topic, locked, &incoming, &mut accepted)?, incoming.timestamp))
     }
 
     /// The quick way for a receipt. It is one function, which returns in registers.
     #[inline(never)]
     fn issue_quickly(&self, topic: &TopicBuffer, record: &Record<'_>) -> Option<(Arc<Cell>, u32)> {
-        // Asked first, to spare a reading of the clock.
-        if self.config.partitioner.is_some() {
-            return None;
-        }
-        self.send_quickly(topic, (record, self.now_for(record), 0), |_, cell: &Arc<_>, index| {
-            (cell.clone(), index)
-        })
+        let issue = |_, cell: &Arc<Cell>, index| (cell.clone(), index);
+        self.send_quickly(topic, record, 0, issue).map(|(parts, _)| parts)
     }
 
     #[inline(never)]
     fn send_one<T>(
         &self,
         topic: &TopicBuffer,
-        offer: Offer<'_, '_>,
+        (record, token): (&Record<'_>, u64),
         origin: Origin<'_>,
         mut accepted: impl Accepted<T>,
-    ) -> Result<T, Refusal> {
-        self.admit(topic, offer, origin, &mut Locks::<1>::new(), &mut accepted)
+    ) -> Result<(T, i64), Refusal> {
+        let now = self.now_for_routing();
+        let (incoming, mut locks) = (self.stamp(record, now, token), Locks::<1>::new());
+        self.admit(topic, (&incoming, now.unwrap_or(0)), origin, &mut locks, &mut accepted)
+            .map(|made| (made, incoming.timestamp))
     }
 
     #[inline(never)]
     fn admit<'a, T, const N: usize>(
         &'a self,
         topic: &'a TopicBuffer,
-        (record, now_millis, token): Offer<'_, '_>,
+        (incoming, now_millis): (&Incoming<'_, '_>, i64),
         origin: Origin<'_>,
         locks: &mut Locks<'a, N>,
         accepted: &mut impl Accepted<T>,
     ) -> Result<T, Refusal> {
-        let incoming = Incoming::new(record, now_millis, token);
         let near_limit = incoming.record.longest_len() + BATCH_HEADER_LEN
             > self.config.max_request_size.min(self.config.buffer_memory);
         if near_limit || incoming.timestamp < 0 || self.shut.load(Relaxed) {
-            self.check(&incoming).map_err(Refusal::Invalid)?;
+            self.check(incoming).map_err(Refusal::Invalid)?;
         }
         let newcomer = matches!(origin, Origin::Newcomer);
         if newcomer && self.budget.line.is_busy() || !self.budget.take_record() {
             return Err(Refusal::Budget);
         }
-        let append = Append { accumulator: self, topic, incoming: &incoming, origin, now_millis };
+        let append = Append { accumulator: self, topic, incoming, origin, now_millis };
         append.run(locks, accepted).inspect_err(|_| self.budget.return_records(1))
     }
 

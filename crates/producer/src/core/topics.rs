@@ -85,7 +85,8 @@ impl Topics {
         if let Some(entry) = ahead(2).and_then(|key| self.lane(key)?.queue.front()) {
             prefetch_whole(entry);
         }
-        if let Some(batch) = ahead(1).and_then(|key| self.lane(key)?.queue.front()?.batch.as_ref()) {
+        if let Some(batch) = ahead(1).and_then(|key| self.lane(key)?.queue.front()?.batch.as_ref())
+        {
             batch.prefetch_cell();
         }
     }

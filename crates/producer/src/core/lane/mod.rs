@@ -255,7 +255,7 @@ impl Lane {
             return Next::Nothing;
         }
         let waiting = |entry: &Entry| matches!(entry.phase, Phase::Compressing | Phase::Ready);
-        let index = self.queue.iter().position(|entry| waiting(entry)).unwrap_or(self.queue.len());
+        let index = self.queue.iter().position(waiting).unwrap_or(self.queue.len());
         let next = match (self.queue.get(index), self.open_born) {
             _ if pipelining && index >= window => return Next::Nothing,
             (Some(entry), _) if entry.phase == Phase::Ready => Next::Queued(index),
