@@ -105,20 +105,17 @@ fn a_forgotten_producer_goes_on_and_only_a_batch_in_doubt_can_suffer() {
 fn a_later_ack_proves_nothing_when_its_offset_leaves_no_room_for_the_batch_before() {
     let test = backend().topic(1);
     let mut run = trial(&test, |b| b);
-    // Both batches must be in flight together, which a busy machine can spoil.
-    kurier_tests::wait_until("a batch is overtaken", || {
-        run.round_trip(0).unwrap();
-        test.mock().pause_broker(1).unwrap();
-        test.mock().forget_producers(&test.name).unwrap();
-        test.mock().inject(Fault::error(ErrorCode::REQUEST_TIMED_OUT));
-        run.send(0, 2);
-        std::thread::sleep(millis(50));
-        test.mock().resume_broker(1).unwrap();
-        run.settle().unwrap();
-        !run.failures.is_empty()
+    run.round_trip(0).unwrap();
+    test.mock().pause_broker(1).unwrap();
+    test.mock().forget_producers(&test.name).unwrap();
+    test.mock().inject(Fault::error(ErrorCode::REQUEST_TIMED_OUT));
+    run.send(0, 2);
+    kurier_tests::wait_until("both batches are in flight", || {
+        run.producer.metrics().brokers().iter().any(|broker| broker.records_in_flight() == 2)
     });
+    test.mock().resume_broker(1).unwrap();
+    assert_eq!(run.judge(&test), [2, 0, 1]);
     assert_mentions(&run.failures[0], &["lost track of this producer"]);
-    assert_eq!(run.judge(&test)[1..], [0, 1]);
 }
 
 #[test]
