@@ -62,6 +62,26 @@ fn sticky_strategies_fill_whole_batches_and_classic_never_repeats() {
 }
 
 #[test]
+fn a_partition_whose_batches_stay_open_longer_gets_no_more_than_its_share() {
+    for strategy in [KeylessStrategy::UniformSticky, KeylessStrategy::AdaptiveSticky] {
+        let test = backend().topic(3);
+        let (producer, topic) = test.informed_producer(|b| b.linger(LONG_LINGER).keyless(strategy));
+        let send = || topic.try_send(Record::new(&[0; 1000])).unwrap();
+        for _turn in 0..900 {
+            let first = send();
+            producer.flush_blocking().unwrap();
+            // 16 more fill the window. As on a slow broker, partition 0's batch stays open for 13 windows.
+            let more = if first.wait().unwrap().partition() == 0 { 220 } else { 16 };
+            (0..more).for_each(|_| drop(send()));
+            producer.flush_blocking().unwrap();
+        }
+        let stats = test.mock().stats(&test.name).unwrap();
+        let all: u64 = stats.iter().map(|partition| partition.records()).sum();
+        assert!((25..42).contains(&(100 * stats[0].records() / all)), "{strategy}: {stats:?}");
+    }
+}
+
+#[test]
 fn round_robin_leaves_keyed_records_alone_unless_keys_are_ignored() {
     for (ignore, expected) in [("false", 1), ("true", 6)] {
         let test = backend().topic(6);

@@ -32,7 +32,7 @@ pub struct Arguments {
 }
 
 /// Each is named for its charts, and varies one thing of `kurier bench`'s default load. Batches are
-/// the Java client's 16 KiB, except in the last.
+/// the Java client's 16 KiB, except in those of the defaults.
 const STUDIES: &[(&str, &str)] = &[
     ("partitions", "--partitions=3,12,48,200,1000"),
     ("rate", "--rate=200,2000,20000,200000,1000000"),
@@ -41,6 +41,7 @@ const STUDIES: &[(&str, &str)] = &[
     ("slow", "--rate=200000 --partitions=12 --slow-broker-ms=0,2,10"),
     ("eager", "--linger-ms=0 --partitions=12 --slow-broker-ms=0,2,10"),
     ("defaults", "--rate=20000,1000000"),
+    ("defaults-slow", "--rate=200000 --linger-ms=0,5 --partitions=12 --slow-broker-ms=10"),
 ];
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -110,7 +111,7 @@ fn peers(flags: &str) -> Result<()> {
 
 fn study(name: &str, flags: &str) -> Result<()> {
     let all = "--partitioner=round-robin,classic-sticky,uniform-sticky,adaptive-sticky,hashed";
-    let batches = if name == "defaults" { "" } else { "--batch-size=16384" };
+    let batches = if name.starts_with("defaults") { "" } else { "--batch-size=16384" };
     let page = format!("--html=target/bench-{name}.html --svg=target/charts/{name}");
     crate::run(&mut release(".", &format!("bench {all} --seconds=2 {batches} {flags} {page}")))?;
     // Only the charts that the manual shows are kept.

@@ -246,7 +246,8 @@ impl<'a> Append<'a, '_, '_> {
                 && self.turn_is_over(slot, locked.state.sticky_bytes)
             {
                 self.close_open(slot, &mut locked);
-                locked.state.sticky_bytes = 0;
+                let taken = std::mem::take(&mut locked.state.sticky_bytes);
+                self.accumulator.charge_for_turn(self.topic, slot.partition, taken);
                 let classic = config.keyless == KeylessStrategy::ClassicSticky;
                 (current, just_picked) = (Some(pick(classic.then_some(slot.partition))), true);
                 caller.rejoin();

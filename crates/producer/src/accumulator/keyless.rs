@@ -70,6 +70,8 @@ struct Picker {
     table: Vec<(u32, u64)>,
     partitions: u32,
     picks_left: u32,
+    /// By partition, the picks that it sits out. It is only as long as it has needed to be.
+    turns_owed: Vec<u32>,
 }
 
 impl Stripe {
@@ -103,7 +105,13 @@ impl Keyless {
         Self {
             stripes: std::array::from_fn(stripe),
             rotation: AtomicU32::new(0),
-            picker: Mutex::new(Picker { random, table: Vec::new(), partitions: 0, picks_left: 0 }),
+            picker: Mutex::new(Picker {
+                random,
+                table: Vec::new(),
+                partitions: 0,
+                picks_left: 0,
+                turns_owed: Vec::new(),
+            }),
         }
     }
 
@@ -140,6 +148,21 @@ impl RecordAccumulator {
         self.pick_partition(topic, partitions, None)
     }
 
+    /// A turn lasts until its batch ends, which on a slow broker can be many windows later. The
+    /// partition sits out a pick for each whole window past the first, or it would be fed the most.
+    pub(super) fn charge_for_turn(&self, topic: &TopicBuffer, partition: u32, bytes: usize) {
+        use KeylessStrategy::{AdaptiveSticky, UniformSticky};
+        let Config { keyless, batch_size, sticky_window, .. } = self.config;
+        // One large record is no sign of a slow broker, so only a batch's worth counts.
+        let windows = bytes.min(batch_size).checked_div(sticky_window).unwrap_or(0) as u32;
+        if windows > 1 && matches!(keyless, UniformSticky | AdaptiveSticky) {
+            let (turns_owed, at) =
+                (&mut topic.keyless.picker.lock().turns_owed, partition as usize);
+            turns_owed.resize(turns_owed.len().max(at + 1), 0);
+            turns_owed[at] = windows - 1;
+        }
+    }
+
     /// A partition with a leader, or any if none has one. It is not `avoid` if there is a choice.
     pub(super) fn pick_partition(
         &self,
@@ -154,11 +177,15 @@ impl RecordAccumulator {
                 (partitions, partitions.div_ceil(PARTITIONS_PER_PICK));
         }
         picker.picks_left -= 1;
-        let Picker { random, table, .. } = &mut *picker;
+        let Picker { random, table, turns_owed, .. } = &mut *picker;
         loop {
             let Some(&(_, total)) = table.last() else { return random.u32(..partitions) };
             let point = random.u64(..total);
             let (partition, _) = table[table.partition_point(|&(_, sum)| sum <= point)];
+            if let Some(owed @ 1..) = turns_owed.get_mut(partition as usize) {
+                *owed -= 1;
+                continue;
+            }
             // Only the classic strategy avoids, and its weights are equal, so this soon ends.
             if Some(partition) != avoid || table.len() == 1 {
                 return partition;
