@@ -153,7 +153,7 @@ impl RecordAccumulator {
     pub(super) fn charge_for_turn(&self, topic: &TopicBuffer, partition: u32, bytes: usize) {
         use KeylessStrategy::{AdaptiveSticky, UniformSticky};
         let Config { keyless, batch_size, sticky_window, .. } = self.config;
-        // One large record is no sign of a slow broker, so only a batch's worth counts.
+        // The cap bounds the debt, and leaves KIP-794 as it is when the window is the batch size.
         let windows = bytes.min(batch_size).checked_div(sticky_window).unwrap_or(0) as u32;
         if windows > 1 && matches!(keyless, UniformSticky | AdaptiveSticky) {
             let (turns_owed, at) =
