@@ -32,7 +32,11 @@ struct Encoder {
 
 impl Encoder {
     fn new(compression: Compression) -> Self {
-        Self { compression, compressor: Compressor::new(compression, None), body: Vec::new() }
+        Self {
+            compression,
+            compressor: Compressor::new(compression, None),
+            body: Vec::new(),
+        }
     }
 
     fn encode(&mut self, events: &[(String, String)]) -> ([u8; 61], &[u8]) {
@@ -62,7 +66,9 @@ impl Encoder {
 #[divan::bench(args = Compression::ALL)]
 fn encode(bencher: Bencher, compression: Compression) {
     let (events, mut encoder) = (events(), Encoder::new(compression));
-    bencher.counter(ItemsCount::new(RECORDS)).bench_local(|| encoder.encode(black_box(&events)).0);
+    bencher
+        .counter(ItemsCount::new(RECORDS))
+        .bench_local(|| encoder.encode(black_box(&events)).0);
 }
 
 #[divan::bench(args = Compression::ALL)]
@@ -74,8 +80,11 @@ fn decode(bencher: Bencher, compression: Compression) {
         let batch = Batch::parse(black_box(&bytes)).unwrap();
         batch.verify().unwrap();
         let body = batch.decompress(MAX_DECOMPRESSED_LEN).unwrap();
-        let decoded =
-            batch.header.records(&body).filter(|record| black_box(record).is_ok()).count();
+        let decoded = batch
+            .header
+            .records(&body)
+            .filter(|record| black_box(record).is_ok())
+            .count();
         assert_eq!(decoded, RECORDS as usize);
     });
 }

@@ -22,13 +22,23 @@ struct Setup {
 
 impl Setup {
     fn new(configure: impl FnOnce(Builder) -> Builder) -> Self {
-        let cluster = MockCluster::builder().brokers(3).discard_records(true).start().unwrap();
+        let cluster = MockCluster::builder()
+            .brokers(3)
+            .discard_records(true)
+            .start()
+            .unwrap();
         cluster.create_topic("bench", PARTITIONS).unwrap();
-        let producer = configure(Producer::builder(cluster.bootstrap())).build().unwrap();
+        let producer = configure(Producer::builder(cluster.bootstrap()))
+            .build()
+            .unwrap();
         let topic = producer.topic("bench").unwrap();
         topic.send_blocking(Record::new(&VALUE)).unwrap();
         producer.flush_blocking().unwrap();
-        Self { producer, topic, cluster }
+        Self {
+            producer,
+            topic,
+            cluster,
+        }
     }
 }
 
@@ -43,7 +53,13 @@ mod append {
         let (keyed, tracked) = (kind != "keyless", kind == "tracked");
         let setup = Setup::new(|b| b.linger(Duration::from_secs(1)).track_hot_keys(tracked));
         let keys: Vec<_> = (0..RECORDS).map(|n| format!("order-{n:010}")).collect();
-        let record = |key| if keyed { Record::new(&VALUE).key(key) } else { Record::new(&VALUE) };
+        let record = |key| {
+            if keyed {
+                Record::new(&VALUE).key(key)
+            } else {
+                Record::new(&VALUE)
+            }
+        };
         let records: Vec<_> = keys.iter().map(record).collect();
         bencher
             .counter(ItemsCount::new(RECORDS))
@@ -54,14 +70,18 @@ mod append {
     #[divan::bench(args = ["keyless", "keyed", "tracked"], sample_size = 1)]
     fn try_send(bencher: Bencher, kind: &str) {
         measure(bencher, kind, |topic, records| {
-            records.iter().for_each(|&record| drop(topic.try_send(record).unwrap()));
+            records
+                .iter()
+                .for_each(|&record| drop(topic.try_send(record).unwrap()));
         });
     }
 
     #[divan::bench(args = ["keyless", "keyed"], sample_size = 1)]
     fn send_all(bencher: Bencher, kind: &str) {
         measure(bencher, kind, |topic, records| {
-            records.chunks(256).for_each(|chunk| drop(topic.send_all_blocking(chunk).unwrap()));
+            records
+                .chunks(256)
+                .for_each(|chunk| drop(topic.send_all_blocking(chunk).unwrap()));
         });
     }
 }
@@ -72,7 +92,9 @@ mod append {
     sample_count = 2000,
 )]
 fn round_robin_against_sticky(bencher: Bencher, strategy: KeylessStrategy) {
-    let Setup { producer, topic, .. } = &Setup::new(|builder| builder.keyless(strategy));
+    let Setup {
+        producer, topic, ..
+    } = &Setup::new(|builder| builder.keyless(strategy));
     bencher.counter(ItemsCount::new(100_u32)).bench_local(|| {
         (0..100).for_each(|_| drop(topic.try_send(Record::new(&VALUE)).unwrap()));
         producer.flush_blocking().unwrap();
@@ -90,7 +112,9 @@ fn round_robin_against_sticky(bencher: Bencher, strategy: KeylessStrategy) {
     sample_size = 1,
 )]
 fn scale(bencher: Bencher, (topics, partitions, records): (usize, u32, usize)) {
-    let Setup { producer, cluster, .. } = &Setup::new(|builder| builder);
+    let Setup {
+        producer, cluster, ..
+    } = &Setup::new(|builder| builder);
     let open = |number| {
         let name = format!("topic-{number}");
         cluster.create_topic(&name, partitions).unwrap();
@@ -99,7 +123,9 @@ fn scale(bencher: Bencher, (topics, partitions, records): (usize, u32, usize)) {
     let topics: Vec<_> = (0..topics).map(open).collect();
     let send = || {
         for (key, topic) in (0..records).zip(topics.iter().cycle()) {
-            topic.send_blocking(Record::new(&VALUE).key(&key.to_be_bytes())).unwrap();
+            topic
+                .send_blocking(Record::new(&VALUE).key(&key.to_be_bytes()))
+                .unwrap();
         }
         producer.flush_blocking().unwrap();
     };

@@ -35,9 +35,15 @@ static ALLOCATOR: Counting = Counting;
 fn start(
     settings: impl FnOnce(kurier::Builder) -> kurier::Builder,
 ) -> (MockCluster, Producer, Topic) {
-    let cluster = MockCluster::builder().brokers(3).discard_records(true).start().unwrap();
+    let cluster = MockCluster::builder()
+        .brokers(3)
+        .discard_records(true)
+        .start()
+        .unwrap();
     cluster.create_topic("t", 12).unwrap();
-    let producer = settings(Producer::builder(cluster.bootstrap())).build().unwrap();
+    let producer = settings(Producer::builder(cluster.bootstrap()))
+        .build()
+        .unwrap();
     let topic = producer.topic("t").unwrap();
     topic.send_blocking(Record::new("warm-up")).unwrap();
     producer.flush_blocking().unwrap();
@@ -50,9 +56,11 @@ fn there_is_no_allocation_for_each_record() {
     const RECORDS: usize = 200_000;
     let _alone = ALONE.lock();
     let headers = [Header::new("source", "test")];
-    for (keyed, codec) in
-        [(false, Compression::None), (true, Compression::None), (true, Compression::Lz4)]
-    {
+    for (keyed, codec) in [
+        (false, Compression::None),
+        (true, Compression::None),
+        (true, Compression::Lz4),
+    ] {
         // With a long linger the number of batches does not depend on the machine's speed.
         let (_cluster, producer, topic) = start(|b| b.compression(codec).set("linger.ms", "30000"));
         let mut receipts = Vec::with_capacity(RECORDS);
@@ -64,7 +72,11 @@ fn there_is_no_allocation_for_each_record() {
             receipts.push(topic.send_blocking(record).unwrap());
         }
         producer.flush_blocking().unwrap();
-        assert!(receipts.iter().all(|receipt| matches!(receipt.outcome(), Some(Ok(_)))));
+        assert!(
+            receipts
+                .iter()
+                .all(|receipt| matches!(receipt.outcome(), Some(Ok(_))))
+        );
         let calls = CALLS.load(Relaxed) - before;
         println!("keyed {keyed}, {codec}: {calls} allocations for {RECORDS} records");
         assert!(calls < RECORDS / 25);
@@ -82,6 +94,13 @@ fn a_million_held_receipts_leave_the_budget_free() {
     producer.flush_blocking().unwrap();
     assert_eq!(producer.buffered_bytes(), 0);
     let held = LIVE_BYTES.load(Relaxed).saturating_sub(before);
-    assert!(held < 10 << 20, "{held} bytes are live, for 100 MB of records");
-    assert!(receipts.iter().all(|receipt| matches!(receipt.outcome(), Some(Ok(_)))));
+    assert!(
+        held < 10 << 20,
+        "{held} bytes are live, for 100 MB of records"
+    );
+    assert!(
+        receipts
+            .iter()
+            .all(|receipt| matches!(receipt.outcome(), Some(Ok(_))))
+    );
 }

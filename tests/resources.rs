@@ -28,12 +28,19 @@ fn alone(brokers: impl FnOnce() -> MockCluster, test: impl FnOnce(&str)) {
 
 fn status_kib(field: &str) -> usize {
     let status = fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field))
+        .unwrap();
     line.split_whitespace().next().unwrap().parse().unwrap()
 }
 
 fn cluster(partitions: u32) -> MockCluster {
-    let cluster = MockCluster::builder().brokers(3).discard_records(true).start().unwrap();
+    let cluster = MockCluster::builder()
+        .brokers(3)
+        .discard_records(true)
+        .start()
+        .unwrap();
     cluster.create_topic("t", partitions).unwrap();
     cluster
 }
@@ -43,15 +50,25 @@ fn cluster(partitions: u32) -> MockCluster {
 fn memory_is_bounded(partitions: u32, metadata_delay: u64, codec: Compression) {
     let stalled = || {
         let cluster = cluster(partitions);
-        cluster
-            .inject(Fault::delay(millis(metadata_delay)).request(RequestKind::Metadata).times(2));
+        cluster.inject(
+            Fault::delay(millis(metadata_delay))
+                .request(RequestKind::Metadata)
+                .times(2),
+        );
         cluster.inject(Fault::delay(millis(600_000)).forever());
         cluster
     };
     alone(stalled, |bootstrap| {
         let (before, code_before) = (status_kib("VmRSS:"), status_kib("RssFile:"));
-        let builder = Producer::builder(bootstrap).compression(codec).max_block(millis(100));
-        let topic = builder.delivery_timeout(millis(2500)).build().unwrap().topic("t").unwrap();
+        let builder = Producer::builder(bootstrap)
+            .compression(codec)
+            .max_block(millis(100));
+        let topic = builder
+            .delivery_timeout(millis(2500))
+            .build()
+            .unwrap()
+            .topic("t")
+            .unwrap();
         let push = || {
             let (started, mut value) = (Instant::now(), [0; 400]);
             while started.elapsed() < Duration::from_secs(7) {
@@ -126,7 +143,11 @@ fn a_thousand_producers_leave_no_thread_or_socket() {
             for n in 0..1000 {
                 let builder = Producer::builder(bootstrap).linger(millis(0));
                 let producer = builder.on_failure(|_| {}).build().unwrap();
-                let receipt = producer.topic("t").unwrap().try_send(Record::new("x")).unwrap();
+                let receipt = producer
+                    .topic("t")
+                    .unwrap()
+                    .try_send(Record::new("x"))
+                    .unwrap();
                 match n % 4 {
                     0 => drop(producer.close_blocking(Duration::ZERO)),
                     1 => producer.ready().wait().unwrap(),

@@ -21,7 +21,11 @@ pub fn metadata() {
     see("15 brokers", one.brokers());
     see(
         "15 a topic",
-        (one.topics().len(), one.topics()[0].name() == topic, one.topics()[0].error()),
+        (
+            one.topics().len(),
+            one.topics()[0].name() == topic,
+            one.topics()[0].error(),
+        ),
     );
     let partitions = one.topics()[0].partitions().iter();
     see(
@@ -33,10 +37,16 @@ pub fn metadata() {
     let missing = client.fetch_metadata(Some("missing"), PATIENCE).unwrap();
     see(
         "15 a missing topic",
-        (missing.topics()[0].error(), missing.topics()[0].partitions().len()),
+        (
+            missing.topics()[0].error(),
+            missing.topics()[0].partitions().len(),
+        ),
     );
     let all = client.fetch_metadata(None, PATIENCE).unwrap();
-    see("15 all topics", all.topics().iter().any(|each| each.name() == topic));
+    see(
+        "15 all topics",
+        all.topics().iter().any(|each| each.name() == topic),
+    );
     see("15 the cluster's id", client.fetch_cluster_id(PATIENCE));
 
     (0..3).for_each(|_| _ = send(&producer, record(&topic, "x").partition(1)));
@@ -51,10 +61,19 @@ pub fn metadata() {
     );
 
     let (producer, _) = base(&[NOWHERE]);
-    let (fetched, waited) = timed(|| producer.client().fetch_metadata(None, millis(500)).map(drop));
+    let (fetched, waited) = timed(|| {
+        producer
+            .client()
+            .fetch_metadata(None, millis(500))
+            .map(drop)
+    });
     see(
         "15 with no broker",
-        (fetched, waited >= millis(450), producer.client().fetch_cluster_id(millis(100))),
+        (
+            fetched,
+            waited >= millis(450),
+            producer.client().fetch_cluster_id(millis(100)),
+        ),
     );
 }
 
@@ -68,8 +87,16 @@ impl ClientContext for Tokens {
         self.0.lock().unwrap().push(config.map(str::to_owned));
         let lifetime_ms = current_time_millis() + 3000;
         let claims = format!(r#"{{"sub":"alice","exp":{}}}"#, lifetime_ms / 1000 + 2);
-        let token = format!("{}.{}.", BASE64.encode(r#"{"alg":"none"}"#), BASE64.encode(claims));
-        Ok(OAuthToken { token, principal_name: String::new(), lifetime_ms })
+        let token = format!(
+            "{}.{}.",
+            BASE64.encode(r#"{"alg":"none"}"#),
+            BASE64.encode(claims)
+        );
+        Ok(OAuthToken {
+            token,
+            principal_name: String::new(),
+            lifetime_ms,
+        })
     }
 }
 
@@ -80,8 +107,11 @@ impl ProducerContext for Tokens {
 }
 
 pub fn logins() {
-    let (topic, ca, server) =
-        (topic(1, &[]), variable("KURIER_CERTIFICATES") + "/ca.crt", listener(5));
+    let (topic, ca, server) = (
+        topic(1, &[]),
+        variable("KURIER_CERTIFICATES") + "/ca.crt",
+        listener(5),
+    );
     let secure = [
         ("bootstrap.servers", &*server),
         ("security.protocol", "SASL_SSL"),
@@ -89,17 +119,28 @@ pub fn logins() {
     ];
     let with = |more: Settings<'static>| [&secure, more].concat();
 
-    let bearer =
-        with(&[("sasl.mechanism", "OAUTHBEARER"), ("sasl.oauthbearer.config", "region=x")]);
-    let producer: ThreadedProducer<_> =
-        config(&bearer).create_with_context(Tokens(Mutex::default())).unwrap();
+    let bearer = with(&[
+        ("sasl.mechanism", "OAUTHBEARER"),
+        ("sasl.oauthbearer.config", "region=x"),
+    ]);
+    let producer: ThreadedProducer<_> = config(&bearer)
+        .create_with_context(Tokens(Mutex::default()))
+        .unwrap();
     for payload in ["first token", "a later one"] {
-        producer.send(BaseRecord::<(), _>::to(&topic).payload(payload)).unwrap();
+        producer
+            .send(BaseRecord::<(), _>::to(&topic).payload(payload))
+            .unwrap();
         producer.flush(PATIENCE).unwrap();
         assert!(eventually(|| producer.context().0.lock().unwrap().len() > 2));
     }
-    see("19 tokens", (&producer.context().0.lock().unwrap()[..2], payloads(&topic)));
-    see("19 no source of tokens", config(&bearer).create::<BaseProducer>().is_ok());
+    see(
+        "19 tokens",
+        (&producer.context().0.lock().unwrap()[..2], payloads(&topic)),
+    );
+    see(
+        "19 no source of tokens",
+        config(&bearer).create::<BaseProducer>().is_ok(),
+    );
 
     let wrong = with(&[
         ("sasl.mechanism", "SCRAM-SHA-512"),
@@ -109,9 +150,17 @@ pub fn logins() {
     let (producer, recorder) = recorded::<ThreadedProducer<_>>(&wrong);
     producer.send(record(&topic, "x")).unwrap();
     assert!(eventually(|| recorder.errors().len() > 1));
-    see("19 a wrong password", (recorder.errors(), recorder.outcomes()));
-    let mended = producer.client().sasl_set_credentials("alice", "open-sesame");
-    see("19 a new password", (mended, producer.flush(PATIENCE), recorder.outcomes()));
+    see(
+        "19 a wrong password",
+        (recorder.errors(), recorder.outcomes()),
+    );
+    let mended = producer
+        .client()
+        .sasl_set_credentials("alice", "open-sesame");
+    see(
+        "19 a new password",
+        (mended, producer.flush(PATIENCE), recorder.outcomes()),
+    );
 
     let (producer, recorder) = base(&[
         ("bootstrap.servers", &listener(2)),
@@ -119,7 +168,14 @@ pub fn logins() {
         ("message.timeout.ms", "1500"),
     ]);
     send(&producer, record(&topic, "x"));
-    see("19 an unknown CA", (producer.flush(PATIENCE), recorder.outcomes(), recorder.errors()));
+    see(
+        "19 an unknown CA",
+        (
+            producer.flush(PATIENCE),
+            recorder.outcomes(),
+            recorder.errors(),
+        ),
+    );
 }
 
 pub fn admin() {
@@ -141,11 +197,17 @@ pub fn admin() {
         |topics: &[NewTopic], options| codes(block_on(admin.create_topics(topics, options)));
     let partitions = |name: &str| {
         let all = admin.inner().fetch_metadata(None, PATIENCE).unwrap();
-        all.topics().iter().find(|each| each.name() == name).map(|topic| topic.partitions().len())
+        all.topics()
+            .iter()
+            .find(|each| each.name() == name)
+            .map(|topic| topic.partitions().len())
     };
 
     drop(admin.create_topics([&NewTopic::new(&names[0], 2, Fixed(1))], &usual));
-    see("20 sent when called", eventually(|| partitions(&names[0]) == Some(2)));
+    see(
+        "20 sent when called",
+        eventually(|| partitions(&names[0]) == Some(2)),
+    );
     let several = [
         NewTopic::new(&names[0], 1, Fixed(1)),
         NewTopic::new(&names[1], 2, Variable(&[&[1], &[1]])).set("cleanup.policy", "compact"),
@@ -157,12 +219,18 @@ pub fn admin() {
     let dry_run = AdminOptions::new().validate_only(true);
     see(
         "20 validated only",
-        (create(&[NewTopic::new(&names[2], 1, Fixed(1))], &dry_run), partitions(&names[2])),
+        (
+            create(&[NewTopic::new(&names[2], 1, Fixed(1))], &dry_run),
+            partitions(&names[2]),
+        ),
     );
     let mismatched = create(&[NewTopic::new(&names[2], 2, Variable(&[&[1]]))], &usual);
     see(
         "20 a bad argument",
-        matches!(mismatched, Err(rdkafka::error::KafkaError::AdminOpCreation(_))),
+        matches!(
+            mismatched,
+            Err(rdkafka::error::KafkaError::AdminOpCreation(_))
+        ),
     );
 
     let grown = [
@@ -177,9 +245,19 @@ pub fn admin() {
             eventually(|| partitions(&names[0]) == Some(3)),
         ),
     );
-    see("20 deleting", codes(block_on(admin.delete_topics(&[&names[0], &names[2]], &usual))));
+    see(
+        "20 deleting",
+        codes(block_on(
+            admin.delete_topics(&[&names[0], &names[2]], &usual),
+        )),
+    );
 
-    let (nobody, brief) =
-        (crate::support::admin(&[NOWHERE]), AdminOptions::new().request_timeout(Some(millis(300))));
-    see("20 with no broker", block_on(nobody.delete_topics(&["t"], &brief)));
+    let (nobody, brief) = (
+        crate::support::admin(&[NOWHERE]),
+        AdminOptions::new().request_timeout(Some(millis(300))),
+    );
+    see(
+        "20 with no broker",
+        block_on(nobody.delete_topics(&["t"], &brief)),
+    );
 }

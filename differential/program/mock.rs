@@ -11,10 +11,16 @@ pub fn scripted() {
     let cluster = MockCluster::new(2).unwrap();
     let bootstrap = cluster.bootstrap_servers();
     let here = ("bootstrap.servers", &*bootstrap);
-    see("21 a topic, twice", [0; 2].map(|_| cluster.create_topic("t", 1, 1)));
+    see(
+        "21 a topic, twice",
+        [0; 2].map(|_| cluster.create_topic("t", 1, 1)),
+    );
     let (producer, recorder) = warmed(&[here, ("message.timeout.ms", "3000")], "t");
     let describe = |name| {
-        let all = producer.client().fetch_metadata(Some(name), PATIENCE).unwrap();
+        let all = producer
+            .client()
+            .fetch_metadata(Some(name), PATIENCE)
+            .unwrap();
         (all.topics()[0].error(), all.topics()[0].partitions().len())
     };
     see("21 made on first use", describe("new"));
@@ -43,7 +49,10 @@ pub fn scripted() {
         let (producer, recorder) = warmed(&[here], "t");
         cluster.request_errors(Produce, &[error]);
         let sent = (send(&producer, record("t", "x")), producer.flush(PATIENCE));
-        see(&format!("21 answered with code {}", error as i32), (sent, recorder.outcomes()));
+        see(
+            &format!("21 answered with code {}", error as i32),
+            (sent, recorder.outcomes()),
+        );
     }
     cluster.request_errors(
         Produce,
@@ -60,9 +69,14 @@ pub fn scripted() {
     see("21 refused until the timeout", outcome());
     cluster.clear_request_errors(Produce);
 
-    cluster.topic_error("new", RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED).unwrap();
+    cluster
+        .topic_error("new", RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
+        .unwrap();
     see("21 a topic's error", describe("new").0);
-    see("21 a leader", [Some(2), Some(9)].map(|broker| cluster.partition_leader("t", 0, broker)));
+    see(
+        "21 a leader",
+        [Some(2), Some(9)].map(|broker| cluster.partition_leader("t", 0, broker)),
+    );
     see("21 after it moved", outcome());
     see(
         "21 brokers",
@@ -75,7 +89,9 @@ pub fn scripted() {
     see("21 versions", cluster.apiversion(Produce, Some(0), Some(7)));
 
     let (producer, _) = warmed(&[("test.mock.num.brokers", "3")], "t");
-    let own =
-        producer.client().mock_cluster().map(|own| own.bootstrap_servers().split(',').count());
+    let own = producer
+        .client()
+        .mock_cluster()
+        .map(|own| own.bootstrap_servers().split(',').count());
     see("21 a client's own", own);
 }

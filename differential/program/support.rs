@@ -33,13 +33,22 @@ pub fn variable(name: &str) -> String {
 
 /// The node's listener at this place: 0 is plain, 2 is TLS, 4 is SASL, and 5 is both.
 pub fn listener(place: u16) -> String {
-    format!("127.0.0.1:{}", variable("KURIER_SECURE_PORT").parse::<u16>().unwrap() + place)
+    format!(
+        "127.0.0.1:{}",
+        variable("KURIER_SECURE_PORT").parse::<u16>().unwrap() + place
+    )
 }
 
 pub fn config(settings: Settings) -> ClientConfig {
     let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", listener(0)).set_log_level(RDKafkaLogLevel::Info);
-    config.extend(settings.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())));
+    config
+        .set("bootstrap.servers", listener(0))
+        .set_log_level(RDKafkaLogLevel::Info);
+    config.extend(
+        settings
+            .iter()
+            .map(|&(key, value)| (key.to_owned(), value.to_owned())),
+    );
     config
 }
 
@@ -55,9 +64,17 @@ pub fn admin(settings: Settings) -> AdminClient<DefaultClientContext> {
 pub fn topic(partitions: i32, settings: Settings) -> String {
     let (name, admin) = (new_name(), admin(&[]));
     let topic = NewTopic::new(&name, partitions, TopicReplication::Fixed(1));
-    let topic = NewTopic { config: settings.to_vec(), ..topic };
+    let topic = NewTopic {
+        config: settings.to_vec(),
+        ..topic
+    };
     assert!(block_on(admin.create_topics([&topic], &AdminOptions::new())).unwrap()[0].is_ok());
-    let is_served = |partition| admin.inner().fetch_watermarks(&name, partition, PATIENCE).is_ok();
+    let is_served = |partition| {
+        admin
+            .inner()
+            .fetch_watermarks(&name, partition, PATIENCE)
+            .is_ok()
+    };
     assert!(eventually(|| is_served(0) && is_served(partitions - 1)));
     name
 }
@@ -94,7 +111,11 @@ pub fn contents(message: &impl Message) -> String {
     let headers: Option<Vec<_>> = message.headers().map(|headers| headers.iter().collect());
     let time = format!("{:?}", message.timestamp()).replace(char::is_numeric, "");
     let place = (message.partition(), message.offset());
-    format!("{place:?} {time} {headers:?} {:?} {:?}", message.key(), message.payload())
+    format!(
+        "{place:?} {time} {headers:?} {:?} {:?}",
+        message.key(),
+        message.payload()
+    )
 }
 
 pub struct Report {
@@ -126,11 +147,23 @@ impl Recorder {
     }
 
     pub fn outcomes(&self) -> Vec<Option<KafkaError>> {
-        self.heard(|heard| heard.reports.iter().map(|report| report.error.clone()).collect())
+        self.heard(|heard| {
+            heard
+                .reports
+                .iter()
+                .map(|report| report.error.clone())
+                .collect()
+        })
     }
 
     pub fn contents(&self) -> Vec<String> {
-        self.heard(|heard| heard.reports.iter().map(|report| contents(&report.message)).collect())
+        self.heard(|heard| {
+            heard
+                .reports
+                .iter()
+                .map(|report| contents(&report.message))
+                .collect()
+        })
     }
 
     /// Each error of the client as a whole, once.
@@ -162,13 +195,25 @@ impl ProducerContext for Recorder {
             Err((error, message)) => (Some(error.clone()), message.detach()),
         };
         let thread = thread::current().id();
-        self.heard(|heard| heard.reports.push(Report { error, message, opaque, thread }));
+        self.heard(|heard| {
+            heard.reports.push(Report {
+                error,
+                message,
+                opaque,
+                thread,
+            })
+        });
     }
 }
 
 pub fn recorded<P: FromClientConfigAndContext<Recorder>>(settings: Settings) -> (P, Recorder) {
     let recorder = Recorder::default();
-    (config(settings).create_with_context(recorder.clone()).unwrap(), recorder)
+    (
+        config(settings)
+            .create_with_context(recorder.clone())
+            .unwrap(),
+        recorder,
+    )
 }
 
 pub fn base(settings: Settings) -> (BaseProducer<Recorder>, Recorder) {

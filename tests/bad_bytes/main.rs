@@ -33,8 +33,13 @@ unsafe impl GlobalAlloc for Watching {
 static ALLOCATOR: Watching = Watching;
 
 fn damage(input: &mut Vec<u8>, random: &mut Rng) {
-    const EXTREMES: [&[u8]; 5] =
-        [b"\xff\xff\xff\xff\x07", b"\x7f\xff\xff\xff", b"\xff\xff\xff\xff", b"\x80\0\0\0", b"\0"];
+    const EXTREMES: [&[u8]; 5] = [
+        b"\xff\xff\xff\xff\x07",
+        b"\x7f\xff\xff\xff",
+        b"\xff\xff\xff\xff",
+        b"\x80\0\0\0",
+        b"\0",
+    ];
     let at = random.usize(..=input.len());
     let end = (at + random.usize(..6)).min(input.len());
     match random.u8(..5) {
@@ -62,10 +67,16 @@ fn exercise(name: &str, target: fn(&[u8]) -> bool, samples: Vec<Vec<u8>>, tries:
             let mut input = sample.clone();
             (0..random.u8(1..4)).for_each(|_| damage(&mut input, &mut random));
             refused += usize::from(!target(&input));
-            assert!(LARGEST.load(Relaxed) <= LARGEST_ALLOCATION, "after {input:02x?}");
+            assert!(
+                LARGEST.load(Relaxed) <= LARGEST_ALLOCATION,
+                "after {input:02x?}"
+            );
         }
     }
-    assert!(refused > samples.len() * tries / 2, "the damage is too mild to show anything");
+    assert!(
+        refused > samples.len() * tries / 2,
+        "the damage is too mild to show anything"
+    );
 }
 
 #[test]

@@ -23,18 +23,31 @@ pub fn batches() -> Vec<Vec<u8>> {
             body = compressor.compress(&body).unwrap().to_vec();
         }
         let last_offset_delta = count as i32 - 1;
-        let header = BatchHeader { compression, count, last_offset_delta, ..Default::default() };
+        let header = BatchHeader {
+            compression,
+            count,
+            last_offset_delta,
+            ..Default::default()
+        };
         [&header.encode(&body)[..], &body].concat()
     };
-    Compression::ALL.repeat(EACH).into_iter().map(&mut batch).collect()
+    Compression::ALL
+        .repeat(EACH)
+        .into_iter()
+        .map(&mut batch)
+        .collect()
 }
 
 pub fn requests() -> Vec<Vec<u8>> {
     fn add<A: Api>(all: &mut Vec<Vec<u8>>, random: &mut Rng) {
         for version in A::VERSIONS.flat_map(|version| [version; EACH]) {
             let form = (version, A::is_flexible(version));
-            let mut frame =
-                [&A::KEY.to_be_bytes()[..], &version.to_be_bytes(), b"1234\0\x02id"].concat();
+            let mut frame = [
+                &A::KEY.to_be_bytes()[..],
+                &version.to_be_bytes(),
+                b"1234\0\x02id",
+            ]
+            .concat();
             sample(&mut frame, &[], form, &mut |n| random.u32(..n));
             sample(&mut frame, A::REQUEST_SHAPE, form, &mut |n| random.u32(..n));
             all.push([&(frame.len() as u32).to_be_bytes()[..], &frame].concat());
@@ -48,10 +61,21 @@ pub fn requests() -> Vec<Vec<u8>> {
 pub fn responses() -> Vec<Vec<u8>> {
     fn add<A: Api>(all: &mut Vec<Vec<u8>>, random: &mut Rng) {
         for version in A::VERSIONS.flat_map(|version| [version; EACH]) {
-            let (mut input, below) =
-                (vec![A::KEY as u8, version as u8, 0, 0, 0, 1], &mut |n| random.u32(..n));
-            sample(&mut input, &[], (version, A::Response::header_version(version) >= 1), below);
-            sample(&mut input, A::RESPONSE_SHAPE, (version, A::is_flexible(version)), below);
+            let (mut input, below) = (vec![A::KEY as u8, version as u8, 0, 0, 0, 1], &mut |n| {
+                random.u32(..n)
+            });
+            sample(
+                &mut input,
+                &[],
+                (version, A::Response::header_version(version) >= 1),
+                below,
+            );
+            sample(
+                &mut input,
+                A::RESPONSE_SHAPE,
+                (version, A::is_flexible(version)),
+                below,
+            );
             all.push(input);
         }
     }

@@ -14,15 +14,23 @@ pub fn batches(input: &[u8]) -> bool {
     for batch in Batches::new(input) {
         let Ok(batch) = batch else { return false };
         accepted &= batch.verify().is_ok();
-        let Ok(body) = batch.decompress(DECOMPRESSED_LIMIT) else { return false };
+        let Ok(body) = batch.decompress(DECOMPRESSED_LIMIT) else {
+            return false;
+        };
         assert!(body.len() <= DECOMPRESSED_LIMIT.max(input.len()));
         for record in batch.header.records(&body) {
-            let Ok((_, record)) = record else { return false };
+            let Ok((_, record)) = record else {
+                return false;
+            };
             let (sized, mut again) = (SizedRecord::new(&record), Vec::new());
             sized.write(&mut again, 0, 0);
             assert_eq!(again.len(), sized.encoded_len(0, 0));
             assert_eq!(
-                record.header_iter().map(|h| h.name()).collect::<Vec<_>>().len(),
+                record
+                    .header_iter()
+                    .map(|h| h.name())
+                    .collect::<Vec<_>>()
+                    .len(),
                 record.header_iter().len()
             );
         }
@@ -51,8 +59,13 @@ pub fn responses(input: &[u8]) -> bool {
     fn decode<A: Api>((key, version): (i16, i16), frame: &Bytes, accepted: &mut bool) {
         *accepted |= key == A::KEY && frame::decode_response::<A>(frame, version).is_ok();
     }
-    let [key, version, rest @ ..] = input else { return false };
-    let (api, frame) = ((i16::from(*key), i16::from(*version)), Bytes::copy_from_slice(rest));
+    let [key, version, rest @ ..] = input else {
+        return false;
+    };
+    let (api, frame) = (
+        (i16::from(*key), i16::from(*version)),
+        Bytes::copy_from_slice(rest),
+    );
     let _ = frame::decode_api_versions(&frame, api.1).map(|response| ApiVersions::new(&response));
     let mut accepted = false;
     for_each_api!(decode(api, &frame, &mut accepted));

@@ -12,7 +12,9 @@ use kurier_tests::{PATIENCE, Sample, assert_mentions, failure, millis, wait_unti
 use crate::backend;
 
 fn poll_once<F: Future>(future: std::pin::Pin<&mut F>) -> bool {
-    future.poll(&mut Context::from_waker(Waker::noop())).is_ready()
+    future
+        .poll(&mut Context::from_waker(Waker::noop()))
+        .is_ready()
 }
 
 #[tokio::test]
@@ -28,16 +30,27 @@ async fn waiters_are_admitted_in_order_and_a_dropped_send_queues_nothing() {
         if !poll_once(send.as_mut()) {
             waiting.push(send);
             assert!(!poll_once(pin!(
-                producer.topic(&test.name).unwrap().send(Record::new("dropped"))
+                producer
+                    .topic(&test.name)
+                    .unwrap()
+                    .send(Record::new("dropped"))
             )));
         }
     }
     assert_eq!(waiting.len(), 990);
-    assert_eq!(topic.try_send(Record::new("newcomer")).unwrap_err().kind(), ErrorKind::BufferFull);
+    assert_eq!(
+        topic.try_send(Record::new("newcomer")).unwrap_err().kind(),
+        ErrorKind::BufferFull
+    );
 
     test.mock().resume_broker(1).unwrap();
     // Spawned backwards: the order was fixed by the first poll.
-    for task in waiting.into_iter().rev().map(tokio::spawn).collect::<Vec<_>>() {
+    for task in waiting
+        .into_iter()
+        .rev()
+        .map(tokio::spawn)
+        .collect::<Vec<_>>()
+    {
         task.await.unwrap().unwrap();
     }
     producer.flush().await.unwrap();
@@ -54,7 +67,12 @@ fn a_wait_for_room_ends_with_its_cause() {
         .find_map(Result::err);
     assert_mentions(
         error.unwrap(),
-        &["max.block.ms", "buffer.memory", "broker 1", "cannot connect"],
+        &[
+            "max.block.ms",
+            "buffer.memory",
+            "broker 1",
+            "cannot connect",
+        ],
     );
 }
 
@@ -62,9 +80,17 @@ fn a_wait_for_room_ends_with_its_cause() {
 fn send_all_says_how_many_it_accepted() {
     let test = backend().topic(1);
     let (_producer, topic) = test.producer(|b| b.max_request_size(1000));
-    let records = [Record::new("a"), Record::new("b"), Record::new(&[0; 1000]), Record::new("c")];
+    let records = [
+        Record::new("a"),
+        Record::new("b"),
+        Record::new(&[0; 1000]),
+        Record::new("c"),
+    ];
     let error = topic.send_all_blocking(&records).unwrap_err();
-    assert_eq!((error.accepted(), error.cause().kind()), (2, ErrorKind::RecordTooLarge));
+    assert_eq!(
+        (error.accepted(), error.cause().kind()),
+        (2, ErrorKind::RecordTooLarge)
+    );
     error.into_receipts().all_blocking().unwrap();
     assert_eq!(test.values(), ["a", "b"]);
 }
@@ -74,7 +100,8 @@ fn each_clone_hears_of_a_failure_once() {
     let test = backend().topic(1);
     let (producer, topic) = test.producer(|b| b);
     let clone = producer.clone();
-    test.mock().inject(Fault::error(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+    test.mock()
+        .inject(Fault::error(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
     topic.send_all_blocking(&[Record::new("a"); 3]).unwrap();
     for handle in [producer, clone] {
         let error = handle.flush_blocking().unwrap_err();
@@ -90,7 +117,9 @@ fn close_at_its_timeout_tells_the_sent_from_the_unsent() {
     let (producer, topic) = test.producer(|b| b);
     test.mock().inject(Fault::stall());
     let sent = topic.try_send(Record::new("sent")).unwrap();
-    wait_until("the broker has it", || test.mock().requests(RequestKind::Produce) == 1);
+    wait_until("the broker has it", || {
+        test.mock().requests(RequestKind::Produce) == 1
+    });
     let unsent = topic.try_send(Record::new("unsent")).unwrap();
 
     let error = producer.clone().close_blocking(millis(100)).unwrap_err();
@@ -99,7 +128,10 @@ fn close_at_its_timeout_tells_the_sent_from_the_unsent() {
         [sent, unsent].map(|r| r.outcome().unwrap().unwrap_err().fate()),
         [Fate::MaybeWritten, Fate::NotWritten]
     );
-    assert_eq!(topic.try_send(Record::new("late")).unwrap_err().kind(), ErrorKind::Closed);
+    assert_eq!(
+        topic.try_send(Record::new("late")).unwrap_err().kind(),
+        ErrorKind::Closed
+    );
     assert_eq!(test.values(), ["sent"]);
     assert_eq!(producer.buffered_bytes(), 0);
 }
@@ -115,8 +147,10 @@ fn records_drain_after_the_last_handle_is_dropped() {
 fn huge_and_zero_timeouts_are_taken_as_they_are_meant() {
     let test = backend().topic(1);
     let (producer, topic) = test.producer(|b| {
-        (b.linger(Duration::MAX).delivery_timeout(Duration::MAX).max_block(Duration::MAX))
-            .request_timeout(Duration::MAX)
+        (b.linger(Duration::MAX)
+            .delivery_timeout(Duration::MAX)
+            .max_block(Duration::MAX))
+        .request_timeout(Duration::MAX)
     });
     let sent = Sample::value("x").send(&topic);
     producer.close_blocking(Duration::MAX).unwrap();
@@ -132,18 +166,32 @@ fn a_failure_callback_can_neither_deadlock_nor_stop_the_producer() {
     let inner = handle.clone();
     let (producer, topic) = test.producer(|b| {
         b.on_failure(move |failure| {
-            let flushed = inner.lock().unwrap().take().map(|producer| producer.flush_blocking());
+            let flushed = inner
+                .lock()
+                .unwrap()
+                .take()
+                .map(|producer| producer.flush_blocking());
             let refusal = flushed.map(|result| result.unwrap_err().cause().kind());
-            seen.send((failure.record().value_bytes().unwrap().to_vec(), refusal)).unwrap();
+            seen.send((failure.record().value_bytes().unwrap().to_vec(), refusal))
+                .unwrap();
             panic!("as the test intends");
         })
     });
     *handle.lock().unwrap() = Some(producer.clone());
-    test.mock().inject(Fault::error(ErrorCode::POLICY_VIOLATION));
-    topic.send_all_blocking(&[Record::new("a"), Record::new("b")]).unwrap();
+    test.mock()
+        .inject(Fault::error(ErrorCode::POLICY_VIOLATION));
+    topic
+        .send_all_blocking(&[Record::new("a"), Record::new("b")])
+        .unwrap();
     assert_eq!(producer.flush_blocking().unwrap_err().not_written(), 2);
     let heard: Vec<_> = heard.try_iter().collect();
-    assert_eq!(heard, [(b"a".to_vec(), Some(ErrorKind::WouldDeadlock)), (b"b".to_vec(), None)]);
+    assert_eq!(
+        heard,
+        [
+            (b"a".to_vec(), Some(ErrorKind::WouldDeadlock)),
+            (b"b".to_vec(), None)
+        ]
+    );
     test.assert_holds([Sample::value("after").send(&topic)]);
 }
 
@@ -154,7 +202,10 @@ async fn on_the_callers_runtime_a_blocking_call_is_refused_and_harms_nothing() {
     topic.send(Record::new("a")).await.unwrap().await.unwrap();
     let receipt = topic.try_send(Record::new("b")).unwrap();
     assert!(matches!(receipt.wait(), Err(WaitError::WouldDeadlock(_))));
-    assert_eq!(producer.flush_blocking().unwrap_err().cause().kind(), ErrorKind::WouldDeadlock);
+    assert_eq!(
+        producer.flush_blocking().unwrap_err().cause().kind(),
+        ErrorKind::WouldDeadlock
+    );
     assert_eq!(receipt.await.unwrap().offset(), Some(1));
     let elsewhere =
         tokio::task::spawn_blocking(move || topic.send_blocking(Record::new("c")).unwrap().wait());
@@ -171,7 +222,10 @@ fn a_runtime_that_shuts_down_resolves_every_receipt() {
     let receipt = topic.try_send(Record::new("x")).unwrap();
     drop(runtime);
     assert_mentions(failure(receipt), &["runtime shut down"]);
-    assert_eq!(topic.try_send(Record::new("y")).unwrap_err().kind(), ErrorKind::Closed);
+    assert_eq!(
+        topic.try_send(Record::new("y")).unwrap_err().kind(),
+        ErrorKind::Closed
+    );
 }
 
 #[test]
@@ -182,10 +236,17 @@ fn an_unreachable_broker_is_named_and_the_others_go_on() {
     let lost = topic.try_send(Record::new("lost").partition(1)).unwrap();
     let kept = [0, 2].map(|partition| Sample::value("kept").send_to(&topic, Some(partition)));
     let failure = failure(lost);
-    assert_eq!((failure.fate(), failure.cause().broker()), (Fate::NotWritten, Some(2)));
+    assert_eq!(
+        (failure.fate(), failure.cause().broker()),
+        (Fate::NotWritten, Some(2))
+    );
     assert_mentions(
         failure,
-        &["delivery.timeout.ms", &test.mock().port(2).unwrap().to_string(), "refused"],
+        &[
+            "delivery.timeout.ms",
+            &test.mock().port(2).unwrap().to_string(),
+            "refused",
+        ],
     );
     test.mock().start_broker(2).unwrap();
     test.assert_holds(kept);
@@ -201,12 +262,20 @@ fn a_topic_alone_can_close_and_a_failure_keeps_its_fate_through_a_question_mark(
         Ok(topic.try_send(Record::new("x"))?.wait()?.partition())
     };
     assert_eq!(send().unwrap(), 1);
-    test.mock().inject(Fault::error(ErrorCode::POLICY_VIOLATION));
+    test.mock()
+        .inject(Fault::error(ErrorCode::POLICY_VIOLATION));
     let error = send().unwrap_err();
     assert_eq!(
         (error.kind(), error.code()),
         (ErrorKind::Rejected, Some(ErrorCode::POLICY_VIOLATION))
     );
     assert_mentions(error, &["was not written"]);
-    assert_eq!(topic.producer().close_blocking(PATIENCE).unwrap_err().not_written(), 1);
+    assert_eq!(
+        topic
+            .producer()
+            .close_blocking(PATIENCE)
+            .unwrap_err()
+            .not_written(),
+        1
+    );
 }

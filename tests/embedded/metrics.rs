@@ -10,23 +10,45 @@ fn the_snapshot_agrees_with_what_the_broker_saw() {
     test.mock().set_latency(1, millis(20)).unwrap();
     let (producer, topic) =
         test.informed_producer(|b| b.compression(Compression::Lz4).batch_size(10_000));
-    test.mock().inject(Fault::error(ErrorCode::NOT_ENOUGH_REPLICAS));
+    test.mock()
+        .inject(Fault::error(ErrorCode::NOT_ENOUGH_REPLICAS));
     test.mock().inject(Fault::throttle(millis(30)).after(1));
-    topic.send_blocking(Record::new("retried")).unwrap().wait().unwrap();
+    topic
+        .send_blocking(Record::new("retried"))
+        .unwrap()
+        .wait()
+        .unwrap();
     (0..500).for_each(|_| _ = topic.send_blocking(Record::new(&[7; 100])).unwrap());
     producer.flush_blocking().unwrap();
 
-    let (metrics, stored) = (producer.metrics(), test.mock().stats(&test.name).unwrap()[0]);
+    let (metrics, stored) = (
+        producer.metrics(),
+        test.mock().stats(&test.name).unwrap()[0],
+    );
     let (name, sent) = metrics.topics().next().unwrap();
-    assert_eq!((name, sent.records_written(), sent.retries()), (&*test.name, 501, 1));
+    assert_eq!(
+        (name, sent.records_written(), sent.retries()),
+        (&*test.name, 501, 1)
+    );
     assert_eq!(
         (sent.batch_bytes().count(), sent.batch_bytes().sum()),
         (stored.batches(), stored.bytes())
     );
-    assert!(sent.compression_ratio() > 5.0 && (0.0..=1.0).contains(&sent.batch_fill()), "{sent:?}");
-    let broker = metrics.brokers().iter().find(|broker| broker.id() == Some(1)).unwrap();
+    assert!(
+        sent.compression_ratio() > 5.0 && (0.0..=1.0).contains(&sent.batch_fill()),
+        "{sent:?}"
+    );
+    let broker = metrics
+        .brokers()
+        .iter()
+        .find(|broker| broker.id() == Some(1))
+        .unwrap();
     assert_eq!(
-        (broker.batch_errors(), broker.throttled(), broker.is_connected()),
+        (
+            broker.batch_errors(),
+            broker.throttled(),
+            broker.is_connected()
+        ),
         (1, millis(30), true)
     );
     assert!(
@@ -34,9 +56,17 @@ fn the_snapshot_agrees_with_what_the_broker_saw() {
             && broker.bytes_sent() > stored.bytes()
     );
 
-    test.mock().inject(Fault::error(ErrorCode::POLICY_VIOLATION));
+    test.mock()
+        .inject(Fault::error(ErrorCode::POLICY_VIOLATION));
     failure(topic.send_blocking(Record::new("refused")).unwrap());
     let later = producer.metrics();
     assert_eq!(later.total().records_not_written(), 1);
-    assert_eq!(later.total().batch_records().since(metrics.total().batch_records()).sum(), 1);
+    assert_eq!(
+        later
+            .total()
+            .batch_records()
+            .since(metrics.total().batch_records())
+            .sum(),
+        1
+    );
 }

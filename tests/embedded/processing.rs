@@ -12,10 +12,17 @@ fn topic_of(keys: &str) -> (Fixture, Reader) {
     let test = backend().topic(1);
     let (producer, topic) = test.producer(|b| b);
     for key in keys.as_bytes().chunks(1) {
-        topic.send_blocking(Record::from_parts(Some(key).filter(|key| key != b"-"), None)).unwrap();
+        topic
+            .send_blocking(Record::from_parts(
+                Some(key).filter(|key| key != b"-"),
+                None,
+            ))
+            .unwrap();
     }
     producer.flush_blocking().unwrap();
-    let reader = Reader::builder(&test.client, &test.name).stop_at_end(true).open();
+    let reader = Reader::builder(&test.client, &test.name)
+        .stop_at_end(true)
+        .open();
     (test, reader)
 }
 
@@ -31,7 +38,11 @@ async fn different_keys_run_at_once() {
         let all_here = all_here.clone();
         async move { timeout(PATIENCE, all_here.wait()).await.map(drop) }
     };
-    Processor::new(reader, handler).max_attempts(1).run().await.unwrap();
+    Processor::new(reader, handler)
+        .max_attempts(1)
+        .run()
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
@@ -40,7 +51,10 @@ async fn a_failing_record_holds_back_its_key_and_the_checkpoint_and_nothing_else
         let ((_test, reader), done) = (topic_of(keys), Arc::new(Mutex::new(Vec::new())));
         let seen = done.clone();
         let handler = move |message: Message, attempt| {
-            assert!((message.offset(), attempt) != (1, 1), "a panic is a failure too");
+            assert!(
+                (message.offset(), attempt) != (1, 1),
+                "a panic is a failure too"
+            );
             let mut done = seen.lock().unwrap();
             let fails = message.offset() == 1 && done.len() < 4;
             done.extend((!fails).then(|| message.offset()));
@@ -53,7 +67,10 @@ async fn a_failing_record_holds_back_its_key_and_the_checkpoint_and_nothing_else
             checkpoints.push(offset);
         }
         assert_eq!(*done.lock().unwrap(), [0, 3, 4, 5, 1, 2]);
-        assert!(checkpoints.is_sorted() && checkpoints.last() == Some(&6), "{checkpoints:?}");
+        assert!(
+            checkpoints.is_sorted() && checkpoints.last() == Some(&6),
+            "{checkpoints:?}"
+        );
     }
 }
 
@@ -62,14 +79,24 @@ async fn a_record_that_has_used_its_attempts_ends_the_work_at_its_offset() {
     let (test, reader) = topic_of("aaab");
     let handler = |message: Message, _| async move {
         assert_ne!(message.offset(), 2, "it is behind the failed one");
-        if message.offset() == 1 { Err("card declined") } else { Ok(()) }
+        if message.offset() == 1 {
+            Err("card declined")
+        } else {
+            Ok(())
+        }
     };
     let mut processor = Processor::new(reader, handler).max_attempts(3);
     assert_eq!(next(&mut processor).await.unwrap(), Some(1));
     let error = next(&mut processor).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Handler);
-    assert_mentions(error, &["attempt 3", &test.name, "offset 1", "card declined"]);
-    assert_eq!(next(&mut processor).await.unwrap_err().kind(), ErrorKind::Handler);
+    assert_mentions(
+        error,
+        &["attempt 3", &test.name, "offset 1", "card declined"],
+    );
+    assert_eq!(
+        next(&mut processor).await.unwrap_err().kind(),
+        ErrorKind::Handler
+    );
 }
 
 #[tokio::test]
@@ -111,8 +138,13 @@ async fn limits_bound_what_is_started_and_a_stop_lets_it_finish() {
 fn without_a_runtime_or_its_timer_there_is_an_error_and_no_panic() {
     let failing = |reader| Processor::new(reader, |_, _| async { Err("no") }).run();
     let (_test, reader) = topic_of("a");
-    assert_mentions(kurier_cluster::io::block_on(failing(reader)).unwrap_err(), &["Tokio"]);
+    assert_mentions(
+        kurier_cluster::io::block_on(failing(reader)).unwrap_err(),
+        &["Tokio"],
+    );
     let (_test, reader) = topic_of("a");
-    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap();
     assert_mentions(runtime.block_on(failing(reader)).unwrap_err(), &["timer"]);
 }

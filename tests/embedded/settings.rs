@@ -19,18 +19,30 @@ fn a_mistyped_or_contradictory_setting_is_named() {
         refusal(|b| b.set("linger.ms", "5s")),
         &["linger.ms", "\"5s\"", "milliseconds"],
     );
-    assert_mentions(refusal(|b| b.set("compression.type", "brotli")), &["brotli", "zstd"]);
+    assert_mentions(
+        refusal(|b| b.set("compression.type", "brotli")),
+        &["brotli", "zstd"],
+    );
     assert_mentions(
         refusal(|b| b.idempotence(true).acks(Acks::Leader)),
         &["idempotence", "acks=all"],
     );
-    assert_mentions(refusal(|b| b.set("bootstrap.servers", " ")), &["bootstrap.servers"]);
+    assert_mentions(
+        refusal(|b| b.set("bootstrap.servers", " ")),
+        &["bootstrap.servers"],
+    );
 }
 
 #[test]
 fn a_delivery_timeout_of_zero_means_for_ever_only_as_librdkafkas_key() {
-    assert_mentions(refusal(|b| b.delivery_timeout(Duration::ZERO)), &["delivery.timeout.ms"]);
-    let producer = Builder::new("127.0.0.1:1").set("message.timeout.ms", "0").build().unwrap();
+    assert_mentions(
+        refusal(|b| b.delivery_timeout(Duration::ZERO)),
+        &["delivery.timeout.ms"],
+    );
+    let producer = Builder::new("127.0.0.1:1")
+        .set("message.timeout.ms", "0")
+        .build()
+        .unwrap();
     assert_eq!(producer.config().delivery_timeout, Duration::MAX);
 }
 
@@ -44,5 +56,9 @@ fn the_configuration_page_is_the_table_of_keys() {
     if std::env::var_os("KURIER_REWRITE_DOCS").is_some() {
         return std::fs::write(path, format!("{introduction}{tables}")).unwrap();
     }
-    assert_eq!(page[introduction.len()..], tables, "KURIER_REWRITE_DOCS=1 updates the page");
+    assert_eq!(
+        page[introduction.len()..],
+        tables,
+        "KURIER_REWRITE_DOCS=1 updates the page"
+    );
 }

@@ -39,7 +39,11 @@ fn senders_that_race_each_other_a_flush_and_a_close_lose_nothing() {
                 history.accept(id, millis(0));
                 if id % 200 == 199 {
                     producer.flush_blocking().unwrap();
-                    assert!(receipts.iter().all(|(_, receipt)| receipt.outcome().is_some()));
+                    assert!(
+                        receipts
+                            .iter()
+                            .all(|(_, receipt)| receipt.outcome().is_some())
+                    );
                 }
                 if id == close_after {
                     break;
@@ -47,14 +51,20 @@ fn senders_that_race_each_other_a_flush_and_a_close_lose_nothing() {
             }
             producer.close_blocking(PATIENCE).unwrap();
             for (id, receipt) in receipts {
-                history.resolve(id, receipt.outcome().unwrap().into(), millis(0)).unwrap();
+                history
+                    .resolve(id, receipt.outcome().unwrap().into(), millis(0))
+                    .unwrap();
             }
             history
         };
         let histories: Vec<_> = thread::scope(|scope| {
-            let senders: Vec<_> =
-                (0..SENDERS).map(|sender| scope.spawn(move || send(sender))).collect();
-            senders.into_iter().map(|sender| sender.join().unwrap()).collect()
+            let senders: Vec<_> = (0..SENDERS)
+                .map(|sender| scope.spawn(move || send(sender)))
+                .collect();
+            senders
+                .into_iter()
+                .map(|sender| sender.join().unwrap())
+                .collect()
         });
         let log = test.read();
         for (sender, history) in (0..).zip(&histories) {

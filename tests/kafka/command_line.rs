@@ -8,7 +8,10 @@ use crate::programs::{java, kurier, output};
 #[test]
 fn kafkas_console_consumer_reads_the_sample_file_back() {
     let test = backend().topic(6);
-    let (bootstrap, file) = (test.backend.bootstrap(), include_str!("../../examples/orders.txt"));
+    let (bootstrap, file) = (
+        test.backend.bootstrap(),
+        include_str!("../../examples/orders.txt"),
+    );
     output(
         &mut kurier(&format!(
             "produce -b {bootstrap} -t {} -K : -l examples/orders.txt",
@@ -23,14 +26,23 @@ fn kafkas_console_consumer_reads_the_sample_file_back() {
         "--bootstrap-server",
         &bootstrap,
     ]);
-    consumer.args(["--topic", &test.name, "--from-beginning", "--timeout-ms", "60000"]);
+    consumer.args([
+        "--topic",
+        &test.name,
+        "--from-beginning",
+        "--timeout-ms",
+        "60000",
+    ]);
     consumer.args([
         "--formatter-property",
         "print.key=true",
         "--formatter-property",
         "key.separator=:",
     ]);
-    let printed = output(consumer.args(["--max-messages", &file.lines().count().to_string()]), &[]);
+    let printed = output(
+        consumer.args(["--max-messages", &file.lines().count().to_string()]),
+        &[],
+    );
     let by_key = |text: &str| {
         let mut lines: Vec<_> = text.lines().map(str::to_owned).collect();
         lines.sort_by_key(|line| line.split(':').next().map(str::to_owned));
@@ -43,8 +55,14 @@ fn kafkas_console_consumer_reads_the_sample_file_back() {
 #[test]
 fn bench_counts_batches_from_the_brokers_log() {
     let flags = "--json --seconds 0.5 --partitions 4 --rate 2000 --partitioner round-robin";
-    let printed = output(&mut kurier(&format!("bench -b {} {flags}", backend().bootstrap())), &[]);
+    let printed = output(
+        &mut kurier(&format!("bench -b {} {flags}", backend().bootstrap())),
+        &[],
+    );
     let run = &serde_json::from_slice::<Value>(&printed).unwrap()["results"][0];
-    assert_eq!(run["records_by_partition"], serde_json::json!([250, 250, 250, 250]));
+    assert_eq!(
+        run["records_by_partition"],
+        serde_json::json!([250, 250, 250, 250])
+    );
     assert!((4..=1000).contains(&run["batches"].as_u64().unwrap()));
 }

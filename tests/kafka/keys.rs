@@ -26,11 +26,16 @@ impl Comparison {
         let key = value.encode().unwrap();
         let mut ours = hex::encode(&key);
         for buckets in [7, 8] {
-            let plan = SaltPlan::builder().hot_key("", buckets).separator(" ").build().unwrap();
+            let plan = SaltPlan::builder()
+                .hot_key("", buckets)
+                .separator(" ")
+                .build()
+                .unwrap();
             ours += str::from_utf8(plan.salt_by_sub_key("", value).unwrap()).unwrap();
         }
-        for (count, hash) in
-            COUNTS.into_iter().flat_map(|n| [(n, KeyHash::Jump), (n, KeyHash::Ketama)])
+        for (count, hash) in COUNTS
+            .into_iter()
+            .flat_map(|n| [(n, KeyHash::Jump), (n, KeyHash::Ketama)])
         {
             write!(ours, " {}", hash.partition(Some(&key), count).unwrap()).unwrap();
         }
@@ -43,15 +48,34 @@ impl Comparison {
 fn encodings_buckets_and_consistent_hashes_agree_with_java() {
     let (mut all, mut random) = (Comparison::default(), fastrand::Rng::with_seed(4));
     // The last one's hash code is the least of Java's integers.
-    let chosen =
-        ["", "order-1001", "Zoë", "注文-7", "🦀\0", "polygenelubricants"].map(str::to_owned);
+    let chosen = [
+        "",
+        "order-1001",
+        "Zoë",
+        "注文-7",
+        "🦀\0",
+        "polygenelubricants",
+    ]
+    .map(str::to_owned);
     let made = (0..1000).map(|n| (0..n % 20).map(|_| random.char(..)).collect::<String>());
     for text in chosen.into_iter().chain(made) {
         all.add(format!("string {}", hex::encode(&text)), &text);
     }
-    let edges = [0, 1, -1, 1001, i32::MIN.into(), i32::MAX.into(), i64::MIN, i64::MAX];
+    let edges = [
+        0,
+        1,
+        -1,
+        1001,
+        i32::MIN.into(),
+        i32::MAX.into(),
+        i64::MIN,
+        i64::MAX,
+    ];
     for number in edges.into_iter().chain((0..1000).map(|_| random.i64(..))) {
-        all.add(format!("integer {}", number as i32), &Integer::new(number as i32));
+        all.add(
+            format!("integer {}", number as i32),
+            &Integer::new(number as i32),
+        );
         all.add(format!("long {number}"), &Long::new(number));
         let bits = (number as u128).wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835);
         all.add(format!("uuid {bits:032x}"), &Uuid::new(bits));
@@ -69,7 +93,11 @@ fn encodings_buckets_and_consistent_hashes_agree_with_java() {
 }
 
 fn skew(test: &Fixture) -> Value {
-    let command = format!("keys skew --json -b {} -t {}", test.backend.bootstrap(), test.name);
+    let command = format!(
+        "keys skew --json -b {} -t {}",
+        test.backend.bootstrap(),
+        test.name
+    );
     serde_json::from_slice(&output(&mut kurier(&command), &[])).unwrap()
 }
 
@@ -82,11 +110,16 @@ fn send_orders(test: &Fixture, plan: &SaltPlan) {
     for first in (0..ORDERS).step_by(50) {
         for (event, n) in (0..EVENTS).flat_map(|event| (first..first + 50).map(move |n| (event, n)))
         {
-            let customer =
-                if n % 5 < 2 { "cust-big".to_owned() } else { format!("cust-{}", n % 2999) };
+            let customer = if n % 5 < 2 {
+                "cust-big".to_owned()
+            } else {
+                format!("cust-{}", n % 2999)
+            };
             let order = format!("order-{n}");
             let key = plan.salt_by_sub_key(&customer, &order).unwrap();
-            topic.send_blocking(Record::new(&format!("{order} {event}")).key(key)).unwrap();
+            topic
+                .send_blocking(Record::new(&format!("{order} {event}")).key(key))
+                .unwrap();
         }
     }
     producer.flush_blocking().unwrap();
@@ -98,7 +131,10 @@ async fn the_suggested_salting_evens_the_load_and_keeps_each_orders_events_in_or
     send_orders(&plain, &SaltPlan::builder().build().unwrap());
     let before = skew(&plain);
     let hottest = &before["hot_keys"][0];
-    assert_eq!((&hottest["key"], &hottest["share"]), (&json!("cust-big"), &json!(0.4)));
+    assert_eq!(
+        (&hottest["key"], &hottest["share"]),
+        (&json!("cust-big"), &json!(0.4))
+    );
     assert_eq!(
         before["topic"]["writers"],
         json!([{"hash": "murmur2", "partitions": 12, "share": 1.0}])
@@ -136,30 +172,57 @@ async fn the_suggested_salting_evens_the_load_and_keeps_each_orders_events_in_or
             Ok(())
         }
     };
-    let reader = Reader::builder(&salted.client, &salted.name).stop_at_end(true).open();
+    let reader = Reader::builder(&salted.client, &salted.name)
+        .stop_at_end(true)
+        .open();
     let processor = Processor::new(reader, handler).retry_backoff(millis(1), millis(10));
     processor.max_attempts(20).run().await.unwrap();
     let handled = handled.lock().unwrap();
     assert_eq!(handled.len(), ORDERS as usize);
-    assert!(handled.values().all(|events| events.iter().copied().eq(0..EVENTS)));
-    assert_eq!(handled.keys().filter(|order| order.starts_with("cust-big ")).count(), 4000);
+    assert!(
+        handled
+            .values()
+            .all(|events| events.iter().copied().eq(0..EVENTS))
+    );
+    assert_eq!(
+        handled
+            .keys()
+            .filter(|order| order.starts_with("cust-big "))
+            .count(),
+        4000
+    );
 }
 
 #[test]
 fn skew_finds_that_kcat_and_kurier_hash_one_topics_keys_differently() {
     let test = backend().topic(12);
-    let (bootstrap, lines) = (test.backend.bootstrap(), (0..300).map(|n| format!("k{n}:v\n")));
+    let (bootstrap, lines) = (
+        test.backend.bootstrap(),
+        (0..300).map(|n| format!("k{n}:v\n")),
+    );
     let lines: String = lines.collect();
-    output(kcat(&bootstrap, &test.name).args(["-P", "-K:"]), lines.as_bytes());
+    output(
+        kcat(&bootstrap, &test.name).args(["-P", "-K:"]),
+        lines.as_bytes(),
+    );
     let alone = skew(&test);
-    assert_eq!((&alone["hash"], &alone["topic"]["split_keys"]), (&json!("crc32"), &json!(0)));
+    assert_eq!(
+        (&alone["hash"], &alone["topic"]["split_keys"]),
+        (&json!("crc32"), &json!(0))
+    );
 
-    output(&mut kurier(&format!("produce -b {bootstrap} -t {} -K :", test.name)), lines.as_bytes());
+    output(
+        &mut kurier(&format!("produce -b {bootstrap} -t {} -K :", test.name)),
+        lines.as_bytes(),
+    );
     let both = &skew(&test)["topic"];
     let differ = |n: &u32| {
         let place = |hash: KeyHash| hash.partition(Some(format!("k{n}").as_bytes()), 12);
         place(KeyHash::Crc32) != place(KeyHash::Murmur2)
     };
     assert_eq!(both["split_keys"], (0..300).filter(differ).count());
-    assert_eq!([&both["writers"][0]["hash"], &both["writers"][1]["hash"]], ["murmur2", "crc32"]);
+    assert_eq!(
+        [&both["writers"][0]["hash"], &both["writers"][1]["hash"]],
+        ["murmur2", "crc32"]
+    );
 }

@@ -8,14 +8,23 @@ use kurier_tests::{Fixture, Sample};
 /// A program's standard output. It must succeed.
 #[track_caller]
 pub fn output(command: &mut Command, input: &[u8]) -> Vec<u8> {
-    let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = piped.spawn().unwrap_or_else(|error| panic!("cannot run {piped:?}: {error}"));
+    let piped = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = piped
+        .spawn()
+        .unwrap_or_else(|error| panic!("cannot run {piped:?}: {error}"));
     let mut stdin = child.stdin.take().unwrap();
     let output = std::thread::scope(|scope| {
         scope.spawn(move || stdin.write_all(input));
         child.wait_with_output().unwrap()
     });
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     output.stdout
 }
 
@@ -23,7 +32,9 @@ pub fn output(command: &mut Command, input: &[u8]) -> Vec<u8> {
 pub fn kurier(arguments: &str) -> Command {
     let test_program = std::env::current_exe().unwrap();
     let mut command = Command::new(test_program.ancestors().nth(2).unwrap().join("kurier"));
-    command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).args(arguments.split(' '));
+    command
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+        .args(arguments.split(' '));
     command
 }
 
@@ -55,7 +66,13 @@ pub fn java_writes(test: &Fixture, settings: &[&str], samples: &[Sample]) -> Vec
         out.extend(field.unwrap_or_default());
     }
     let mut input = (samples.len() as i32).to_be_bytes().to_vec();
-    for Sample { key, value, headers, .. } in samples {
+    for Sample {
+        key,
+        value,
+        headers,
+        ..
+    } in samples
+    {
         put(&mut input, key.as_deref());
         put(&mut input, value.as_deref());
         input.extend((headers.len() as i32).to_be_bytes());
@@ -74,17 +91,35 @@ fn oracle(
     input: &[u8],
 ) -> impl Iterator<Item = Placed> + use<> {
     let bootstrap = format!("bootstrap.servers={}", test.backend.bootstrap());
-    let bytes =
-        output(java().args(["Oracle.java", job, &test.name, &bootstrap]).args(settings), input);
+    let bytes = output(
+        java()
+            .args(["Oracle.java", job, &test.name, &bootstrap])
+            .args(settings),
+        input,
+    );
     let mut fields = Fields { bytes, at: 0 };
     std::iter::from_fn(move || {
         (fields.at < fields.bytes.len()).then(|| {
             let (partition, offset) = (fields.number(4) as u32, fields.number(8));
             let (key, value) = (fields.field(), fields.field());
             let headers = (0..fields.number(4))
-                .map(|_| (String::from_utf8(fields.field().unwrap()).unwrap(), fields.field()))
+                .map(|_| {
+                    (
+                        String::from_utf8(fields.field().unwrap()).unwrap(),
+                        fields.field(),
+                    )
+                })
                 .collect();
-            (partition, offset, Sample { key, value, headers, timestamp: None })
+            (
+                partition,
+                offset,
+                Sample {
+                    key,
+                    value,
+                    headers,
+                    timestamp: None,
+                },
+            )
         })
     })
 }
@@ -102,10 +137,16 @@ impl Fields {
 
     fn number(&mut self, len: usize) -> i64 {
         let bytes = self.take(len);
-        bytes[1..].iter().fold(i64::from(bytes[0] as i8), |sum, &byte| sum << 8 | i64::from(byte))
+        bytes[1..]
+            .iter()
+            .fold(i64::from(bytes[0] as i8), |sum, &byte| {
+                sum << 8 | i64::from(byte)
+            })
     }
 
     fn field(&mut self) -> Option<Vec<u8>> {
-        usize::try_from(self.number(4)).ok().map(|len| self.take(len).to_vec())
+        usize::try_from(self.number(4))
+            .ok()
+            .map(|len| self.take(len).to_vec())
     }
 }

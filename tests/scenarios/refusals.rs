@@ -25,7 +25,10 @@ fn records_around_the_brokers_limit_fail_alone_or_are_written() {
     let (fitting, oversized): (Vec<_>, Vec<_>) = (sizes
         .map(|size| Sample::value(vec![1; size]).send(&topic)))
     .partition(|(sample, _)| sample.value.as_ref().unwrap().len() <= 1930);
-    assert_eq!(producer.flush_blocking().unwrap_err().not_written(), oversized.len() as u64);
+    assert_eq!(
+        producer.flush_blocking().unwrap_err().not_written(),
+        oversized.len() as u64
+    );
     for (sample, receipt) in oversized {
         let failure = failure(receipt);
         assert_eq!(
@@ -43,13 +46,19 @@ fn a_partition_that_does_not_exist_is_named() {
     let test = backend().topic(2);
     let (_producer, topic) = test.producer(|b| b);
     let before = Sample::value("before").send_to(&topic, Some(1));
-    let failure = failure(topic.send_blocking(Record::new("lost").partition(7)).unwrap());
+    let failure = failure(
+        topic
+            .send_blocking(Record::new("lost").partition(7))
+            .unwrap(),
+    );
     assert_eq!(
         (failure.fate(), failure.cause().kind()),
         (Fate::NotWritten, ErrorKind::UnknownPartition)
     );
     assert_mentions(failure, &["partition 7 does not exist", "has 2"]);
-    let absurd = topic.try_send(Record::new("lost").partition(u32::MAX)).unwrap_err();
+    let absurd = topic
+        .try_send(Record::new("lost").partition(u32::MAX))
+        .unwrap_err();
     assert_eq!(absurd.kind(), ErrorKind::UnknownPartition);
     test.assert_holds([before, Sample::value("after").send_to(&topic, Some(1))]);
 }
@@ -58,13 +67,18 @@ fn a_partition_that_does_not_exist_is_named() {
 fn a_bad_or_missing_topic_is_named() {
     let test = backend().topic(1);
     let (producer, topic) = test.producer(|b| {
-        b.set("allow.auto.create.topics", "false").set("topic.metadata.propagation.max.ms", "2000")
+        b.set("allow.auto.create.topics", "false")
+            .set("topic.metadata.propagation.max.ms", "2000")
     });
     let illegal = producer.topic("two words").unwrap_err();
     assert_eq!(illegal.kind(), ErrorKind::InvalidTopic);
     assert_mentions(illegal, &["two words"]);
 
-    let lost = producer.topic("no-such-topic").unwrap().send_blocking(Record::new("lost")).unwrap();
+    let lost = producer
+        .topic("no-such-topic")
+        .unwrap()
+        .send_blocking(Record::new("lost"))
+        .unwrap();
     test.assert_holds([Sample::value("kept").send(&topic)]);
     let failure = failure(lost);
     assert_eq!(
@@ -78,7 +92,9 @@ fn a_bad_or_missing_topic_is_named() {
 fn a_record_that_the_broker_finds_invalid_does_not_take_its_batch_with_it() {
     let test = backend().topic_with(1, |t| t.config("cleanup.policy", "compact"));
     let (producer, topic) = test.informed_producer(|b| {
-        b.linger(millis(30_000)).set("retries", "20").set("retry.backoff.max.ms", "200")
+        b.linger(millis(30_000))
+            .set("retries", "20")
+            .set("retry.backoff.max.ms", "200")
     });
     let first = Sample::numbered(1).send(&topic);
     let (_, keyless) = Sample::value("no key").send(&topic);

@@ -19,21 +19,37 @@ fn grown(settings: impl FnOnce(Builder) -> Builder) -> (Fixture, Topic) {
     let (_, topic) = test.producer(|b| settings(b.set("metadata.max.age.ms", "100")));
     assert_eq!(partition(&topic, order()).unwrap(), 0);
     test.client.grow_topic(&test.name, 12).wait().unwrap();
-    wait_until("the producer has seen it", || topic.partition_count() == Some(12));
+    wait_until("the producer has seen it", || {
+        topic.partition_count() == Some(12)
+    });
     (test, topic)
 }
 
 #[test]
 fn by_default_keys_follow_the_new_count() {
     let (_test, topic) = grown(|b| b);
-    assert_eq!((partition(&topic, order()).unwrap(), topic.key_partition_count()), (6, Some(12)));
+    assert_eq!(
+        (
+            partition(&topic, order()).unwrap(),
+            topic.key_partition_count()
+        ),
+        (6, Some(12))
+    );
 }
 
 #[test]
 fn a_held_count_keeps_keys_in_place_until_the_new_one_is_adopted() {
-    let (_test, topic) =
-        grown(|b| b.on_resize(ResizePolicy::Hold).set("partitioner.keyless", "round-robin"));
-    assert_eq!((partition(&topic, order()).unwrap(), topic.key_partition_count()), (0, Some(6)));
+    let (_test, topic) = grown(|b| {
+        b.on_resize(ResizePolicy::Hold)
+            .set("partitioner.keyless", "round-robin")
+    });
+    assert_eq!(
+        (
+            partition(&topic, order()).unwrap(),
+            topic.key_partition_count()
+        ),
+        (0, Some(6))
+    );
     let keyless = (0..12).map(|_| partition(&topic, Record::new("x")).unwrap());
     assert_eq!(keyless.max(), Some(11));
     topic.adopt_partition_count_blocking(12).unwrap();
@@ -92,7 +108,10 @@ fn consistent_hashes_place_keys_as_the_library_says() {
         let (_, topic) = test.producer(|b| b.set("partitioner.key.hash", hash.name()));
         let send = |n: u8| (n, topic.send_blocking(Record::new("x").key(&[n])).unwrap());
         for (n, receipt) in (0..100).map(send).collect::<Vec<_>>() {
-            assert_eq!(Some(receipt.wait().unwrap().partition()), hash.partition(Some(&[n]), 13));
+            assert_eq!(
+                Some(receipt.wait().unwrap().partition()),
+                hash.partition(Some(&[n]), 13)
+            );
         }
     }
 }

@@ -32,7 +32,11 @@ fn storing((producer, topic): &(Producer, Topic), value: &str) -> Transaction {
 #[track_caller]
 fn await_committed(test: &Fixture, values: &[&str]) {
     wait_until("the last is visible", || {
-        test.values().iter().filter(|v| Some(&v.as_str()) == values.last()).count() == 2
+        test.values()
+            .iter()
+            .filter(|v| Some(&v.as_str()) == values.last())
+            .count()
+            == 2
     });
     assert_eq!(test.values(), values.repeat(2));
 }
@@ -45,16 +49,31 @@ fn readers_see_what_was_committed_and_nothing_aborted_dropped_or_open() {
     storing(&writer, "aborted").abort_blocking().unwrap();
     drop(storing(&writer, "dropped"));
     let empty = writer.0.transaction_blocking().unwrap();
-    empty.send_offsets_blocking(GroupOffsets::new("idle")).unwrap();
+    empty
+        .send_offsets_blocking(GroupOffsets::new("idle"))
+        .unwrap();
     empty.commit_blocking().unwrap();
     storing(&writer, "last").commit_blocking().unwrap();
     let _open = storing(&writer, "open");
     await_committed(&test, &["first", "last"]);
 
-    let mut all =
-        Reader::builder(&test.client, &test.name).read_committed(false).stop_at_end(true).open();
-    assert_eq!(std::iter::from_fn(|| all.recv_blocking().unwrap()).count(), 10);
-    assert_eq!(writer.0.close_blocking(PATIENCE).unwrap_err().cause().kind(), ErrorKind::Aborted);
+    let mut all = Reader::builder(&test.client, &test.name)
+        .read_committed(false)
+        .stop_at_end(true)
+        .open();
+    assert_eq!(
+        std::iter::from_fn(|| all.recv_blocking().unwrap()).count(),
+        10
+    );
+    assert_eq!(
+        writer
+            .0
+            .close_blocking(PATIENCE)
+            .unwrap_err()
+            .cause()
+            .kind(),
+        ErrorKind::Aborted
+    );
 }
 
 #[test]
@@ -62,13 +81,21 @@ fn a_newer_producer_fences_the_older_off_and_aborts_its_transaction() {
     let test = backend().topic(2);
     let older = transactional(&test);
     let zombie = storing(&older, "zombie");
-    storing(&transactional(&test), "newer").commit_blocking().unwrap();
+    storing(&transactional(&test), "newer")
+        .commit_blocking()
+        .unwrap();
     let Err(CommitError::Fatal(error)) = zombie.commit_blocking() else {
         panic!("it was not fenced")
     };
     assert_eq!(error.cause().kind(), ErrorKind::Fenced);
-    assert_eq!(older.0.transaction_blocking().unwrap_err().recovery(), Recovery::GiveUp);
-    assert_eq!(older.1.send_blocking(Record::new("x")).unwrap_err().kind(), ErrorKind::Fenced);
+    assert_eq!(
+        older.0.transaction_blocking().unwrap_err().recovery(),
+        Recovery::GiveUp
+    );
+    assert_eq!(
+        older.1.send_blocking(Record::new("x")).unwrap_err().kind(),
+        ErrorKind::Fenced
+    );
     await_committed(&test, &["newer"]);
 }
 
@@ -103,13 +130,18 @@ fn the_plain_calls_can_be_repeated_and_refuse_what_is_out_of_turn() {
     assert!(is_misuse(producer.begin_transaction()));
     (0..2).for_each(|_| producer.init_transactions_blocking().unwrap());
     assert!(is_misuse(producer.commit_transaction_blocking()));
-    assert_eq!(topic.try_send(Record::new("x")).unwrap_err().kind(), ErrorKind::TransactionState);
+    assert_eq!(
+        topic.try_send(Record::new("x")).unwrap_err().kind(),
+        ErrorKind::TransactionState
+    );
 
     producer.begin_transaction().unwrap();
     assert!(is_misuse(producer.begin_transaction()));
     (0..2).for_each(|p| _ = topic.try_send(Record::new("kept").partition(p)).unwrap());
     let offsets = GroupOffsets::new(&test.name).offset(&test.name, 0, 7);
-    producer.send_offsets_to_transaction_blocking(offsets).unwrap();
+    producer
+        .send_offsets_to_transaction_blocking(offsets)
+        .unwrap();
     (0..2).for_each(|_| producer.commit_transaction_blocking().unwrap());
     assert!(is_misuse(producer.abort_transaction_blocking()));
     await_committed(&test, &["kept"]);
@@ -123,7 +155,9 @@ fn the_plain_calls_can_be_repeated_and_refuse_what_is_out_of_turn() {
         (Fate::NotWritten, ErrorKind::Aborted)
     );
     producer.close_blocking(PATIENCE).unwrap();
-    assert!(is_misuse(test.producer(|b| b).0.init_transactions_blocking()));
+    assert!(is_misuse(
+        test.producer(|b| b).0.init_transactions_blocking()
+    ));
 }
 
 #[test]
@@ -135,19 +169,29 @@ fn a_commit_that_arrives_late_does_not_end_the_next_transaction() {
 pub fn late_commit(test: &Fixture) {
     let (proxy, (hold, held)) = (Proxy::start(), mpsc::channel());
     let mut hold = Some(hold);
-    proxy.tamper(move |chunk| match hold.take_if(|_| chunk.request_key() == Some(END_TXN)) {
-        Some(hold) => hold.send(chunk.bytes.clone()).map(|()| Treatment::CutAfter(0)).unwrap(),
-        None => Treatment::Pass,
-    });
+    proxy.tamper(
+        move |chunk| match hold.take_if(|_| chunk.request_key() == Some(END_TXN)) {
+            Some(hold) => hold
+                .send(chunk.bytes.clone())
+                .map(|()| Treatment::CutAfter(0))
+                .unwrap(),
+            None => Treatment::Pass,
+        },
+    );
     let writer = test.producer(|b| b.transactional_id(&test.name).resolver(proxy.resolver()));
     storing(&writer, "first").commit_blocking().unwrap();
     if !test.backend.is_at_least([2, 5]) {
-        return wait_until("it has refused to go on", || writer.0.fatal_error().is_some());
+        return wait_until("it has refused to go on", || {
+            writer.0.fatal_error().is_some()
+        });
     }
     let (second, request) = (storing(&writer, "aborted"), held.try_recv().unwrap());
     for broker in test.backend.bootstrap().split(',') {
         let mut socket = TcpStream::connect(broker).unwrap();
-        socket.write_all(&request).and_then(|()| socket.read_exact(&mut [0; 4])).unwrap();
+        socket
+            .write_all(&request)
+            .and_then(|()| socket.read_exact(&mut [0; 4]))
+            .unwrap();
     }
     second.abort_blocking().unwrap();
     storing(&writer, "last").commit_blocking().unwrap();

@@ -8,20 +8,34 @@ use crate::{PATIENCE, Sample};
 /// The cluster that a scenario runs on.
 pub enum Backend {
     Embedded(MockCluster),
-    Kafka { bootstrap: String, version: Vec<u16> },
+    Kafka {
+        bootstrap: String,
+        version: Vec<u16>,
+    },
 }
 
 impl Backend {
     pub fn embedded() -> Self {
-        Self::Embedded(MockCluster::builder().brokers(3).auto_create_topics(6).start().unwrap())
+        Self::Embedded(
+            MockCluster::builder()
+                .brokers(3)
+                .auto_create_topics(6)
+                .start()
+                .unwrap(),
+        )
     }
 
     pub fn kafka() -> Self {
         let variable =
             |name| std::env::var(name).expect("run this suite with `cargo xtask kafka test`");
-        let version =
-            variable("KURIER_KAFKA_VERSION").split('.').map(|n| n.parse().unwrap()).collect();
-        Self::Kafka { bootstrap: variable("KURIER_KAFKA"), version }
+        let version = variable("KURIER_KAFKA_VERSION")
+            .split('.')
+            .map(|n| n.parse().unwrap())
+            .collect();
+        Self::Kafka {
+            bootstrap: variable("KURIER_KAFKA"),
+            version,
+        }
     }
 
     pub fn bootstrap(&self) -> String {
@@ -47,8 +61,15 @@ impl Backend {
     ) -> Fixture {
         let name = format!("test-{:016x}", fastrand::u64(..));
         let client = Builder::new(self.bootstrap()).build_client().unwrap();
-        client.create_topic(settings(NewTopic::new(&name).partitions(partitions))).wait().unwrap();
-        let fixture = Fixture { backend: self, client, name };
+        client
+            .create_topic(settings(NewTopic::new(&name).partitions(partitions)))
+            .wait()
+            .unwrap();
+        let fixture = Fixture {
+            backend: self,
+            client,
+            name,
+        };
         if let Self::Kafka { .. } = fixture.backend {
             fixture.await_brokers();
         }
@@ -97,13 +118,17 @@ impl Fixture {
         settings: impl FnOnce(Builder) -> Builder,
     ) -> (Producer, Topic) {
         let (producer, topic) = self.producer(settings);
-        crate::wait_until("the partitions are known", || topic.partition_count().is_some());
+        crate::wait_until("the partitions are known", || {
+            topic.partition_count().is_some()
+        });
         (producer, topic)
     }
 
     /// The whole topic, by partition and then by offset.
     pub fn read(&self) -> Vec<Message> {
-        let mut reader = Reader::builder(&self.client, &self.name).stop_at_end(true).open();
+        let mut reader = Reader::builder(&self.client, &self.name)
+            .stop_at_end(true)
+            .open();
         let mut messages: Vec<_> = std::iter::from_fn(|| reader.recv_blocking().unwrap()).collect();
         messages.sort_by_key(Message::partition);
         messages
@@ -127,8 +152,10 @@ impl Fixture {
     /// partition's in the order sent.
     #[track_caller]
     pub fn assert_holds(&self, sent: impl IntoIterator<Item = (Sample, Receipt)>) {
-        let acks: Vec<_> =
-            sent.into_iter().map(|(s, receipt)| (s, receipt.wait().unwrap())).collect();
+        let acks: Vec<_> = sent
+            .into_iter()
+            .map(|(s, receipt)| (s, receipt.wait().unwrap()))
+            .collect();
         let (log, mut read) = (self.read(), HashMap::new());
         assert_eq!(log.len(), acks.len(), "records in the log");
         for (sample, ack) in acks {
@@ -140,7 +167,10 @@ impl Fixture {
                 ack.offset().is_none_or(|offset| offset == message.offset()),
                 "{ack:?} for {message:?}"
             );
-            assert_eq!(Sample::of(&message.record(), sample.timestamp.is_some()), sample);
+            assert_eq!(
+                Sample::of(&message.record(), sample.timestamp.is_some()),
+                sample
+            );
         }
     }
 }

@@ -1,6 +1,10 @@
 //! What the suites share.
 
-#![allow(missing_docs, missing_debug_implementations, reason = "only tests use it")]
+#![allow(
+    missing_docs,
+    missing_debug_implementations,
+    reason = "only tests use it"
+)]
 
 mod backend;
 mod logs;
@@ -37,14 +41,19 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 #[track_caller]
 pub fn assert_mentions(text: impl ToString, phrases: &[&str]) {
     let text = text.to_string();
-    phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "no {phrase:?} in: {text}"));
+    phrases
+        .iter()
+        .for_each(|phrase| assert!(text.contains(phrase), "no {phrase:?} in: {text}"));
 }
 
 /// The failure that a receipt must end in.
 #[track_caller]
 pub fn failure(receipt: kurier::Receipt) -> kurier::DeliveryError {
     wait_until("the record has its outcome", || receipt.outcome().is_some());
-    receipt.outcome().unwrap().expect_err("the record should have failed")
+    receipt
+        .outcome()
+        .unwrap()
+        .expect_err("the record should have failed")
 }
 
 /// A resolver that asks a function, and never answers if that gives `None`.

@@ -16,13 +16,18 @@ pub fn logged(
     let log = tracing_subscriber::fmt().with_writer(file.try_clone().unwrap());
     let _scope =
         tracing::subscriber::set_default(log.with_max_level(tracing::Level::TRACE).finish());
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
     let (producer, topic) = test.producer(|b| settings(b).runtime(runtime.handle().clone()));
     runtime.block_on(async {
         work(&topic).await;
         producer.close(crate::PATIENCE).await.unwrap();
     });
     let mut text = String::new();
-    file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
+    file.rewind()
+        .and_then(|()| file.read_to_string(&mut text))
+        .unwrap();
     text
 }

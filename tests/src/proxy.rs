@@ -26,7 +26,9 @@ pub struct Chunk {
 impl Chunk {
     /// The API key, if a request starts here.
     pub fn request_key(&self) -> Option<i16> {
-        let &[0, _, _, _, high, low, ..] = &self.bytes[..] else { return None };
+        let &[0, _, _, _, high, low, ..] = &self.bytes[..] else {
+            return None;
+        };
         self.to_broker.then(|| i16::from_be_bytes([high, low]))
     }
 }
@@ -59,8 +61,15 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start() -> Self {
-        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        Self { shared: Arc::default(), runtime }
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        Self {
+            shared: Arc::default(),
+            runtime,
+        }
     }
 
     /// Leads a client through the proxy, to every broker on 127.0.0.1.
@@ -89,12 +98,18 @@ struct Detour(Arc<Shared>, Handle);
 
 impl Resolver for Detour {
     fn resolve<'a>(&'a self, _: &'a str, target: u16) -> Resolving<'a> {
-        let port = *self.0.ports.lock().unwrap().entry(target).or_insert_with(|| {
-            let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-            let port = listener.local_addr().unwrap().port();
-            self.1.spawn(accept(self.0.clone(), listener, target));
-            port
-        });
+        let port = *self
+            .0
+            .ports
+            .lock()
+            .unwrap()
+            .entry(target)
+            .or_insert_with(|| {
+                let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+                let port = listener.local_addr().unwrap().port();
+                self.1.spawn(accept(self.0.clone(), listener, target));
+                port
+            });
         Box::pin(async move { Ok(vec![SocketAddr::from((Ipv4Addr::LOCALHOST, port))]) })
     }
 }
@@ -134,8 +149,18 @@ async fn pump(
         if from.read_buf(&mut bytes).await? == 0 {
             return Ok(());
         }
-        let mut chunk = Chunk { bytes, to_broker, connection, idle: since.elapsed() };
-        let treatment = shared.tamper.lock().unwrap().as_mut().map(|tamper| tamper(&mut chunk));
+        let mut chunk = Chunk {
+            bytes,
+            to_broker,
+            connection,
+            idle: since.elapsed(),
+        };
+        let treatment = shared
+            .tamper
+            .lock()
+            .unwrap()
+            .as_mut()
+            .map(|tamper| tamper(&mut chunk));
         match treatment.unwrap_or(Treatment::Pass) {
             Treatment::Pass => to.write_all(&chunk.bytes).await?,
             Treatment::Dribble => {
@@ -145,10 +170,14 @@ async fn pump(
                 }
             }
             Treatment::Swallow => {
-                return tokio::io::copy(&mut from, &mut tokio::io::sink()).await.map(drop);
+                return tokio::io::copy(&mut from, &mut tokio::io::sink())
+                    .await
+                    .map(drop);
             }
             Treatment::CutAfter(len) => {
-                return to.write_all(&chunk.bytes[..len.min(chunk.bytes.len())]).await;
+                return to
+                    .write_all(&chunk.bytes[..len.min(chunk.bytes.len())])
+                    .await;
             }
         }
     }

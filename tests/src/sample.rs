@@ -11,7 +11,10 @@ pub struct Sample {
 
 impl Sample {
     pub fn value(value: impl Into<Vec<u8>>) -> Self {
-        Self { value: Some(value.into()), ..Self::default() }
+        Self {
+            value: Some(value.into()),
+            ..Self::default()
+        }
     }
 
     /// The `n`th of a stream of keyed events with headers, some of them binary, empty or null.
@@ -50,7 +53,10 @@ impl Sample {
         Self {
             key: owned(record.key_bytes()),
             value: owned(record.value_bytes()),
-            headers: record.header_iter().map(|h| (h.name().into(), owned(h.value()))).collect(),
+            headers: record
+                .header_iter()
+                .map(|h| (h.name().into(), owned(h.value())))
+                .collect(),
             timestamp: record.timestamp_millis().filter(|_| with_time),
         }
     }
@@ -62,12 +68,16 @@ impl Sample {
     pub fn send_to(self, topic: &Topic, partition: Option<u32>) -> (Self, Receipt) {
         let headers: Vec<_> = (self.headers.iter())
             .map(|(name, value)| {
-                value.as_ref().map_or(Header::null(name), |v| Header::new(name, v))
+                value
+                    .as_ref()
+                    .map_or(Header::null(name), |v| Header::new(name, v))
             })
             .collect();
         let record =
             Record::from_parts(self.key.as_deref(), self.value.as_deref()).headers(&headers);
-        let record = self.timestamp.map_or(record, |millis| record.timestamp(millis));
+        let record = self
+            .timestamp
+            .map_or(record, |millis| record.timestamp(millis));
         let receipt = topic.send_blocking(record.partition(partition)).unwrap();
         (self, receipt)
     }
@@ -77,7 +87,9 @@ impl Sample {
 pub fn varied_keys() -> Vec<Vec<u8>> {
     let mut random = fastrand::Rng::with_seed(7);
     let key = |n: usize| match n % 3 {
-        0 => std::iter::repeat_with(|| random.u8(..)).take(n % 41).collect(),
+        0 => std::iter::repeat_with(|| random.u8(..))
+            .take(n % 41)
+            .collect(),
         1 => format!("order-{}", n * n).into_bytes(),
         _ => std::iter::repeat_with(|| random.char('¡'..='😀'))
             .take(1 + n % 7)

@@ -25,10 +25,20 @@ pub struct Trial {
 
 impl Trial {
     pub fn new((producer, topic): (Producer, Topic), promise: Promise) -> Self {
-        let history =
-            History::new(promise, producer.config().delivery_timeout.saturating_add(SLACK));
+        let history = History::new(
+            promise,
+            producer.config().delivery_timeout.saturating_add(SLACK),
+        );
         let (failures, pending) = Default::default();
-        Self { producer, topic, history, padding: 20, failures, pending, started: Instant::now() }
+        Self {
+            producer,
+            topic,
+            history,
+            padding: 20,
+            failures,
+            pending,
+            started: Instant::now(),
+        }
     }
 
     /// With no partition, the record goes by one of a hundred keys.
@@ -37,8 +47,9 @@ impl Trial {
         let mut value = id.to_be_bytes().to_vec();
         value.resize(value.len() + self.padding, id as u8);
         let key = [(id % 100) as u8];
-        let receipt =
-            self.topic.send_blocking(Record::new(&value).key(&key).partition(partition))?;
+        let receipt = self
+            .topic
+            .send_blocking(Record::new(&value).key(&key).partition(partition))?;
         self.history.accept(id, self.started.elapsed());
         self.pending.push_back((id, receipt));
         Ok(id)
@@ -53,12 +64,17 @@ impl Trial {
     /// Takes the outcomes that have come, and returns the last.
     pub fn reap(&mut self) -> Option<Result<Ack, DeliveryError>> {
         let (now, mut last) = (self.started.elapsed(), None);
-        while let Some((id, outcome)) =
-            self.pending.front().and_then(|(id, r)| Some((*id, r.outcome()?)))
+        while let Some((id, outcome)) = self
+            .pending
+            .front()
+            .and_then(|(id, r)| Some((*id, r.outcome()?)))
         {
             self.pending.pop_front();
-            self.history.resolve(id, outcome.clone().into(), now).unwrap();
-            self.failures.extend(outcome.clone().err().filter(|_| self.failures.len() < 100));
+            self.history
+                .resolve(id, outcome.clone().into(), now)
+                .unwrap();
+            self.failures
+                .extend(outcome.clone().err().filter(|_| self.failures.len() < 100));
             last = Some(outcome);
         }
         last
@@ -86,10 +102,19 @@ impl Trial {
         let _ = self.producer.close_blocking(PATIENCE);
         self.reap();
         let mut judge = self.history.judge();
-        let partitions = test.client.describe_topic(&test.name).wait().unwrap().partitions().len();
+        let partitions = test
+            .client
+            .describe_topic(&test.name)
+            .wait()
+            .unwrap()
+            .partitions()
+            .len();
         for partition in 0..partitions as u32 {
-            judge
-                .read(partition, test.read_partition(partition).map(|m| (m.offset(), id_of(&m))))?;
+            judge.read(
+                partition,
+                test.read_partition(partition)
+                    .map(|m| (m.offset(), id_of(&m))),
+            )?;
         }
         judge.finish()
     }

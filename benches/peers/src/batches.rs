@@ -15,7 +15,9 @@ pub fn run(bootstrap: &str) -> Result<()> {
     for way in ["round-robin", "uniform-sticky"] {
         let topics = ["timed", "warm-up"].map(|part| format!("java-{way}-{part}"));
         for topic in &topics {
-            client.create_topic(NewTopic::new(topic).partitions(48)).wait()?;
+            client
+                .create_topic(NewTopic::new(topic).partitions(48))
+                .wait()?;
         }
         let job = Job {
             bootstrap: bootstrap.to_owned(),
@@ -27,12 +29,21 @@ pub fn run(bootstrap: &str) -> Result<()> {
             ..Workload::Small.job()
         };
         let mut java = Peer::Java.command()?;
-        java.args(job.flags()).arg("--rate=20000").arg(format!("--warm-up-topic={}", topics[1]));
+        java.args(job.flags())
+            .arg("--rate=20000")
+            .arg(format!("--warm-up-topic={}", topics[1]));
         let output = java.stderr(Stdio::inherit()).output()?;
         ensure!(output.status.success(), "the Java client failed");
-        let Measured { sent, acknowledged, timed, .. } = serde_json::from_slice(&output.stdout)?;
+        let Measured {
+            sent,
+            acknowledged,
+            timed,
+            ..
+        } = serde_json::from_slice(&output.stdout)?;
 
-        let mut reader = Reader::builder(&client, &job.topic).stop_at_end(true).open();
+        let mut reader = Reader::builder(&client, &job.topic)
+            .stop_at_end(true)
+            .open();
         let (mut records, mut batches) = (0.0, 0.0);
         let runtime = tokio::runtime::Builder::new_current_thread().build()?;
         while let Some(batch) = runtime.block_on(reader.recv_batch())? {
@@ -43,7 +54,9 @@ pub fn run(bootstrap: &str) -> Result<()> {
             "Java sent {sent}, of which {acknowledged} were acknowledged; {records} of {timed} are stored"
         );
         println!("| {way} | {:.1} |", records / batches);
-        topics.iter().try_for_each(|topic| client.delete_topic(topic).wait())?;
+        topics
+            .iter()
+            .try_for_each(|topic| client.delete_topic(topic).wait())?;
     }
     Ok(())
 }

@@ -26,23 +26,37 @@ impl Destination {
         job.topic = format!("peers-{:08x}", fastrand::u32(..));
         let partitions = workload.partitions();
         if let Some(bootstrap) = kafka {
-            anyhow::ensure!(job.ca_file.is_none(), "the TLS workloads need the counting broker");
+            anyhow::ensure!(
+                job.ca_file.is_none(),
+                "the TLS workloads need the counting broker"
+            );
             job.bootstrap = bootstrap.to_owned();
             let client = Builder::new(bootstrap).build_client()?;
             let topic = NewTopic::new(&job.topic).partitions(partitions);
-            client.create_topic(topic.config("file.delete.delay.ms", "0")).wait()?;
+            client
+                .create_topic(topic.config("file.delete.delay.ms", "0"))
+                .wait()?;
             // The floor does not retry, so every leader must be serving.
             let is_served =
                 |partition| (0..1000).any(|_| client.offsets(&job.topic, partition).wait().is_ok());
-            anyhow::ensure!((0..partitions).all(is_served), "the new topic is not served");
+            anyhow::ensure!(
+                (0..partitions).all(is_served),
+                "the new topic is not served"
+            );
             return Ok(Self::Kafka(client, partitions));
         }
-        let cluster = MockCluster::builder().brokers(BROKERS as _).discard_records(true).start()?;
+        let cluster = MockCluster::builder()
+            .brokers(BROKERS as _)
+            .discard_records(true)
+            .start()?;
         cluster.create_topic(&job.topic, partitions)?;
         for broker in 1..=BROKERS {
             cluster.set_latency(broker, workload.reply_delay())?;
         }
-        let tls = job.ca_file.as_ref().map(|ca| crate::tls::protect(&cluster, BROKERS, ca));
+        let tls = job
+            .ca_file
+            .as_ref()
+            .map(|ca| crate::tls::protect(&cluster, BROKERS, ca));
         let (tls, bootstrap) = tls.transpose()?.unzip();
         job.bootstrap = bootstrap.unwrap_or_else(|| cluster.bootstrap());
         Ok(Self::Counting(cluster, tls))
@@ -53,16 +67,22 @@ impl Destination {
             Self::Kafka(client, partitions) => (client, partitions),
             Self::Counting(cluster, _tls) => {
                 job.ca_file.iter().try_for_each(std::fs::remove_file)?;
-                return Ok(cluster.stats(&job.topic)?.iter().map(|stats| stats.records()).sum());
+                return Ok(cluster
+                    .stats(&job.topic)?
+                    .iter()
+                    .map(|stats| stats.records())
+                    .sum());
             }
         };
         // Counted by another client than the one under test.
-        let consumer: BaseConsumer =
-            ClientConfig::new().set("bootstrap.servers", &job.bootstrap).create()?;
+        let consumer: BaseConsumer = ClientConfig::new()
+            .set("bootstrap.servers", &job.bootstrap)
+            .create()?;
         let mut received = 0;
         for partition in 0..partitions as i32 {
-            received +=
-                consumer.fetch_watermarks(&job.topic, partition, Duration::from_secs(30))?.1;
+            received += consumer
+                .fetch_watermarks(&job.topic, partition, Duration::from_secs(30))?
+                .1;
         }
         client.delete_topic(&job.topic).wait()?;
         Ok(received as u64)

@@ -63,20 +63,31 @@ pub fn run(options: &Options) -> Result<()> {
     ensure!(options.rounds > 0, "--rounds must be at least 1");
     let mut entries = Vec::new();
     for workload in chosen(&options.workloads, Workload::value_variants()) {
-        let job = Job { batch_size: options.batch_size, ..workload.job() };
+        let job = Job {
+            batch_size: options.batch_size,
+            ..workload.job()
+        };
         let mut field = Vec::new();
         for peer in chosen(&options.peers, &Peer::usual(options.kafka.is_some()))
             .into_iter()
             .filter(|peer| peer.can_run(&job))
         {
             let job = options.best_way(peer, workload, &job)?;
-            field.push(Entry { workload, peer, job, runs: Vec::new() });
+            field.push(Entry {
+                workload,
+                peer,
+                job,
+                runs: Vec::new(),
+            });
         }
         for _ in 0..options.rounds {
             // So that none always follows another, and pays for what that one left behind.
             let mut turns: Vec<_> = field.iter_mut().collect();
             fastrand::shuffle(&mut turns);
-            for Entry { peer, job, runs, .. } in turns {
+            for Entry {
+                peer, job, runs, ..
+            } in turns
+            {
                 runs.push(options.measure(*peer, workload, job.clone(), options.seconds)?);
             }
         }
@@ -95,21 +106,37 @@ impl Options {
         let mut tried = Vec::new();
         // Twice round, so that one noisy run does not rule a way out.
         for &(way, yield_every) in ways.iter().chain(&ways) {
-            let job = Job { way: way.to_owned(), yield_every, ..job.clone() };
+            let job = Job {
+                way: way.to_owned(),
+                yield_every,
+                ..job.clone()
+            };
             if ways.len() == 1 {
                 return Ok(job);
             }
             let run = self.measure(peer, workload, job.clone(), self.seconds / 2.0)?;
             let by_rate =
                 self.kafka.is_some() || matches!(workload, Workload::Single | Workload::Distant);
-            let cost = if by_rate { 1.0 / run.rate() } else { run.cpu_nanos_per_record() };
+            let cost = if by_rate {
+                1.0 / run.rate()
+            } else {
+                run.cpu_nanos_per_record()
+            };
             tried.push((cost, job));
         }
-        Ok(tried.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).context("no way to run")?.1)
+        Ok(tried
+            .into_iter()
+            .min_by(|a, b| a.0.total_cmp(&b.0))
+            .context("no way to run")?
+            .1)
     }
 
     fn measure(&self, peer: Peer, workload: Workload, job: Job, seconds: f64) -> Result<Measured> {
-        let mut job = Job { seconds, warm_up_seconds: peer.warm_up_seconds(), ..job };
+        let mut job = Job {
+            seconds,
+            warm_up_seconds: peer.warm_up_seconds(),
+            ..job
+        };
         let name = format!("{} on {}", name_of(peer), name_of(workload));
         // Threads and processes inherit the cores of the thread that starts them.
         pin(&[0])?;
@@ -119,9 +146,17 @@ impl Options {
             Cores::Together => &[0],
             Cores::Both => &[0, 1],
         })?;
-        let output = peer.command()?.args(job.flags()).stderr(Stdio::inherit()).output()?;
+        let output = peer
+            .command()?
+            .args(job.flags())
+            .stderr(Stdio::inherit())
+            .output()?;
         let received = destination.finish(&job)?;
-        ensure!(output.status.success(), "{name} ended with {}", output.status);
+        ensure!(
+            output.status.success(),
+            "{name} ended with {}",
+            output.status
+        );
         let run: Measured = serde_json::from_slice(&output.stdout)?;
         ensure!(
             run.sent == run.acknowledged && run.sent == received,

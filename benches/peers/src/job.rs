@@ -55,9 +55,14 @@ impl Job {
     }
 
     pub fn flags(&self) -> Vec<String> {
-        let serde_json::Value::Object(fields) = serde_json::json!(self) else { return Vec::new() };
+        let serde_json::Value::Object(fields) = serde_json::json!(self) else {
+            return Vec::new();
+        };
         let text = |value: &serde_json::Value| value.as_str().map_or(value.to_string(), Into::into);
-        fields.iter().map(|(name, value)| format!("--{name}={}", text(value))).collect()
+        fields
+            .iter()
+            .map(|(name, value)| format!("--{name}={}", text(value)))
+            .collect()
     }
 }
 

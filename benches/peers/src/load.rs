@@ -18,14 +18,27 @@ pub struct Load {
 impl Load {
     pub fn new(job: &Job) -> Self {
         let mut rng = fastrand::Rng::with_seed(1);
-        let keys = (0..KEYS * job.key_bytes).map(|_| rng.alphanumeric() as u8).collect();
+        let keys = (0..KEYS * job.key_bytes)
+            .map(|_| rng.alphanumeric() as u8)
+            .collect();
         let count = VALUE_POOL_BYTES.div_ceil(job.value_bytes);
-        let values = (0..count).flat_map(|_| order(&mut rng, job.value_bytes)).collect();
-        Self { keys, values, key_bytes: job.key_bytes, value_bytes: job.value_bytes }
+        let values = (0..count)
+            .flat_map(|_| order(&mut rng, job.value_bytes))
+            .collect();
+        Self {
+            keys,
+            values,
+            key_bytes: job.key_bytes,
+            value_bytes: job.value_bytes,
+        }
     }
 
     pub fn cursor(&'static self) -> Cursor {
-        Cursor { load: self, key_at: 0, value_at: 0 }
+        Cursor {
+            load: self,
+            key_at: 0,
+            value_at: 0,
+        }
     }
 }
 
@@ -54,7 +67,10 @@ pub struct Item {
 impl Item {
     /// For clients that own their records: no copy and no reference count.
     pub fn shared(self) -> (Option<Bytes>, Bytes) {
-        (self.key.map(Bytes::from_static), Bytes::from_static(self.value))
+        (
+            self.key.map(Bytes::from_static),
+            Bytes::from_static(self.value),
+        )
     }
 }
 
@@ -73,7 +89,12 @@ impl Cursor {
             *at = start + len;
             &pool[start..*at]
         }
-        let Load { keys, values, key_bytes, value_bytes } = self.load;
+        let Load {
+            keys,
+            values,
+            key_bytes,
+            value_bytes,
+        } = self.load;
         Item {
             key: (*key_bytes > 0).then(|| take(keys, &mut self.key_at, *key_bytes)),
             value: take(values, &mut self.value_at, *value_bytes),

@@ -30,20 +30,35 @@ pub enum Peer {
 }
 
 pub fn name_of(value: impl ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    value
+        .to_possible_value()
+        .map(|value| value.get_name().to_owned())
+        .unwrap_or_default()
 }
 
 impl Peer {
     /// Whether kurier is judged against it.
     pub fn is_rival(self) -> bool {
         use Peer::*;
-        !matches!(self, Floor | Kurier | KurierSendAll | DropInThreaded | DropInFutures)
+        !matches!(
+            self,
+            Floor | Kurier | KurierSendAll | DropInThreaded | DropInFutures
+        )
     }
 
     pub fn usual(on_kafka: bool) -> Vec<Self> {
         use Peer::*;
-        let rust = [Floor, Kurier, KurierSendAll, ConfluentKafka, Rdkafka, Krafka];
-        rust.into_iter().chain([Java, FranzGo].into_iter().filter(|_| on_kafka)).collect()
+        let rust = [
+            Floor,
+            Kurier,
+            KurierSendAll,
+            ConfluentKafka,
+            Rdkafka,
+            Krafka,
+        ];
+        rust.into_iter()
+            .chain([Java, FranzGo].into_iter().filter(|_| on_kafka))
+            .collect()
     }
 
     /// The JIT compiler needs long.

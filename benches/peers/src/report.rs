@@ -34,13 +34,19 @@ pub fn print(field: &[Entry], with_heading: bool) {
         println!("|---|---|--:|--:|--:|--:|");
     }
     let rivals = field.iter().filter(|entry| entry.peer.is_rival());
-    let best = rivals.map(|entry| entry.typical(Measured::cpu_nanos_per_record).0).reduce(f64::min);
+    let best = rivals
+        .map(|entry| entry.typical(Measured::cpu_nanos_per_record).0)
+        .reduce(f64::min);
     for entry in field {
         let (rate, rate_range) = entry.typical(Measured::rate);
         let (cpu, cpu_range) = entry.typical(Measured::cpu_nanos_per_record);
         let latency = entry.job.one_at_a_time().then(|| {
-            let p50 = entry.typical(|run| run.latency_micros.unwrap_or_default().0).0;
-            let p99 = entry.typical(|run| run.latency_micros.unwrap_or_default().1).0;
+            let p50 = entry
+                .typical(|run| run.latency_micros.unwrap_or_default().0)
+                .0;
+            let p99 = entry
+                .typical(|run| run.latency_micros.unwrap_or_default().1)
+                .0;
             format!("{p50:.0} / {p99:.0}")
         });
         let way = Some(&entry.job.way).filter(|way| !way.is_empty());
@@ -50,7 +56,8 @@ pub fn print(field: &[Entry], with_heading: bool) {
             name_of(entry.peer),
             way.map(|way| format!(", {way}")).unwrap_or_default(),
             rate / 1000.0,
-            best.map(|best| format!("{:.2}×", best / cpu)).unwrap_or_default(),
+            best.map(|best| format!("{:.2}×", best / cpu))
+                .unwrap_or_default(),
             latency.unwrap_or_default(),
         );
     }

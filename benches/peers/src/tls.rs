@@ -17,7 +17,8 @@ const BUFFER: usize = 256 << 10;
 pub fn protect(cluster: &MockCluster, brokers: i32, ca_file: &Path) -> Result<(Runtime, String)> {
     let mut ca = rcgen::CertificateParams::default();
     ca.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-    ca.distinguished_name.push(rcgen::DnType::CommonName, "benchmark CA");
+    ca.distinguished_name
+        .push(rcgen::DnType::CommonName, "benchmark CA");
     let ca = rcgen::CertifiedIssuer::self_signed(ca, rcgen::KeyPair::generate()?)?;
     std::fs::write(ca_file, ca.pem())?;
     let key = rcgen::KeyPair::generate()?;
@@ -25,11 +26,16 @@ pub fn protect(cluster: &MockCluster, brokers: i32, ca_file: &Path) -> Result<(R
     let config = ServerConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(vec![own.into()], PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
+        .with_single_cert(
+            vec![own.into()],
+            PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
+        )?;
     let acceptor = TlsAcceptor::from(Arc::new(config));
 
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()?;
     let mut addresses = Vec::new();
     for broker in 1..=brokers {
         let listener = std::net::TcpListener::bind("127.0.0.1:0")?;

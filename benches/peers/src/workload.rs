@@ -47,7 +47,11 @@ impl Workload {
             _ => "none",
         };
         Job {
-            key_bytes: if matches!(self, Self::Keyed | Self::Wide) { 16 } else { 0 },
+            key_bytes: if matches!(self, Self::Keyed | Self::Wide) {
+                16
+            } else {
+                0
+            },
             value_bytes: match self {
                 Self::Lz4 | Self::Zstd => 1 << 10,
                 Self::Large | Self::LargeTls => 100 << 10,

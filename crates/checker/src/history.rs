@@ -38,8 +38,14 @@ pub enum Outcome {
 impl From<Result<Ack, DeliveryError>> for Outcome {
     fn from(result: Result<Ack, DeliveryError>) -> Self {
         match result {
-            Ok(ack) => Self::Written { partition: ack.partition(), offset: ack.offset() },
-            Err(failure) => Self::Failed { partition: failure.partition(), fate: failure.fate() },
+            Ok(ack) => Self::Written {
+                partition: ack.partition(),
+                offset: ack.offset(),
+            },
+            Err(failure) => Self::Failed {
+                partition: failure.partition(),
+                fate: failure.fate(),
+            },
         }
     }
 }
@@ -92,12 +98,22 @@ pub struct History {
 impl History {
     /// `limit` is the longest that an outcome may take.
     pub fn new(promise: Promise, limit: Duration) -> Self {
-        Self { promise, limit, entries: Vec::new(), accepted: 0, resumes: 0, endings: Vec::new() }
+        Self {
+            promise,
+            limit,
+            entries: Vec::new(),
+            accepted: 0,
+            resumes: 0,
+            endings: Vec::new(),
+        }
     }
 
     /// Numbers a record that is about to be sent. Unless it is accepted, it must never be written.
     pub fn offer(&mut self, topic: u32) -> Id {
-        self.entries.push(Entry { topic, ..Entry::default() });
+        self.entries.push(Entry {
+            topic,
+            ..Entry::default()
+        });
         self.entries.len() as Id - 1
     }
 
@@ -116,7 +132,10 @@ impl History {
 
     /// What is now known of the latest transaction.
     pub fn end_transaction(&mut self, ending: Ending) {
-        self.endings.last_mut().into_iter().for_each(|last| *last = ending);
+        self.endings
+            .last_mut()
+            .into_iter()
+            .for_each(|last| *last = ending);
     }
 
     /// Each transaction's, in order.

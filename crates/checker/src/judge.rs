@@ -68,7 +68,11 @@ pub struct Judge<'a> {
 impl<'a> Judge<'a> {
     pub(crate) fn new(history: &'a History) -> Self {
         let seen = vec![Seen::default(); history.entries.len()];
-        Self { history, seen, tally: Tally::default() }
+        Self {
+            history,
+            seen,
+            tally: Tally::default(),
+        }
     }
 
     /// Takes one partition's whole log: each offset, in order, with the record there.
@@ -78,19 +82,31 @@ impl<'a> Judge<'a> {
         log: impl IntoIterator<Item = (i64, Id)>,
     ) -> Result<(), Violation> {
         use Promise::*;
-        let History { promise, entries, .. } = self.history;
+        let History {
+            promise, entries, ..
+        } = self.history;
         let mut latest: Option<(u32, Id)> = None;
         for (at, id) in log {
-            let Some(&Entry { accepted: Some((rank, _)), outcome, .. }) = entries.get(id as usize)
+            let Some(&Entry {
+                accepted: Some((rank, _)),
+                outcome,
+                ..
+            }) = entries.get(id as usize)
             else {
                 return Err(Violation::NeverAccepted(id));
             };
             let (seen, mut written) = (&mut self.seen[id as usize], false);
             match outcome {
-                Some(Outcome::Failed { fate: Fate::NotWritten, .. }) => {
+                Some(Outcome::Failed {
+                    fate: Fate::NotWritten,
+                    ..
+                }) => {
                     return Err(Violation::WrittenAfterAll(id));
                 }
-                Some(Outcome::Written { partition: reported, offset }) => {
+                Some(Outcome::Written {
+                    partition: reported,
+                    offset,
+                }) => {
                     seen.where_reported |= reported == partition && offset.is_none_or(|o| o == at);
                     written = true;
                 }
@@ -121,7 +137,10 @@ impl<'a> Judge<'a> {
     /// Takes records that a reader of committed records sees.
     pub fn read_committed(&mut self, ids: impl IntoIterator<Item = Id>) -> Result<(), Violation> {
         ids.into_iter().try_for_each(|id| {
-            let seen = self.seen.get_mut(id as usize).ok_or(Violation::NeverAccepted(id))?;
+            let seen = self
+                .seen
+                .get_mut(id as usize)
+                .ok_or(Violation::NeverAccepted(id))?;
             match std::mem::replace(&mut seen.committed, true) {
                 true => self.breach(&[id], Violation::Doubled(id)),
                 false => Ok(()),
@@ -131,10 +150,19 @@ impl<'a> Judge<'a> {
 
     /// The verdict on the records that the logs did not show.
     pub fn finish(mut self) -> Result<Tally, Violation> {
-        for (id, entry) in (0..).zip(&self.history.entries).filter(|(_, e)| e.accepted.is_some()) {
+        for (id, entry) in (0..)
+            .zip(&self.history.entries)
+            .filter(|(_, e)| e.accepted.is_some())
+        {
             match entry.outcome.ok_or(Violation::NoOutcome(id))? {
-                Outcome::Failed { fate: Fate::NotWritten, .. } => self.tally.not_written += 1,
-                Outcome::Failed { fate: Fate::MaybeWritten, .. } => self.tally.maybe_written += 1,
+                Outcome::Failed {
+                    fate: Fate::NotWritten,
+                    ..
+                } => self.tally.not_written += 1,
+                Outcome::Failed {
+                    fate: Fate::MaybeWritten,
+                    ..
+                } => self.tally.maybe_written += 1,
                 written => {
                     self.tally.written += 1;
                     let unanswered = self.history.promise == Promise::AtMostOnce;
@@ -154,7 +182,9 @@ impl<'a> Judge<'a> {
     fn check_transactions(&self) -> Result<(), Violation> {
         let mut first_of = BTreeMap::new();
         for ((id, entry), seen) in (0..).zip(&self.history.entries).zip(&self.seen) {
-            let Some(transaction) = entry.transaction else { continue };
+            let Some(transaction) = entry.transaction else {
+                continue;
+            };
             let (first, is_seen) = *first_of.entry(transaction).or_insert((id, seen.committed));
             match (self.history.endings()[transaction as usize], seen.committed) {
                 (Ending::Committed, false) => return Err(Violation::CommittedUnseen(id)),
@@ -168,8 +198,10 @@ impl<'a> Judge<'a> {
 
     fn find_gaps(&mut self) -> Result<(), Violation> {
         let entries = &self.history.entries;
-        let mut accepted: Vec<_> =
-            (0..).zip(entries).filter(|(_, e)| e.accepted.is_some()).collect();
+        let mut accepted: Vec<_> = (0..)
+            .zip(entries)
+            .filter(|(_, e)| e.accepted.is_some())
+            .collect();
         accepted.sort_by_key(|(_, entry)| entry.accepted);
         // By topic and partition: the resumes before its latest stop, and a record missing since,
         // with the resumes that did not yet accept that gap.
@@ -182,7 +214,11 @@ impl<'a> Judge<'a> {
             {
                 self.breach(&[id, gap], Violation::Gap(id, gap))?;
             }
-            if let Some(Outcome::Failed { partition: Some(partition), .. }) = entry.outcome {
+            if let Some(Outcome::Failed {
+                partition: Some(partition),
+                ..
+            }) = entry.outcome
+            {
                 let own = (entry.resumes.1, None);
                 let stop = stops.entry((entry.topic, partition)).or_insert(own);
                 // One that stood behind an earlier failure belongs to that stop.
@@ -198,8 +234,14 @@ impl<'a> Judge<'a> {
     }
 
     fn breach(&mut self, records: &[Id], violation: Violation) -> Result<(), Violation> {
-        let excuse = records.iter().find_map(|&id| self.history.entries[id as usize].excuse);
-        *self.tally.excused.entry(excuse.ok_or(violation)?).or_default() += 1;
+        let excuse = records
+            .iter()
+            .find_map(|&id| self.history.entries[id as usize].excuse);
+        *self
+            .tally
+            .excused
+            .entry(excuse.ok_or(violation)?)
+            .or_default() += 1;
         Ok(())
     }
 }
@@ -208,11 +250,20 @@ impl<'a> Judge<'a> {
 mod tests {
     use super::*;
 
-    const NOT: Outcome = Outcome::Failed { partition: Some(0), fate: Fate::NotWritten };
-    const MAYBE: Outcome = Outcome::Failed { partition: Some(0), fate: Fate::MaybeWritten };
+    const NOT: Outcome = Outcome::Failed {
+        partition: Some(0),
+        fate: Fate::NotWritten,
+    };
+    const MAYBE: Outcome = Outcome::Failed {
+        partition: Some(0),
+        fate: Fate::MaybeWritten,
+    };
 
     fn at(offset: i64) -> Outcome {
-        Outcome::Written { partition: 0, offset: Some(offset) }
+        Outcome::Written {
+            partition: 0,
+            offset: Some(offset),
+        }
     }
 
     fn history(promise: Promise, outcomes: &[Outcome]) -> History {
@@ -239,18 +290,30 @@ mod tests {
         assert_eq!(verdict(&history, &[1]), Err(Violation::Lost(1, at(1))));
         assert_eq!(verdict(&history, &[0, 1, 0]), Err(Violation::Doubled(0)));
         assert_eq!(verdict(&history, &[1, 0]), Err(Violation::Reordered(0, 1)));
-        assert_eq!(verdict(&history, &[0, 1, 2]), Err(Violation::WrittenAfterAll(2)));
-        assert_eq!(verdict(&history, &[0, 1, 3]), Err(Violation::NeverAccepted(3)));
+        assert_eq!(
+            verdict(&history, &[0, 1, 2]),
+            Err(Violation::WrittenAfterAll(2))
+        );
+        assert_eq!(
+            verdict(&history, &[0, 1, 3]),
+            Err(Violation::NeverAccepted(3))
+        );
     }
 
     #[test]
     fn a_missing_second_or_late_outcome_is_caught() {
         let mut history = history(Promise::AtMostOnce, &[NOT]);
-        assert_eq!(history.resolve(0, NOT, Duration::ZERO), Err(Violation::SecondOutcome(0)));
+        assert_eq!(
+            history.resolve(0, NOT, Duration::ZERO),
+            Err(Violation::SecondOutcome(0))
+        );
         let (id, late) = (history.offer(0), Duration::from_millis(1001));
         history.accept(id, Duration::ZERO);
         assert_eq!(verdict(&history, &[]), Err(Violation::NoOutcome(1)));
-        assert_eq!(history.resolve(id, NOT, late), Err(Violation::Late(1, late)));
+        assert_eq!(
+            history.resolve(id, NOT, late),
+            Err(Violation::Late(1, late))
+        );
     }
 
     #[test]
@@ -271,7 +334,9 @@ mod tests {
     fn a_resume_accepts_a_gap_even_if_an_earlier_record_fails_after_it() {
         let mut history = History::new(Promise::Gapless, Duration::ZERO);
         let [flying, purged, next] = [(); 3].map(|()| history.offer(0));
-        [flying, purged].into_iter().for_each(|id| history.accept(id, Duration::ZERO));
+        [flying, purged]
+            .into_iter()
+            .for_each(|id| history.accept(id, Duration::ZERO));
         history.resolve(purged, NOT, Duration::ZERO).unwrap();
         history.resumed();
         history.accept(next, Duration::ZERO);
@@ -279,7 +344,10 @@ mod tests {
             .into_iter()
             .for_each(|id| history.resolve(id, MAYBE, Duration::ZERO).unwrap());
         assert!(verdict(&history, &[flying, next]).is_ok());
-        assert_eq!(verdict(&history, &[next]), Err(Violation::Gap(next, flying)));
+        assert_eq!(
+            verdict(&history, &[next]),
+            Err(Violation::Gap(next, flying))
+        );
     }
 
     #[test]
@@ -294,24 +362,44 @@ mod tests {
             }
             history.end_transaction(ending);
             let mut judge = history.judge();
-            judge.read(0, [(0, 0), (1, 1)]).and(judge.read_committed(visible.iter().copied()))?;
+            judge
+                .read(0, [(0, 0), (1, 1)])
+                .and(judge.read_committed(visible.iter().copied()))?;
             judge.finish().map(drop)
         };
-        assert_eq!(verdict(Ending::Committed, &[0]), Err(Violation::CommittedUnseen(1)));
-        assert_eq!(verdict(Ending::Aborted, &[1]), Err(Violation::AbortedSeen(1)));
+        assert_eq!(
+            verdict(Ending::Committed, &[0]),
+            Err(Violation::CommittedUnseen(1))
+        );
+        assert_eq!(
+            verdict(Ending::Aborted, &[1]),
+            Err(Violation::AbortedSeen(1))
+        );
         assert_eq!(verdict(Ending::Unknown, &[1]), Err(Violation::Torn(0, 1)));
-        assert_eq!(verdict(Ending::Unknown, &[]).and(verdict(Ending::Unknown, &[0, 1])), Ok(()));
+        assert_eq!(
+            verdict(Ending::Unknown, &[]).and(verdict(Ending::Unknown, &[0, 1])),
+            Ok(())
+        );
     }
 
     #[test]
     fn a_weaker_promise_or_an_excuse_allows_only_what_it_names() {
         let retried = history(Promise::AtLeastOnceInOrder, &[at(2), at(1)]);
         assert!(verdict(&retried, &[0, 1, 0]).is_ok());
-        assert_eq!(verdict(&retried, &[1, 1, 0]), Err(Violation::Reordered(0, 1)));
+        assert_eq!(
+            verdict(&retried, &[1, 1, 0]),
+            Err(Violation::Reordered(0, 1))
+        );
 
         let mut forgotten = history(Promise::OnceInOrder, &[at(1), at(2)]);
         forgotten.excuse(0, Excuse::ProducerForgotten);
-        assert_eq!(verdict(&forgotten, &[0, 0, 1]).unwrap().excused[&Excuse::ProducerForgotten], 1);
-        assert_eq!(verdict(&forgotten, &[0, 0, 1, 1]), Err(Violation::Doubled(1)));
+        assert_eq!(
+            verdict(&forgotten, &[0, 0, 1]).unwrap().excused[&Excuse::ProducerForgotten],
+            1
+        );
+        assert_eq!(
+            verdict(&forgotten, &[0, 0, 1, 1]),
+            Err(Violation::Doubled(1))
+        );
     }
 }

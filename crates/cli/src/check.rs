@@ -31,14 +31,28 @@ fn status(step: &Step) -> &'static str {
 }
 
 fn detail(step: &Step) -> String {
-    step.result.clone().unwrap_or_else(|error| error.to_string())
+    step.result
+        .clone()
+        .unwrap_or_else(|error| error.to_string())
 }
 
-pub fn run(Arguments { topic, json, connection }: Arguments) -> Result<()> {
+pub fn run(
+    Arguments {
+        topic,
+        json,
+        connection,
+    }: Arguments,
+) -> Result<()> {
     let steps = connection.client()?.check(topic.as_deref()).wait()?;
-    let failure =
-        steps.iter().filter(|s| s.required).find_map(|s| Some((s, s.result.clone().err()?)));
-    let printed = if json { print_json(&steps, failure.is_none()) } else { print_text(&steps) };
+    let failure = steps
+        .iter()
+        .filter(|s| s.required)
+        .find_map(|s| Some((s, s.result.clone().err()?)));
+    let printed = if json {
+        print_json(&steps, failure.is_none())
+    } else {
+        print_text(&steps)
+    };
     match failure {
         Some((_, error)) if error.kind() == ErrorKind::InvalidTopic => Err(error.into()),
         Some((step, _)) => bail!("the {} stage failed for {}", step.stage, step.subject),
@@ -61,7 +75,12 @@ fn print_text(steps: &[Step]) -> io::Result<()> {
     for group in steps.chunk_by(|a, b| a.subject == b.subject && plain(a) && plain(b)) {
         let stages: Vec<_> = group.iter().map(|step| step.stage.to_string()).collect();
         let Step { subject, .. } = &group[0];
-        writeln!(io::stdout(), "{:8} {subject}: {}", status(&group[0]), stages.join(", "))?;
+        writeln!(
+            io::stdout(),
+            "{:8} {subject}: {}",
+            status(&group[0]),
+            stages.join(", ")
+        )?;
         if !plain(&group[0]) {
             let detail = detail(&group[0]);
             writeln!(

@@ -18,7 +18,12 @@ pub struct Connection {
     #[arg(short = 'X', value_name = "KEY=VALUE", global = true)]
     settings: Vec<String>,
     /// A librdkafka or kcat file of settings; keys are then hashed with crc32, as they are there
-    #[arg(short = 'F', value_name = "FILE", global = true, conflicts_with = "command_config")]
+    #[arg(
+        short = 'F',
+        value_name = "FILE",
+        global = true,
+        conflicts_with = "command_config"
+    )]
     librdkafka_config: Option<PathBuf>,
     /// A Java client's .properties file
     #[arg(long, alias = "producer.config", value_name = "FILE", global = true)]
@@ -41,9 +46,13 @@ impl Connection {
 
     pub fn builder(&self) -> Result<Builder> {
         let load = || {
-            let java =
-                self.command_config.iter().fold(Builder::default(), Builder::java_properties);
-            self.librdkafka_config.iter().fold(java, Builder::librdkafka_properties)
+            let java = self
+                .command_config
+                .iter()
+                .fold(Builder::default(), Builder::java_properties);
+            self.librdkafka_config
+                .iter()
+                .fold(java, Builder::librdkafka_properties)
         };
         let mut builder = self.loaded.get_or_init(load).clone();
         for setting in &self.settings {
@@ -52,10 +61,9 @@ impl Connection {
             let (key, value) = setting.split_once('=').ok_or_else(wrong)?;
             builder = builder.set(key, value);
         }
-        Ok(self
-            .brokers
-            .iter()
-            .fold(builder, |builder, hosts| builder.set("bootstrap.servers", hosts)))
+        Ok(self.brokers.iter().fold(builder, |builder, hosts| {
+            builder.set("bootstrap.servers", hosts)
+        }))
     }
 
     /// For a command that needs a cluster to be named.

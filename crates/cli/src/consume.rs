@@ -41,16 +41,30 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { topic, partition, offset, exit_at_end, count, connection, .. } = &arguments;
-    let all =
-        Reader::builder(&connection.client()?, topic).start(*offset).stop_at_end(*exit_at_end);
-    let mut reader = partition.iter().fold(all, |all, &only| all.partition(only, *offset)).open();
+    let Arguments {
+        topic,
+        partition,
+        offset,
+        exit_at_end,
+        count,
+        connection,
+        ..
+    } = &arguments;
+    let all = Reader::builder(&connection.client()?, topic)
+        .start(*offset)
+        .stop_at_end(*exit_at_end);
+    let mut reader = partition
+        .iter()
+        .fold(all, |all, &only| all.partition(only, *offset))
+        .open();
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     for _ in 0..count.unwrap_or(u64::MAX) {
         if !reader.has_buffered() {
             out.flush()?;
         }
-        let Some(message) = reader.recv_blocking()? else { break };
+        let Some(message) = reader.recv_blocking()? else {
+            break;
+        };
         arguments.print(&mut out, &message)?;
     }
     Ok(out.flush()?)
@@ -73,7 +87,10 @@ impl Arguments {
                 ("timestamp".into(), record.timestamp_millis().into()),
                 json_bytes("key", record.key_bytes()),
                 json_bytes("value", record.value_bytes()),
-                ("headers".into(), json!(record.header_iter().map(header).collect::<Vec<_>>())),
+                (
+                    "headers".into(),
+                    json!(record.header_iter().map(header).collect::<Vec<_>>()),
+                ),
             ];
             return json_line(out, &Map::from_iter(fields));
         }

@@ -47,7 +47,13 @@ pub struct Lines<R> {
 
 impl<R: BufRead> Lines<R> {
     pub fn new(input: R, delimiter: Option<Delimiter>, limit: usize) -> Self {
-        Self { input, delimiter, limit, number: 0, line: Vec::new() }
+        Self {
+            input,
+            delimiter,
+            limit,
+            number: 0,
+            line: Vec::new(),
+        }
     }
 
     pub fn next(&mut self) -> Result<Option<Line<'_>>> {
@@ -63,7 +69,10 @@ impl<R: BufRead> Lines<R> {
                 }
             }
             if !fits || !self.line.is_empty() {
-                return Ok(Some(Line { number: self.number, bytes: fits.then_some(&self.line) }));
+                return Ok(Some(Line {
+                    number: self.number,
+                    bytes: fits.then_some(&self.line),
+                }));
             }
         }
     }
@@ -82,12 +91,19 @@ impl<R: BufRead> Lines<R> {
     /// Reads to the next delimiter. Says whether the line fits, and whether a delimiter ended it.
     fn fill(&mut self) -> io::Result<Option<(bool, bool)>> {
         let delimiter = self.delimiter.as_ref().map_or(&b"\n"[..], |given| &given.0);
-        let (last, most) = (delimiter[delimiter.len() - 1], self.limit + delimiter.len() + 1);
+        let (last, most) = (
+            delimiter[delimiter.len() - 1],
+            self.limit + delimiter.len() + 1,
+        );
         let mut fits = true;
         self.line.clear();
         loop {
             let room = (most - self.line.len()) as u64;
-            if (&mut self.input).take(room).read_until(last, &mut self.line)? == 0 {
+            if (&mut self.input)
+                .take(room)
+                .read_until(last, &mut self.line)?
+                == 0
+            {
                 return Ok((!fits || !self.line.is_empty()).then_some((fits, false)));
             }
             if self.line.ends_with(delimiter) {
@@ -111,7 +127,10 @@ mod tests {
         let delimiter = delimiter.map(|text| Delimiter(text.into()));
         let (mut lines, mut read) = (Lines::new(input, delimiter, 8), Vec::new());
         while let Some(Line { number, bytes }) = lines.next()? {
-            read.push(format!("{number}:{}", bytes.unwrap_or(b"(long)").escape_ascii()));
+            read.push(format!(
+                "{number}:{}",
+                bytes.unwrap_or(b"(long)").escape_ascii()
+            ));
         }
         Ok(read)
     }
@@ -120,20 +139,37 @@ mod tests {
     fn text_is_read_as_people_save_it() {
         let lines = read(b"\xEF\xBB\xBFa\r\n\r\n b \nc\rd\n\xFF", None).unwrap();
         assert_eq!(lines, ["1:a", "3: b ", "4:c\\rd", "5:\\xff"]);
-        assert!(read(b"\xFF\xFEa\0\n\0", None).unwrap_err().to_string().contains("UTF-16"));
-        assert!(read(b"a\rb\r", None).unwrap_err().to_string().contains("CR alone"));
+        assert!(
+            read(b"\xFF\xFEa\0\n\0", None)
+                .unwrap_err()
+                .to_string()
+                .contains("UTF-16")
+        );
+        assert!(
+            read(b"a\rb\r", None)
+                .unwrap_err()
+                .to_string()
+                .contains("CR alone")
+        );
     }
 
     #[test]
     fn a_stated_delimiter_keeps_every_other_byte() {
-        assert_eq!(read(b"a\r\nb|c||d", Some("||")).unwrap(), ["1:a\\r\\nb|c", "2:d"]);
+        assert_eq!(
+            read(b"a\r\nb|c||d", Some("||")).unwrap(),
+            ["1:a\\r\\nb|c", "2:d"]
+        );
     }
 
     #[test]
     fn a_long_line_is_passed_over_wherever_it_ends() {
         for len in 12..40 {
             let input = [&vec![b'x'; len][..], b"<>ok"].concat();
-            assert_eq!(read(&input, Some("<>")).unwrap(), ["1:(long)", "2:ok"], "{len}");
+            assert_eq!(
+                read(&input, Some("<>")).unwrap(),
+                ["1:(long)", "2:ok"],
+                "{len}"
+            );
         }
     }
 }

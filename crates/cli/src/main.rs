@@ -99,5 +99,9 @@ fn complain(error: &anyhow::Error) -> ExitCode {
     let _ = writeln!(io::stderr(), "kurier: {error:#}");
     let kind = error.downcast_ref().map(kurier::Error::kind);
     let wrong = matches!(kind, Some(ErrorKind::Config | ErrorKind::InvalidTopic));
-    ExitCode::from(if wrong || error.is::<WrongCall>() { 2 } else { 1 })
+    ExitCode::from(if wrong || error.is::<WrongCall>() {
+        2
+    } else {
+        1
+    })
 }

@@ -45,8 +45,9 @@ pub struct Counts {
 }
 
 fn topic(text: &str) -> Result<(String, u32), &'static str> {
-    let parts =
-        text.rsplit_once(':').and_then(|(name, count)| Some((name.into(), count.parse().ok()?)));
+    let parts = text
+        .rsplit_once(':')
+        .and_then(|(name, count)| Some((name.into(), count.parse().ok()?)));
     parts.ok_or("give a name and a partition count, as in orders:6")
 }
 
@@ -58,11 +59,15 @@ pub fn run(arguments: Arguments) -> Result<()> {
         .discard_records(arguments.discard)
         .start()?;
     for (name, partitions) in &arguments.topic {
-        cluster.create_topic(name, *partitions).map_err(|error| WrongCall(error.to_string()))?;
+        cluster
+            .create_topic(name, *partitions)
+            .map_err(|error| WrongCall(error.to_string()))?;
     }
     if arguments.slow_broker_ms > 0 {
         cluster.inject(
-            Fault::delay(Duration::from_millis(arguments.slow_broker_ms)).broker(1).forever(),
+            Fault::delay(Duration::from_millis(arguments.slow_broker_ms))
+                .broker(1)
+                .forever(),
         );
     }
     let (interrupt, interrupted) = mpsc::channel();
@@ -74,8 +79,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     for name in io::stdin().lines() {
         let stats = cluster.stats(&name?)?.into_iter();
-        let counts =
-            stats.map(|s| Counts { records: s.records(), batches: s.batches(), bytes: s.bytes() });
+        let counts = stats.map(|s| Counts {
+            records: s.records(),
+            batches: s.batches(),
+            bytes: s.bytes(),
+        });
         json_line(&mut io::stdout(), &counts.collect::<Vec<_>>())?;
     }
     Ok(())

@@ -18,7 +18,10 @@ pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()>
 pub fn json_bytes(name: &str, bytes: Option<&[u8]>) -> (String, Value) {
     match bytes.map(str::from_utf8).transpose() {
         Ok(text) => (name.to_owned(), text.into()),
-        Err(_) => (format!("{name}_base64"), bytes.map(|b| BASE64_STANDARD.encode(b)).into()),
+        Err(_) => (
+            format!("{name}_base64"),
+            bytes.map(|b| BASE64_STANDARD.encode(b)).into(),
+        ),
     }
 }
 
@@ -33,8 +36,12 @@ pub fn table(
         .into_iter()
         .chain(rows)
         .collect();
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
     let widths: Vec<_> = (0..headings.len()).map(width).collect();
     for row in &rows {
         let cell =
@@ -58,7 +65,11 @@ pub fn grouped(number: u64) -> String {
 
 /// A count with its noun, such as "1 record" or "2 records".
 pub fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        grouped(number),
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 /// A share from 0 to 1, such as "7.7%".
@@ -68,7 +79,9 @@ pub fn percent(share: f64) -> String {
 
 /// At most this many characters of a text, and an ellipsis for the rest.
 pub fn shortened(text: &str, most: usize) -> String {
-    text.char_indices().nth(most).map_or_else(|| text.into(), |(at, _)| format!("{}…", &text[..at]))
+    text.char_indices()
+        .nth(most)
+        .map_or_else(|| text.into(), |(at, _)| format!("{}…", &text[..at]))
 }
 
 /// A line on standard error that is rewritten in place. It shows only on a terminal.
@@ -82,7 +95,11 @@ impl Progress {
     const INTERVAL: Duration = Duration::from_millis(200);
 
     pub fn new(wanted: bool) -> Self {
-        Self { enabled: wanted && io::stderr().is_terminal(), shown: false, next: Instant::now() }
+        Self {
+            enabled: wanted && io::stderr().is_terminal(),
+            shown: false,
+            next: Instant::now(),
+        }
     }
 
     pub fn show<T: Display>(&mut self, text: impl FnOnce() -> T) {

@@ -49,12 +49,27 @@ enum Action {
     Delete { name: String },
 }
 
-pub fn run(Arguments { action, json, connection }: Arguments) -> Result<()> {
+pub fn run(
+    Arguments {
+        action,
+        json,
+        connection,
+    }: Arguments,
+) -> Result<()> {
     let (client, mut out) = (connection.client()?, io::stdout().lock());
     let name = match action {
-        Action::Create { name, partitions, replication_factor, config } => {
-            let mut topic = partitions.into_iter().fold(NewTopic::new(&name), NewTopic::partitions);
-            topic = replication_factor.into_iter().fold(topic, NewTopic::replication_factor);
+        Action::Create {
+            name,
+            partitions,
+            replication_factor,
+            config,
+        } => {
+            let mut topic = partitions
+                .into_iter()
+                .fold(NewTopic::new(&name), NewTopic::partitions);
+            topic = replication_factor
+                .into_iter()
+                .fold(topic, NewTopic::replication_factor);
             for setting in config {
                 let wrong = || WrongCall(format!("--config takes KEY=VALUE, not {setting:?}"));
                 let (key, value) = setting.split_once('=').ok_or_else(wrong)?;
@@ -79,7 +94,11 @@ pub fn run(Arguments { action, json, connection }: Arguments) -> Result<()> {
             }?);
         }
     };
-    Ok(describe(&mut out, &client.describe_topic(&name).wait()?, json)?)
+    Ok(describe(
+        &mut out,
+        &client.describe_topic(&name).wait()?,
+        json,
+    )?)
 }
 
 fn describe(out: &mut impl Write, topic: &TopicDescription, json: bool) -> io::Result<()> {
@@ -94,13 +113,31 @@ fn describe(out: &mut impl Write, topic: &TopicDescription, json: bool) -> io::R
             })
         });
         let partitions: Vec<_> = partitions.collect();
-        return json_line(out, &json!({ "topic": topic.name(), "partitions": partitions }));
+        return json_line(
+            out,
+            &json!({ "topic": topic.name(), "partitions": partitions }),
+        );
     }
-    writeln!(out, "Topic {} has {}.", topic.name(), counted(partitions.len() as u64, "partition"))?;
+    writeln!(
+        out,
+        "Topic {} has {}.",
+        topic.name(),
+        counted(partitions.len() as u64, "partition")
+    )?;
     let list = |ids: &[i32]| ids.iter().map(i32::to_string).collect::<Vec<_>>().join(",");
     let rows = partitions.map(|p| {
         let leader = p.leader().map_or("none".to_owned(), |id| id.to_string());
-        vec![p.partition().to_string(), leader, list(p.replicas()), list(p.in_sync_replicas())]
+        vec![
+            p.partition().to_string(),
+            leader,
+            list(p.replicas()),
+            list(p.in_sync_replicas()),
+        ]
     });
-    table(out, &["partition", "leader", "replicas", "in sync"], 0, rows)
+    table(
+        out,
+        &["partition", "leader", "replicas", "in sync"],
+        0,
+        rows,
+    )
 }

@@ -16,7 +16,9 @@ pub fn delimiter(text: &str) -> Result<Delimiter, String> {
             [b'\\', b'r', ..] => (b'\r', 2),
             [b'\\', b't', ..] => (b'\t', 2),
             [b'\\', b'x', after @ ..] => {
-                let digits = after.get(..2).and_then(|digits| str::from_utf8(digits).ok());
+                let digits = after
+                    .get(..2)
+                    .and_then(|digits| str::from_utf8(digits).ok());
                 let byte = digits.and_then(|digits| u8::from_str_radix(digits, 16).ok());
                 (byte.ok_or("\\x needs two hexadecimal digits")?, 4)
             }
@@ -25,7 +27,11 @@ pub fn delimiter(text: &str) -> Result<Delimiter, String> {
         bytes.push(byte);
         rest = &rest[len..];
     }
-    if bytes.is_empty() { Err("it is empty".to_owned()) } else { Ok(Delimiter(bytes)) }
+    if bytes.is_empty() {
+        Err("it is empty".to_owned())
+    } else {
+        Ok(Delimiter(bytes))
+    }
 }
 
 /// Takes kcat's forms.
@@ -49,7 +55,10 @@ pub fn one_of<T: Copy + Send + Sync + 'static>(
     name: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(all.iter().map(|&each| name(each))).try_map(move |given| {
-        all.iter().copied().find(|&each| name(each).eq_ignore_ascii_case(&given)).ok_or("unknown")
+        all.iter()
+            .copied()
+            .find(|&each| name(each).eq_ignore_ascii_case(&given))
+            .ok_or("unknown")
     })
 }
 

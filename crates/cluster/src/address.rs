@@ -22,7 +22,9 @@ impl Address {
     /// Reads `bootstrap.servers`: entries such as `host`, `host:port` or `[::1]:port`, separated by
     /// commas or white space. It also gives the security that prefixes such as `SSL://` promise.
     pub fn parse_list(list: &str) -> Result<(Vec<Self>, Vec<SecurityProtocol>), String> {
-        let entries = list.split(|c: char| c == ',' || c.is_whitespace()).filter(|e| !e.is_empty());
+        let entries = list
+            .split(|c: char| c == ',' || c.is_whitespace())
+            .filter(|e| !e.is_empty());
         let mut promised = Vec::new();
         let addresses: Result<_, _> = entries.map(|e| Self::parse(e, &mut promised)).collect();
         Ok((addresses?, promised))
@@ -35,8 +37,9 @@ impl Address {
         let bare = match entry.split_once("://") {
             None => entry,
             Some((scheme, rest)) => {
-                let known =
-                    SecurityProtocol::NAMED.iter().find(|n| n.0.eq_ignore_ascii_case(scheme));
+                let known = SecurityProtocol::NAMED
+                    .iter()
+                    .find(|n| n.0.eq_ignore_ascii_case(scheme));
                 let unknown = || format!("{entry:?} has an unknown prefix; give only host:port");
                 promised.push(known.ok_or_else(unknown)?.1);
                 rest
@@ -46,11 +49,17 @@ impl Address {
             Some((host, port)) if !bare.ends_with(']') => (host, port.parse().ok()),
             _ => (bare, Some(DEFAULT_PORT)),
         };
-        let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+        let host = match host
+            .strip_prefix('[')
+            .and_then(|host| host.strip_suffix(']'))
+        {
             Some(literal) => literal.parse::<Ipv6Addr>().is_ok().then_some(literal),
             None => (!host.contains(':')).then_some(host),
         };
-        (host.zip(port).and_then(|(host, port)| Self::new(host, port, None))).ok_or_else(|| {
+        (host
+            .zip(port)
+            .and_then(|(host, port)| Self::new(host, port, None)))
+        .ok_or_else(|| {
             format!("{entry:?} is not host:port, with a port from 1 to 65535 and IPv6 in brackets")
         })
     }
@@ -63,7 +72,11 @@ impl Address {
     fn new(host: &str, port: u16, broker: Option<i32>) -> Option<Self> {
         let legal = |c: char| c.is_alphanumeric() || matches!(c, '.' | '-' | '_' | ':' | '%');
         let usable = (1..=MAX_HOST_LEN).contains(&host.len()) && host.chars().all(legal);
-        (usable && port != 0).then(|| Self { host: host.into(), port, broker })
+        (usable && port != 0).then(|| Self {
+            host: host.into(),
+            port,
+            broker,
+        })
     }
 
     /// The host and the port, as `bootstrap.servers` takes them.
@@ -81,7 +94,9 @@ impl Address {
 
     /// The error for an address that could not be reached, with where to correct it.
     pub fn unreachable(&self, stage: Stage, reason: impl fmt::Display) -> Error {
-        let error = self.blame(Error::new(ErrorKind::Connection, reason.to_string())).at(stage);
+        let error = self
+            .blame(Error::new(ErrorKind::Connection, reason.to_string()))
+            .at(stage);
         error.advising(match self.broker {
             None => "check bootstrap.servers, and that the broker is running",
             Some(_) => {
@@ -116,10 +131,26 @@ mod tests {
 
     #[test]
     fn doubtful_entries_are_refused_and_credentials_are_not_repeated() {
-        for entry in ["a:", ":1", "a:0", "a:65536", "::1", "a:1;b:2", "https://a:1", "[a]:1", "a/b"]
-        {
-            assert!(Address::parse_list(entry).unwrap_err().contains(entry), "{entry}");
+        for entry in [
+            "a:",
+            ":1",
+            "a:0",
+            "a:65536",
+            "::1",
+            "a:1;b:2",
+            "https://a:1",
+            "[a]:1",
+            "a/b",
+        ] {
+            assert!(
+                Address::parse_list(entry).unwrap_err().contains(entry),
+                "{entry}"
+            );
         }
-        assert!(!Address::parse_list("me:hunter2@a:1").unwrap_err().contains("hunter2"));
+        assert!(
+            !Address::parse_list("me:hunter2@a:1")
+                .unwrap_err()
+                .contains("hunter2")
+        );
     }
 }

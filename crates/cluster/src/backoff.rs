@@ -12,7 +12,10 @@ pub struct Backoff {
 impl Backoff {
     /// A backoff between two numbers of milliseconds.
     pub const fn millis(base: u64, max: u64) -> Self {
-        Self { base: Duration::from_millis(base), max: Duration::from_millis(max) }
+        Self {
+            base: Duration::from_millis(base),
+            max: Duration::from_millis(max),
+        }
     }
 
     /// The wait after this many failures in a row, give or take a fifth so that clients spread out.
@@ -20,7 +23,9 @@ impl Backoff {
         // The floors keep a setting of zero from turning an outage into a busy loop.
         let base = self.base.max(Duration::from_millis(1));
         let max = self.max.max(base).max(Duration::from_millis(10));
-        let wait = base.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(max);
+        let wait = base
+            .saturating_mul(1 << failures.saturating_sub(1).min(20))
+            .min(max);
         (wait / 100).saturating_mul(random.u32(80..=120))
     }
 }
@@ -33,12 +38,20 @@ mod tests {
     fn waits_double_to_the_cap_with_jitter_and_are_never_zero() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut range = |backoff: Backoff, failures| {
-            let waits: Vec<_> = (0..2000).map(|_| backoff.after(failures, &mut random)).collect();
-            (waits.iter().min().unwrap().as_micros(), waits.iter().max().unwrap().as_micros())
+            let waits: Vec<_> = (0..2000)
+                .map(|_| backoff.after(failures, &mut random))
+                .collect();
+            (
+                waits.iter().min().unwrap().as_micros(),
+                waits.iter().max().unwrap().as_micros(),
+            )
         };
         assert_eq!(range(Backoff::millis(50, 1000), 1), (40_000, 60_000));
         assert_eq!(range(Backoff::millis(50, 1000), 3), (160_000, 240_000));
-        assert_eq!(range(Backoff::millis(50, 1000), u32::MAX), (800_000, 1_200_000));
+        assert_eq!(
+            range(Backoff::millis(50, 1000), u32::MAX),
+            (800_000, 1_200_000)
+        );
         assert_eq!(range(Backoff::millis(0, 0), 1), (800, 1200));
     }
 }

@@ -70,8 +70,12 @@ impl ClientConfig {
     pub(crate) fn stages(&self) -> impl Iterator<Item = Stage> {
         let protocol = self.security.protocol();
         let (tls, sasl) = (protocol.has_tls(), protocol.has_sasl());
-        let before = [Stage::Dns, Stage::Tcp].into_iter().chain(tls.then_some(Stage::Tls));
-        before.chain([Stage::ApiVersions]).chain(sasl.then_some(Stage::Sasl))
+        let before = [Stage::Dns, Stage::Tcp]
+            .into_iter()
+            .chain(tls.then_some(Stage::Tls));
+        before
+            .chain([Stage::ApiVersions])
+            .chain(sasl.then_some(Stage::Sasl))
     }
 
     /// For a request that failed. A listener that wants a login just closes the connection.

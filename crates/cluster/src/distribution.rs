@@ -32,7 +32,9 @@ impl Distribution {
     /// The value that this percentage of them do not exceed, or 0 if there are none.
     pub fn percentile(&self, percent: f64) -> u64 {
         let values = self.values.as_ref().filter(|values| !values.is_empty());
-        values.map_or(0, |values| values.value_at_quantile(percent.clamp(0.0, 100.0) / 100.0))
+        values.map_or(0, |values| {
+            values.value_at_quantile(percent.clamp(0.0, 100.0) / 100.0)
+        })
     }
 
     /// Only those that were not yet in `earlier`, an older snapshot of the same thing.
@@ -45,7 +47,10 @@ impl Distribution {
             .zip(earlier.values.as_ref())
             .map(|(all, old)| all.subtract(&**old))
         {
-            Some(Ok(())) => Self { sum: self.sum.saturating_sub(earlier.sum), ..recent },
+            Some(Ok(())) => Self {
+                sum: self.sum.saturating_sub(earlier.sum),
+                ..recent
+            },
             // It has started again from zero since.
             Some(Err(_)) | None => self.clone(),
         }
@@ -63,7 +68,10 @@ impl Distribution {
 
     pub fn merge(&mut self, other: &Self) {
         self.sum = self.sum.wrapping_add(other.sum);
-        let _ = other.values.as_ref().and_then(|theirs| Some(self.histogram()?.add(&**theirs)));
+        let _ = other
+            .values
+            .as_ref()
+            .and_then(|theirs| Some(self.histogram()?.add(&**theirs)));
     }
 
     pub fn standard_deviation(&self) -> f64 {
@@ -72,7 +80,9 @@ impl Distribution {
 
     /// The bytes that the counts take.
     pub fn footprint(&self) -> usize {
-        self.values.as_ref().map_or(0, |values| values.distinct_values() * size_of::<u64>())
+        self.values
+            .as_ref()
+            .map_or(0, |values| values.distinct_values() * size_of::<u64>())
     }
 
     fn histogram(&mut self) -> Option<&mut Histogram<u64>> {
@@ -100,5 +110,11 @@ fn a_window_has_its_own_percentiles() {
     let recent = all.since(&earlier);
     assert_eq!((recent.count(), recent.sum()), (10, 10_000_000));
     assert!((1_000_000..1_070_000).contains(&recent.percentile(1.0)));
-    assert_eq!((all.since(&all).percentile(50.0), earlier.since(&all).count()), (0, 1000));
+    assert_eq!(
+        (
+            all.since(&all).percentile(50.0),
+            earlier.since(&all).count()
+        ),
+        (0, 1000)
+    );
 }

@@ -197,7 +197,14 @@ impl Error {
     pub fn retold(&self, text: impl fmt::Display) -> Self {
         let (broker, stage, code) = (self.broker(), self.stage(), self.code());
         let message = text.to_string();
-        Self(Arc::new(Details { kind: self.kind(), message, broker, stage, code, cause: None }))
+        Self(Arc::new(Details {
+            kind: self.kind(),
+            message,
+            broker,
+            stage,
+            code,
+            cause: None,
+        }))
     }
 
     pub fn is_security(&self) -> bool {
@@ -268,7 +275,8 @@ fn advice(code: ErrorCode) -> Option<&'static str> {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.message)?;
-        self.cause().map_or(Ok(()), |cause| write!(f, "; cause: {cause}"))
+        self.cause()
+            .map_or(Ok(()), |cause| write!(f, "; cause: {cause}"))
     }
 }
 

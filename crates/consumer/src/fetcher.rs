@@ -37,7 +37,10 @@ impl Cursor {
     }
 
     fn note(&mut self, error: Error) {
-        let since = self.trouble.take().map_or_else(Instant::now, |(_, since)| since);
+        let since = self
+            .trouble
+            .take()
+            .map_or_else(Instant::now, |(_, since)| since);
         (self.leader, self.trouble) = (None, Some((error, since)));
     }
 }
@@ -84,7 +87,10 @@ impl Fetcher {
     ) -> Result<(), Error> {
         let topic = self.settings.topic.clone();
         check_topic_name(&topic).map_err(|why| Error::new(ErrorKind::InvalidTopic, why))?;
-        let metadata = bootstrap(self.settings.client.config()).await?.metadata(&[&topic]).await?;
+        let metadata = bootstrap(self.settings.client.config())
+            .await?
+            .metadata(&[&topic])
+            .await?;
         self.take_metadata(&metadata)?;
         while !self.cursors.values().all(Cursor::is_done) {
             self.start_rounds();
@@ -110,16 +116,26 @@ impl Fetcher {
     async fn refresh(&mut self) -> Result<(), Error> {
         let config = self.settings.client.config().clone();
         let candidates: Vec<_> = self.brokers.values().chain(&config.bootstrap).collect();
-        let Some(address) = self.random.choice(candidates).cloned() else { return Ok(()) };
+        let Some(address) = self.random.choice(candidates).cloned() else {
+            return Ok(());
+        };
         let silent = address.blame(Error::new(ErrorKind::TimedOut, "no answer to Metadata"));
         let asking = async {
-            dial(config, address, METADATA_PATIENCE).await?.metadata(&[&self.settings.topic]).await
+            dial(config, address, METADATA_PATIENCE)
+                .await?
+                .metadata(&[&self.settings.topic])
+                .await
         };
-        let answer = timeout(METADATA_PATIENCE, asking).await.unwrap_or(Err(silent));
+        let answer = timeout(METADATA_PATIENCE, asking)
+            .await
+            .unwrap_or(Err(silent));
         match answer.and_then(|metadata| self.take_metadata(&metadata)) {
             Err(error) if !may_pass(&error) => return Err(error),
             Err(error) => {
-                let lost = self.cursors.values_mut().filter(|c| c.leader.is_none() && !c.is_done());
+                let lost = self
+                    .cursors
+                    .values_mut()
+                    .filter(|c| c.leader.is_none() && !c.is_done());
                 lost.for_each(|cursor| cursor.note(error.clone()));
                 self.refresh_at = Instant::now() + LONGEST_METADATA_AGE;
                 self.refresh_soon();
@@ -127,7 +143,10 @@ impl Fetcher {
             Ok(()) => {}
         }
         let patience = self.settings.patience;
-        let mut troubles = self.cursors.iter().filter_map(|(p, c)| Some((p, c.trouble.as_ref()?)));
+        let mut troubles = self
+            .cursors
+            .iter()
+            .filter_map(|(p, c)| Some((p, c.trouble.as_ref()?)));
         match troubles.find(|(_, (_, since))| since.elapsed() > patience) {
             Some((partition, (cause, _))) => {
                 let message = format!("partition {partition} could not be read for {patience:?}");
@@ -139,14 +158,27 @@ impl Fetcher {
 
     fn refresh_soon(&mut self) {
         self.failures = self.failures.saturating_add(1);
-        let wait =
-            self.settings.client.config().retry_backoff.after(self.failures, &mut self.random);
-        self.refresh_at = self.refresh_at.min(Instant::now() + wait.min(LONGEST_METADATA_AGE));
+        let wait = self
+            .settings
+            .client
+            .config()
+            .retry_backoff
+            .after(self.failures, &mut self.random);
+        self.refresh_at = self
+            .refresh_at
+            .min(Instant::now() + wait.min(LONGEST_METADATA_AGE));
     }
 
     fn take_metadata(&mut self, metadata: &MetadataResponse) -> Result<(), Error> {
-        let ReaderBuilder { topic: name, assigned, takes_all, start, stop_at_end, client, .. } =
-            &self.settings;
+        let ReaderBuilder {
+            topic: name,
+            assigned,
+            takes_all,
+            start,
+            stop_at_end,
+            client,
+            ..
+        } = &self.settings;
         let refused = |code| {
             Error::rejected(format_args!("cannot read topic {name:?}"), code, None)
                 .at(Stage::Metadata)
@@ -175,18 +207,32 @@ impl Fetcher {
         }
         let listed = metadata.brokers.iter();
         self.brokers = listed
-            .filter_map(|b| Some((*b.node_id, Address::advertised(*b.node_id, &b.host, b.port)?)))
+            .filter_map(|b| {
+                Some((
+                    *b.node_id,
+                    Address::advertised(*b.node_id, &b.host, b.port)?,
+                ))
+            })
             .collect();
 
         for entry in &topic.partitions {
             let partition = entry.partition_index as u32;
-            let start = assigned.get(&partition).copied().or(match (takes_all, first) {
-                (false, _) => None,
-                (true, true) => Some(*start),
-                (true, false) => (!stop_at_end).then_some(Position::Beginning),
-            });
+            let start = assigned
+                .get(&partition)
+                .copied()
+                .or(match (takes_all, first) {
+                    (false, _) => None,
+                    (true, true) => Some(*start),
+                    (true, false) => (!stop_at_end).then_some(Position::Beginning),
+                });
             if let Some(progress) = start.map(Progress::Unplaced) {
-                let new = Cursor { progress, leader: None, busy: false, served: 0, trouble: None };
+                let new = Cursor {
+                    progress,
+                    leader: None,
+                    busy: false,
+                    served: 0,
+                    trouble: None,
+                };
                 self.cursors.entry(partition).or_insert(new);
             }
             if let Some(cursor) = self.cursors.get_mut(&partition).filter(|c| !c.is_done()) {
@@ -201,7 +247,11 @@ impl Fetcher {
             .metadata_max_age
             .clamp(Duration::from_millis(100), LONGEST_METADATA_AGE);
         self.refresh_at = Instant::now() + age;
-        if self.cursors.values().any(|cursor| cursor.leader.is_none() && !cursor.is_done()) {
+        if self
+            .cursors
+            .values()
+            .any(|cursor| cursor.leader.is_none() && !cursor.is_done())
+        {
             self.refresh_soon();
         }
         Ok(())
@@ -209,7 +259,10 @@ impl Fetcher {
 
     fn start_rounds(&mut self) {
         let mut by_leader: BTreeMap<i32, Vec<(&u32, &mut Cursor)>> = BTreeMap::new();
-        for entry in self.cursors.iter_mut().filter(|(_, cursor)| !cursor.busy && !cursor.is_done())
+        for entry in self
+            .cursors
+            .iter_mut()
+            .filter(|(_, cursor)| !cursor.busy && !cursor.is_done())
         {
             let is_free = |leader: &i32| !matches!(self.sessions.get(leader), Some(None));
             if let Some(leader) = entry.1.leader.filter(is_free) {
@@ -217,17 +270,27 @@ impl Fetcher {
             }
         }
         for (broker, mut cursors) in by_leader {
-            let Some(address) = self.brokers.get(&broker).cloned() else { continue };
+            let Some(address) = self.brokers.get(&broker).cloned() else {
+                continue;
+            };
             cursors.sort_by_key(|(_, cursor)| cursor.served);
-            cursors.iter_mut().for_each(|(_, cursor)| cursor.busy = true);
+            cursors
+                .iter_mut()
+                .for_each(|(_, cursor)| cursor.busy = true);
             let round = Round {
                 topic: self.settings.topic.clone(),
                 stop_at_end: self.settings.stop_at_end,
                 read_committed: self.settings.read_committed,
-                partitions: cursors.iter().map(|&(&p, ref cursor)| (p, cursor.progress)).collect(),
+                partitions: cursors
+                    .iter()
+                    .map(|&(&p, ref cursor)| (p, cursor.progress))
+                    .collect(),
             };
-            let kept =
-                self.sessions.insert(broker, None).flatten().filter(|s| s.address == address);
+            let kept = self
+                .sessions
+                .insert(broker, None)
+                .flatten()
+                .filter(|s| s.address == address);
             let config = self.settings.client.config().clone();
             self.rounds.spawn(async move {
                 let (started, patience) = (Instant::now(), config.setup_timeout.base);
@@ -242,14 +305,22 @@ impl Fetcher {
                     }
                     Ok((session, harvest))
                 };
-                Finished { broker, result: exchange.await, round }
+                Finished {
+                    broker,
+                    result: exchange.await,
+                    round,
+                }
             });
         }
     }
 
     /// The batches are good even if the verdict ends the reader.
     fn take_round(&mut self, finished: Finished) -> (Vec<FetchedBatch>, Result<(), Error>) {
-        let Finished { broker, round, result } = finished;
+        let Finished {
+            broker,
+            round,
+            result,
+        } = finished;
         self.sessions.remove(&broker);
         self.rounds_done += 1;
         let (mut harvest, failure) = match result {
@@ -261,9 +332,15 @@ impl Fetcher {
         };
         let (mut verdict, mut troubled) = (Ok(()), false);
         for (partition, _) in round.partitions {
-            let Some(cursor) = self.cursors.get_mut(&partition) else { continue };
+            let Some(cursor) = self.cursors.get_mut(&partition) else {
+                continue;
+            };
             cursor.busy = false;
-            match harvest.progress.remove(&partition).or(failure.clone().map(Err)) {
+            match harvest
+                .progress
+                .remove(&partition)
+                .or(failure.clone().map(Err))
+            {
                 Some(Ok(progress)) => (cursor.progress, cursor.trouble) = (progress, None),
                 Some(Err(error)) if may_pass(&error) => {
                     tracing::debug!(partition, %error, "a fetch failed");
@@ -275,7 +352,9 @@ impl Fetcher {
             }
         }
         for batch in &harvest.batches {
-            self.cursors.entry(batch.partition).and_modify(|c| c.served = self.rounds_done);
+            self.cursors
+                .entry(batch.partition)
+                .and_modify(|c| c.served = self.rounds_done);
         }
         if troubled {
             self.refresh_soon();

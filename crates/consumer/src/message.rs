@@ -39,7 +39,11 @@ impl FetchedBatch {
                 return Ok(messages);
             };
             if batch.wanted.contains(&offset) {
-                messages.push(Message { batch: batch.clone(), start, offset });
+                messages.push(Message {
+                    batch: batch.clone(),
+                    start,
+                    offset,
+                });
             }
         }
     }
@@ -73,8 +77,13 @@ impl Message {
 
     /// Its key, value, headers and time, ready to be sent on.
     pub fn record(&self) -> Record<'_> {
-        let read = self.batch.header.records(&self.batch.body[self.start..]).next();
-        read.and_then(Result::ok).map_or(Record::from_parts(None, None), |(_, record)| record)
+        let read = self
+            .batch
+            .header
+            .records(&self.batch.body[self.start..])
+            .next();
+        read.and_then(Result::ok)
+            .map_or(Record::from_parts(None, None), |(_, record)| record)
     }
 
     /// The key, or `None` if it is null.
@@ -93,8 +102,18 @@ impl Message {
         let mut records = self.batch.header.records(rest);
         records.next();
         let own = &rest[..rest.len() - records.remaining_len()];
-        let batch = FetchedBatch { body: Bytes::copy_from_slice(own), ..(*self.batch).clone() };
-        (Self { batch: Arc::new(batch), start: 0, offset: self.offset }, own.len())
+        let batch = FetchedBatch {
+            body: Bytes::copy_from_slice(own),
+            ..(*self.batch).clone()
+        };
+        (
+            Self {
+                batch: Arc::new(batch),
+                start: 0,
+                offset: self.offset,
+            },
+            own.len(),
+        )
     }
 }
 

@@ -50,7 +50,10 @@ impl ReaderBuilder {
     /// Assigns a partition. With none assigned, the reader takes all, and any that are added.
     pub fn partition(mut self, partition: u32, start: Position) -> Self {
         self.assigned.insert(partition, start);
-        Self { takes_all: false, ..self }
+        Self {
+            takes_all: false,
+            ..self
+        }
     }
 
     /// Starts these partitions at these offsets, such as stored [`Checkpoint`](crate::Checkpoint)s.
@@ -62,17 +65,26 @@ impl ReaderBuilder {
 
     /// Whether to leave out aborted transactions, and wait for open ones (`isolation.level`, on).
     pub fn read_committed(self, read_committed: bool) -> Self {
-        Self { read_committed, ..self }
+        Self {
+            read_committed,
+            ..self
+        }
     }
 
     /// Ends at each partition's end as the reader first finds it, in place of waiting for more.
     pub fn stop_at_end(self, stop_at_end: bool) -> Self {
-        Self { stop_at_end, ..self }
+        Self {
+            stop_at_end,
+            ..self
+        }
     }
 
     /// How long a partition may stay unreadable before the reader fails (60 s).
     pub fn retry_timeout(self, timeout: Duration) -> Self {
-        Self { patience: timeout, ..self }
+        Self {
+            patience: timeout,
+            ..self
+        }
     }
 
     /// Starts reading, on the client's thread. It waits for no network.
@@ -94,7 +106,12 @@ impl ReaderBuilder {
             }
             Ok(())
         }));
-        Reader { fetches, batches: Default::default(), messages: Default::default(), failure: None }
+        Reader {
+            fetches,
+            batches: Default::default(),
+            messages: Default::default(),
+            failure: None,
+        }
     }
 }
 
@@ -135,14 +152,21 @@ impl Reader {
             if let Some(message) = self.messages.next() {
                 return Ok(Some(message));
             }
-            let Some(batch) = self.recv_batch().await? else { return Ok(None) };
-            self.messages = batch.unpack().inspect_err(|error| self.fail(error))?.into_iter();
+            let Some(batch) = self.recv_batch().await? else {
+                return Ok(None);
+            };
+            self.messages = batch
+                .unpack()
+                .inspect_err(|error| self.fail(error))?
+                .into_iter();
         }
     }
 
     /// The blocking twin of [`Reader::recv`].
     pub fn recv_blocking(&mut self) -> Result<Option<Message>, Error> {
-        self.messages.next().map_or_else(|| block_on(self.recv()), |message| Ok(Some(message)))
+        self.messages
+            .next()
+            .map_or_else(|| block_on(self.recv()), |message| Ok(Some(message)))
     }
 
     /// Whether the next record has already been fetched.
@@ -159,7 +183,9 @@ impl Reader {
             if let Some(batch) = self.batches.next() {
                 return Ok(Some(batch));
             }
-            let Some(fetched) = self.fetches.recv().await else { return Ok(None) };
+            let Some(fetched) = self.fetches.recv().await else {
+                return Ok(None);
+            };
             self.batches = fetched.inspect_err(|error| self.fail(error))?.into_iter();
         }
     }

@@ -62,14 +62,18 @@ impl Round {
     ) -> Result<Harvest, Error> {
         // The end is asked for first: a record that comes in between is then not passed over.
         let latest = || starts.keys().map(|&partition| (partition, LogPoint::End));
-        let ends = self.list_offsets(session, latest(), self.read_committed).await?;
+        let ends = self
+            .list_offsets(session, latest(), self.read_committed)
+            .await?;
         // An offset can lie beyond the start of a transaction that is still open.
         let log_ends = self.list_offsets(session, latest(), false).await?;
         let times = starts.iter().map(|(&partition, start)| match *start {
             Position::Time(millis) => (partition, LogPoint::Time(millis)),
             _ => (partition, LogPoint::Start),
         });
-        let mut found = self.list_offsets(session, times, self.read_committed).await?;
+        let mut found = self
+            .list_offsets(session, times, self.read_committed)
+            .await?;
         let place = |(partition, end): (u32, Result<i64, Error>)| {
             let (start, found) = (starts.get(&partition)?, found.remove(&partition)?);
             let log_end = log_ends.get(&partition)?.clone();
@@ -90,11 +94,17 @@ impl Round {
                     (Position::End, _) | (_, ..0) => end,
                     (_, found) => found,
                 };
-                Ok(Progress::At { next, end: if self.stop_at_end { end } else { i64::MAX } })
+                Ok(Progress::At {
+                    next,
+                    end: if self.stop_at_end { end } else { i64::MAX },
+                })
             });
             Some((partition, progress))
         };
-        Ok(Harvest { progress: ends.into_iter().filter_map(place).collect(), batches: Vec::new() })
+        Ok(Harvest {
+            progress: ends.into_iter().filter_map(place).collect(),
+            batches: Vec::new(),
+        })
     }
 
     async fn list_offsets(
@@ -103,15 +113,23 @@ impl Round {
         points: impl Iterator<Item = (u32, LogPoint)>,
         committed: bool,
     ) -> Result<ByPartition<i64>, Error> {
-        let found = session.list_offsets(&self.topic, points, committed).await?.into_iter();
-        Ok(found.map(|(p, offset)| (p, offset.map_err(|code| self.refused(p, code)))).collect())
+        let found = session
+            .list_offsets(&self.topic, points, committed)
+            .await?
+            .into_iter();
+        Ok(found
+            .map(|(p, offset)| (p, offset.map_err(|code| self.refused(p, code))))
+            .collect())
     }
 
     async fn fetch(&self, session: &mut Session) -> Result<Harvest, Error> {
-        let placed = self.partitions.iter().filter_map(|&(partition, progress)| match progress {
-            Progress::At { next, end } => Some((partition, (next, end))),
-            Progress::Unplaced(_) => None,
-        });
+        let placed = self
+            .partitions
+            .iter()
+            .filter_map(|&(partition, progress)| match progress {
+                Progress::At { next, end } => Some((partition, (next, end))),
+                Progress::Unplaced(_) => None,
+            });
         let entry = |(partition, (next, _)): (u32, (i64, i64))| {
             FetchPartition::default()
                 .with_partition(partition as i32)
@@ -128,11 +146,21 @@ impl Round {
             .with_max_bytes(FETCH_BYTES)
             .with_topics(vec![topic]);
         let (mut asked, mut harvest) = (placed.collect::<BTreeMap<_, _>>(), Harvest::default());
-        for data in session.call(&request).await?.responses.into_iter().flat_map(|t| t.partitions) {
+        for data in session
+            .call(&request)
+            .await?
+            .responses
+            .into_iter()
+            .flat_map(|t| t.partitions)
+        {
             let partition = data.partition_index as u32;
-            let Some(range) = asked.remove(&partition) else { continue };
-            let fetched =
-                (data.records.unwrap_or_default(), data.aborted_transactions.unwrap_or_default());
+            let Some(range) = asked.remove(&partition) else {
+                continue;
+            };
+            let fetched = (
+                data.records.unwrap_or_default(),
+                data.aborted_transactions.unwrap_or_default(),
+            );
             let progress = (self.check(partition, data.error_code))
                 .and_then(|()| self.split(partition, range, fetched, &mut harvest.batches));
             harvest.progress.insert(partition, progress);
@@ -152,16 +180,23 @@ impl Round {
         let mut doomed = BTreeSet::new();
         for batch in Batches::new(&records) {
             let batch = batch.map_err(|error| {
-                let place =
-                    format_args!("topic {:?}, partition {partition}, offset {next}", self.topic);
+                let place = format_args!(
+                    "topic {:?}, partition {partition}, offset {next}",
+                    self.topic
+                );
                 Error::from(error).within(place).at(Stage::Fetch)
             })?;
             let header = batch.header;
-            let after = header.base_offset.saturating_add(i64::from(header.last_offset_delta) + 1);
+            let after = header
+                .base_offset
+                .saturating_add(i64::from(header.last_offset_delta) + 1);
             while let Some(begun) = aborted.pop_if(|transaction| transaction.first_offset < after) {
                 doomed.insert(*begun.producer_id);
             }
-            let producer = header.stamp.filter(|stamp| stamp.transactional).map(|s| s.producer_id);
+            let producer = header
+                .stamp
+                .filter(|stamp| stamp.transactional)
+                .map(|s| s.producer_id);
             if header.control {
                 producer.into_iter().for_each(|id| _ = doomed.remove(&id));
             } else if !producer.is_some_and(|id| doomed.contains(&id))
@@ -169,7 +204,13 @@ impl Round {
                 && header.base_offset < end
             {
                 let (topic, body) = (self.topic.clone(), records.slice_ref(batch.body()));
-                batches.push(FetchedBatch { topic, partition, header, body, wanted: next..end });
+                batches.push(FetchedBatch {
+                    topic,
+                    partition,
+                    header,
+                    body,
+                    wanted: next..end,
+                });
             }
             next = next.max(after);
         }
@@ -177,7 +218,11 @@ impl Round {
     }
 
     fn check(&self, partition: u32, code: i16) -> Result<(), Error> {
-        if code == 0 { Ok(()) } else { Err(self.refused(partition, ErrorCode::new(code))) }
+        if code == 0 {
+            Ok(())
+        } else {
+            Err(self.refused(partition, ErrorCode::new(code)))
+        }
     }
 
     fn refused(&self, partition: u32, code: ErrorCode) -> Error {

@@ -15,7 +15,9 @@ pub(crate) fn jump(mut state: u64, partitions: u32) -> u32 {
     let (mut partition, mut next) = (0, 0);
     while next < u64::from(partitions) {
         partition = next;
-        state = state.wrapping_mul(2_862_933_555_777_941_757).wrapping_add(1);
+        state = state
+            .wrapping_mul(2_862_933_555_777_941_757)
+            .wrapping_add(1);
         let stride = (1_u64 << 31) as f64 / ((state >> 33) + 1) as f64;
         next = ((partition + 1) as f64 * stride) as u64;
     }
@@ -32,7 +34,11 @@ pub(crate) fn ketama(key: &[u8], partitions: u32) -> Option<u32> {
     let ring = RINGS.get(size.ilog2() as usize)?.get_or_init(|| ring(size));
     let [at, ..] = points(key);
     let (before, after) = ring.split_at(ring.partition_point(|&(point, _)| point < at));
-    after.iter().chain(before).map(|&(_, owner)| owner).find(|&owner| owner < partitions)
+    after
+        .iter()
+        .chain(before)
+        .map(|&(_, owner)| owner)
+        .find(|&owner| owner < partitions)
 }
 
 fn ring(partitions: u32) -> Vec<(u32, u32)> {

@@ -157,7 +157,9 @@ impl Uuid {
     /// Encodes a UUID, given with its most significant bits first.
     pub fn new(bits: u128) -> Self {
         let mut text = [0; _];
-        uuid::Uuid::from_u128(bits).hyphenated().encode_lower(&mut text);
+        uuid::Uuid::from_u128(bits)
+            .hyphenated()
+            .encode_lower(&mut text);
         Self { bits, text }
     }
 
@@ -177,7 +179,9 @@ impl Decode<'_> for Uuid {
     fn decode(bytes: &[u8]) -> Result<Self, EncodingError> {
         let expected =
             |_| EncodingError::new("a UUID has 32 hexadecimal digits, as in 8-4-4-4-12 groups");
-        uuid::Uuid::try_parse_ascii(bytes).map(|id| Self::new(id.as_u128())).map_err(expected)
+        uuid::Uuid::try_parse_ascii(bytes)
+            .map(|id| Self::new(id.as_u128()))
+            .map_err(expected)
     }
 }
 
@@ -199,7 +203,10 @@ impl<T: fmt::Display> Encode for Text<T> {
 
 impl<T: FromStr<Err: fmt::Display>> Decode<'_> for Text<T> {
     fn decode(bytes: &[u8]) -> Result<Self, EncodingError> {
-        <&str>::decode(bytes)?.parse().map(Self).map_err(EncodingError::new)
+        <&str>::decode(bytes)?
+            .parse()
+            .map(Self)
+            .map_err(EncodingError::new)
     }
 }
 
@@ -215,14 +222,18 @@ impl<T: serde::Serialize> Encode for Json<T> {
     fn encode_into(&self, out: &mut Vec<u8>) -> Result<(), EncodingError> {
         let before = out.len();
         let written = serde_json::to_writer(&mut *out, &self.0);
-        written.inspect_err(|_| out.truncate(before)).map_err(EncodingError::new)
+        written
+            .inspect_err(|_| out.truncate(before))
+            .map_err(EncodingError::new)
     }
 }
 
 #[cfg(feature = "json")]
 impl<'a, T: serde::Deserialize<'a>> Decode<'a> for Json<T> {
     fn decode(bytes: &'a [u8]) -> Result<Self, EncodingError> {
-        serde_json::from_slice(bytes).map(Self).map_err(EncodingError::new)
+        serde_json::from_slice(bytes)
+            .map(Self)
+            .map_err(EncodingError::new)
     }
 }
 
@@ -233,7 +244,10 @@ mod tests {
     #[test]
     fn one_number_has_three_encodings_and_each_reads_back() {
         assert_eq!(Integer::new(1001).encode().unwrap(), [0, 0, 3, 0xe9]);
-        assert_eq!(Long::new(1001).encode().unwrap(), [0, 0, 0, 0, 0, 0, 3, 0xe9]);
+        assert_eq!(
+            Long::new(1001).encode().unwrap(),
+            [0, 0, 0, 0, 0, 0, 3, 0xe9]
+        );
         assert_eq!(Text(1001).encode().unwrap(), b"1001");
         assert_eq!(Long::decode(Long::new(-2).as_ref()).unwrap().get(), -2);
         assert_eq!(Text::decode(b"1001"), Ok(Text(1001)));
@@ -252,7 +266,9 @@ mod tests {
     #[test]
     fn json_that_cannot_be_written_leaves_the_buffer_alone() {
         let mut out = Json(("a", 1)).encode().unwrap();
-        Json(std::collections::BTreeMap::from([((1, 2), 3)])).encode_into(&mut out).unwrap_err();
+        Json(std::collections::BTreeMap::from([((1, 2), 3)]))
+            .encode_into(&mut out)
+            .unwrap_err();
         assert_eq!(Json::decode(&out), Ok(Json(("a", 1))));
     }
 }

@@ -13,7 +13,10 @@ pub(crate) fn murmur2(key: &[u8]) -> u32 {
         hash = hash.wrapping_mul(M) ^ (mixed ^ (mixed >> 24)).wrapping_mul(M);
     }
     if !tail.is_empty() {
-        let last = tail.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
+        let last = tail
+            .iter()
+            .rev()
+            .fold(0, |word, &byte| word << 8 | u32::from(byte));
         hash = (hash ^ last).wrapping_mul(M);
     }
     hash = (hash ^ (hash >> 13)).wrapping_mul(M);

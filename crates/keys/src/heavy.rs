@@ -47,19 +47,35 @@ impl HeavyKeys {
     /// It holds at most twice `capacity` keys, and `key_limit` bytes of each.
     pub fn new(capacity: usize, key_limit: usize) -> Self {
         let (counted, floor, spare, bounds) = Default::default();
-        Self { capacity, key_limit, counted, floor, spare, bounds }
+        Self {
+            capacity,
+            key_limit,
+            counted,
+            floor,
+            spare,
+            bounds,
+        }
     }
 
     /// Counts a key, given with its [`fingerprint`].
     pub fn add(&mut self, fingerprint: u64, key: &[u8], partition: u32, weight: u64) {
         let entry = self.counted.entry(fingerprint).or_insert_with(|| {
-            let (kept, mut bytes) =
-                (&key[..key.len().min(self.key_limit)], self.spare.pop().unwrap_or_default());
+            let (kept, mut bytes) = (
+                &key[..key.len().min(self.key_limit)],
+                self.spare.pop().unwrap_or_default(),
+            );
             bytes.clear();
             bytes.reserve_exact(kept.len());
             bytes.extend_from_slice(kept);
             let whole = kept.len() == key.len();
-            HeavyKey { bytes, whole, weight: 0, error: self.floor, partition, split: false }
+            HeavyKey {
+                bytes,
+                whole,
+                weight: 0,
+                error: self.floor,
+                partition,
+                split: false,
+            }
         });
         entry.weight += weight;
         entry.split |= std::mem::replace(&mut entry.partition, partition) != partition;
@@ -72,7 +88,9 @@ impl HeavyKeys {
         let bound = |key: &HeavyKey| key.weight + key.error;
         self.bounds.clear();
         self.bounds.extend(self.counted.values().map(bound));
-        self.floor = self.floor.max(*self.bounds.select_nth_unstable(self.capacity).1);
+        self.floor = self
+            .floor
+            .max(*self.bounds.select_nth_unstable(self.capacity).1);
         let evicted = self.counted.extract_if(|_, key| bound(key) <= self.floor);
         self.spare.extend(evicted.map(|(_, key)| key.bytes));
     }

@@ -55,7 +55,11 @@ impl KeyHash {
     #[inline(always)]
     pub fn partition(self, key: Option<&[u8]>, partitions: u32) -> Option<u32> {
         // Records without a key are spared the call.
-        if key.is_none() && !self.places(None) { None } else { self.hash_to(key, partitions) }
+        if key.is_none() && !self.places(None) {
+            None
+        } else {
+            self.hash_to(key, partitions)
+        }
     }
 
     #[inline(never)]
@@ -94,7 +98,11 @@ impl KeyHash {
     /// The most partitions that it can choose among.
     #[doc(hidden)]
     pub fn max_partitions(self) -> u32 {
-        if self == Self::Ketama { consistent::MAX_RING_PARTITIONS } else { u32::MAX }
+        if self == Self::Ketama {
+            consistent::MAX_RING_PARTITIONS
+        } else {
+            u32::MAX
+        }
     }
 
     /// The name in the `partitioner.key.hash` setting.
@@ -136,9 +144,18 @@ mod tests {
             [6, 12, 13, 1000].map(|count| hash.partition(Some(b"order-1001"), count).unwrap())
         };
         assert_eq!(Murmur2.partition(Some(b"order-1001"), 6), Some(0));
-        assert_eq!((places(Jump), places(Ketama)), ([1, 1, 1, 537], [4, 10, 10, 721]));
-        assert_eq!(Ketama.partition(Some(b"k"), Ketama.max_partitions() + 1), None);
-        assert_eq!((Jump.partition(Some(b"k"), 0), Jump.partition(None, 6)), (None, None));
+        assert_eq!(
+            (places(Jump), places(Ketama)),
+            ([1, 1, 1, 537], [4, 10, 10, 721])
+        );
+        assert_eq!(
+            Ketama.partition(Some(b"k"), Ketama.max_partitions() + 1),
+            None
+        );
+        assert_eq!(
+            (Jump.partition(Some(b"k"), 0), Jump.partition(None, 6)),
+            (None, None)
+        );
     }
 
     #[test]
@@ -148,8 +165,15 @@ mod tests {
                 [12, 13].map(|count| hash.partition(Some(format!("order-{n}").as_bytes()), count))
             });
             let moved: Vec<_> = places.filter(|[before, after]| before != after).collect();
-            assert!(expected.contains(&(moved.len() / 2)), "{hash}: {}", moved.len());
-            assert_eq!(moved.iter().all(|[_, after]| *after == Some(12)), hash != Murmur2);
+            assert!(
+                expected.contains(&(moved.len() / 2)),
+                "{hash}: {}",
+                moved.len()
+            );
+            assert_eq!(
+                moved.iter().all(|[_, after]| *after == Some(12)),
+                hash != Murmur2
+            );
         }
     }
 
@@ -162,9 +186,14 @@ mod tests {
         assert_eq!(place(Fnv1a), (None, Some(0x7ee3_623b % 12)));
         assert_eq!(place(Murmur2All), (Some(9), Some(9)));
         assert_eq!(place(Crc32All), (Some(0), Some(0)));
-        assert_eq!(place(Fnv1aAll), (Some(0x7ee3_623b % 12), Some(0x7ee3_623b % 12)));
+        assert_eq!(
+            place(Fnv1aAll),
+            (Some(0x7ee3_623b % 12), Some(0x7ee3_623b % 12))
+        );
         assert_eq!(Murmur2.partition(Some(b"k"), 0), None);
-        for (hash, key) in super::KeyHash::ALL.iter().flat_map(|h| [(h, None), (h, Some(&[][..]))])
+        for (hash, key) in super::KeyHash::ALL
+            .iter()
+            .flat_map(|h| [(h, None), (h, Some(&[][..]))])
         {
             assert_eq!(hash.places(key), hash.partition(key, 12).is_some());
         }

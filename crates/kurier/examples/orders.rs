@@ -11,7 +11,9 @@ use kurier_mock::MockCluster;
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let embedded = MockCluster::builder().auto_create_topics(6).start()?;
-    let bootstrap = std::env::args().nth(1).unwrap_or_else(|| embedded.bootstrap());
+    let bootstrap = std::env::args()
+        .nth(1)
+        .unwrap_or_else(|| embedded.bootstrap());
 
     let producer = Producer::builder(bootstrap).build()?;
     let orders = producer.topic("orders")?;
@@ -27,7 +29,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
     }
     for (order, status, receipt) in sent {
         let ack = receipt.await?;
-        println!("{order} {status}: partition {}, offset {:?}", ack.partition(), ack.offset());
+        println!(
+            "{order} {status}: partition {}, offset {:?}",
+            ack.partition(),
+            ack.offset()
+        );
     }
     Ok(producer.close(Duration::from_secs(10)).await?)
 }

@@ -14,7 +14,10 @@ type Series<T> = (&'static str, fn(&T) -> u64);
 const BY_TOPIC: [Series<RecordMetrics>; 6] = [
     ("records_written", RecordMetrics::records_written),
     ("records_not_written", RecordMetrics::records_not_written),
-    ("records_maybe_written", RecordMetrics::records_maybe_written),
+    (
+        "records_maybe_written",
+        RecordMetrics::records_maybe_written,
+    ),
     ("retries", RecordMetrics::retries),
     ("uncompressed_bytes", RecordMetrics::uncompressed_bytes),
     ("batch_bytes", |topic| topic.batch_bytes().sum()),
@@ -24,7 +27,9 @@ const BY_BROKER: [Series<BrokerMetrics>; 4] = [
     ("requests", BrokerMetrics::requests),
     ("batch_errors", BrokerMetrics::batch_errors),
     ("connection_errors", BrokerMetrics::connection_errors),
-    ("throttled_milliseconds", |broker| broker.throttled().as_millis() as u64),
+    ("throttled_milliseconds", |broker| {
+        broker.throttled().as_millis() as u64
+    }),
 ];
 
 /// Kafka allows no character in a topic's name that a label would have to escape.
@@ -40,7 +45,12 @@ fn render(metrics: &Metrics, out: &mut String) -> fmt::Result {
             writeln!(out, "kurier_{name}_total{{topic=\"{topic}\"}} {}", read(of))?;
         }
     }
-    let brokers = || metrics.brokers().iter().filter_map(|broker| Some((broker.id()?, broker)));
+    let brokers = || {
+        metrics
+            .brokers()
+            .iter()
+            .filter_map(|broker| Some((broker.id()?, broker)))
+    };
     for (name, read) in BY_BROKER {
         writeln!(out, "# TYPE kurier_{name}_total counter")?;
         brokers().try_for_each(|(id, of)| {
@@ -52,19 +62,34 @@ fn render(metrics: &Metrics, out: &mut String) -> fmt::Result {
 }
 
 fn summary(out: &mut String, broker: i32, micros: &Distribution) -> fmt::Result {
-    let (name, seconds) = ("kurier_round_trip_seconds", |micros: u64| micros as f64 / 1e6);
+    let (name, seconds) = ("kurier_round_trip_seconds", |micros: u64| {
+        micros as f64 / 1e6
+    });
     for quantile in [0.5, 0.99] {
         let value = seconds(micros.percentile(quantile * 100.0));
-        writeln!(out, "{name}{{broker=\"{broker}\",quantile=\"{quantile}\"}} {value}")?;
+        writeln!(
+            out,
+            "{name}{{broker=\"{broker}\",quantile=\"{quantile}\"}} {value}"
+        )?;
     }
-    writeln!(out, "{name}_sum{{broker=\"{broker}\"}} {}", seconds(micros.sum()))?;
-    writeln!(out, "{name}_count{{broker=\"{broker}\"}} {}", micros.count())
+    writeln!(
+        out,
+        "{name}_sum{{broker=\"{broker}\"}} {}",
+        seconds(micros.sum())
+    )?;
+    writeln!(
+        out,
+        "{name}_count{{broker=\"{broker}\"}} {}",
+        micros.count()
+    )
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
     let cluster = MockCluster::builder().auto_create_topics(6).start()?;
     let producer = Producer::builder(cluster.bootstrap()).build()?;
-    producer.topic("orders")?.send_blocking(Record::new("PAID").key("order-1001"))?;
+    producer
+        .topic("orders")?
+        .send_blocking(Record::new("PAID").key("order-1001"))?;
     producer.flush_blocking()?;
 
     let mut text = String::new();

@@ -14,7 +14,11 @@ struct Reserved(&'static [&'static str]);
 impl Partitioner for Reserved {
     fn partition(&self, record: &Record<'_>, topic: &TopicView<'_>) -> Option<u32> {
         let key = record.key_bytes().unwrap_or_default();
-        if let Some(own) = self.0.iter().position(|customer| customer.as_bytes() == key) {
+        if let Some(own) = self
+            .0
+            .iter()
+            .position(|customer| customer.as_bytes() == key)
+        {
             return Some(own as u32);
         }
         // In a topic with no others, this names a partition that does not exist, and the send fails.
@@ -28,10 +32,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     let cluster = MockCluster::start(1)?;
     cluster.create_topic("orders", 6)?;
     let reserved = Reserved(&["cust-big", "cust-gold"]);
-    let producer = Producer::builder(cluster.bootstrap()).partitioner(reserved).build()?;
+    let producer = Producer::builder(cluster.bootstrap())
+        .partitioner(reserved)
+        .build()?;
     let orders = producer.topic("orders")?;
     for customer in ["cust-big", "cust-gold", "cust-1", "cust-2", "cust-3"] {
-        let ack = orders.send_blocking(Record::new("PAID").key(customer))?.wait()?;
+        let ack = orders
+            .send_blocking(Record::new("PAID").key(customer))?
+            .wait()?;
         println!("{customer}: partition {}", ack.partition());
     }
     Ok(())

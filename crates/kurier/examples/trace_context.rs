@@ -17,13 +17,22 @@ struct TraceContext {
 
 impl TraceContext {
     fn traceparent(&self) -> String {
-        format!("00-{:032x}-{:016x}-{:02x}", self.trace, self.span, u8::from(self.sampled))
+        format!(
+            "00-{:032x}-{:016x}-{:02x}",
+            self.trace,
+            self.span,
+            u8::from(self.sampled)
+        )
     }
 
     fn of(record: &Record<'_>) -> Option<Self> {
-        let header = record.header_iter().find(|header| header.name() == "traceparent")?;
+        let header = record
+            .header_iter()
+            .find(|header| header.name() == "traceparent")?;
         let fields: Vec<_> = str::from_utf8(header.value()?).ok()?.split('-').collect();
-        let ["00", trace, span, flags] = fields[..] else { return None };
+        let ["00", trace, span, flags] = fields[..] else {
+            return None;
+        };
         Some(Self {
             trace: u128::from_str_radix(trace, 16).ok()?,
             span: u64::from_str_radix(span, 16).ok()?,
@@ -35,10 +44,17 @@ impl TraceContext {
 fn main() -> Result<(), Box<dyn Error>> {
     let cluster = MockCluster::builder().auto_create_topics(1).start()?;
     let producer = Producer::builder(cluster.bootstrap()).build()?;
-    let sent = TraceContext { trace: 0x5eed << 100 | 1001, span: 42, sampled: true };
+    let sent = TraceContext {
+        trace: 0x5eed << 100 | 1001,
+        span: 42,
+        sampled: true,
+    };
     let traceparent = sent.traceparent();
     let headers = [Header::new("traceparent", &traceparent)];
-    producer.topic("orders")?.send_blocking(Record::new("PAID").headers(&headers))?.wait()?;
+    producer
+        .topic("orders")?
+        .send_blocking(Record::new("PAID").headers(&headers))?
+        .wait()?;
 
     let mut reader = Reader::builder(&producer.client()?, "orders").open();
     let message = reader.recv_blocking()?.ok_or("the topic is empty")?;

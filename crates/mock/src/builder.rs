@@ -44,12 +44,18 @@ impl MockBuilder {
 
     /// Creates a topic with this many partitions when a client asks for it. The default is never.
     pub fn auto_create_topics(self, partitions: u32) -> Self {
-        Self { auto_create_partitions: partitions, ..self }
+        Self {
+            auto_create_partitions: partitions,
+            ..self
+        }
     }
 
     /// Past this many bytes in all, a write drops its partition's oldest batches (1 GiB).
     pub fn retention_bytes(self, retention_bytes: usize) -> Self {
-        Self { retention_bytes, ..self }
+        Self {
+            retention_bytes,
+            ..self
+        }
     }
 
     /// Counts batches and checks their sequences, but neither reads nor keeps their records, so
@@ -66,9 +72,14 @@ impl MockBuilder {
                 self.brokers
             )));
         }
-        let sockets =
-            (0..self.brokers).map(|n| self.take_port(n)).collect::<Result<Vec<_>, _>>()?;
-        let mut model = Model::new(sockets.iter().map(|&(port, _)| ("127.0.0.1".to_owned(), port)));
+        let sockets = (0..self.brokers)
+            .map(|n| self.take_port(n))
+            .collect::<Result<Vec<_>, _>>()?;
+        let mut model = Model::new(
+            sockets
+                .iter()
+                .map(|&(port, _)| ("127.0.0.1".to_owned(), port)),
+        );
         model.auto_create_partitions = self.auto_create_partitions;
         model.retention_bytes = self.retention_bytes;
         model.discard = self.discard;
@@ -76,13 +87,23 @@ impl MockBuilder {
     }
 
     fn take_port(&self, index: u16) -> Result<(u16, Socket), Error> {
-        let port = if self.first_port == 0 { Some(0) } else { self.first_port.checked_add(index) };
+        let port = if self.first_port == 0 {
+            Some(0)
+        } else {
+            self.first_port.checked_add(index)
+        };
         let port = port.ok_or_else(|| Error("the brokers' ports would pass 65535".to_owned()))?;
         let taken = || -> io::Result<_> {
             let socket = bind(port)?;
             // At once, so that no other socket is given the same free port.
             socket.listen(MockCluster::BACKLOG)?;
-            Ok((socket.local_addr()?.as_socket().map_or(port, |bound| bound.port()), socket))
+            Ok((
+                socket
+                    .local_addr()?
+                    .as_socket()
+                    .map_or(port, |bound| bound.port()),
+                socket,
+            ))
         };
         taken().map_err(|error| Error(format!("cannot listen on 127.0.0.1:{port}: {error}")))
     }

@@ -59,17 +59,39 @@ impl MockCluster {
             Err(error) => drop(started.send(Err(error))),
         };
         let failed = |error| Error(format!("cannot start the cluster's thread: {error}"));
-        let thread =
-            thread::Builder::new().name("kurier-mock".into()).spawn(run).map_err(failed)?;
-        let runtime = starting.recv().map_err(io::Error::other).flatten().map_err(failed)?;
+        let thread = thread::Builder::new()
+            .name("kurier-mock".into())
+            .spawn(run)
+            .map_err(failed)?;
+        let runtime = starting
+            .recv()
+            .map_err(io::Error::other)
+            .flatten()
+            .map_err(failed)?;
 
-        let shared = Arc::new(Shared { model: Mutex::new(model), changed: Default::default() });
-        let mut cluster = Self { shared, nodes: Vec::new(), runtime, thread: Some((stop, thread)) };
+        let shared = Arc::new(Shared {
+            model: Mutex::new(model),
+            changed: Default::default(),
+        });
+        let mut cluster = Self {
+            shared,
+            nodes: Vec::new(),
+            runtime,
+            thread: Some((stop, thread)),
+        };
         for (id, (port, socket)) in (1..).zip(sockets) {
             let (conditions, cut, connections) = Default::default();
-            let node =
-                Node { id, port, conditions, cut, connections, shared: cluster.shared.clone() };
-            cluster.nodes.push((Arc::new(node), Mutex::new(Listener::Down(Some(socket)))));
+            let node = Node {
+                id,
+                port,
+                conditions,
+                cut,
+                connections,
+                shared: cluster.shared.clone(),
+            };
+            cluster
+                .nodes
+                .push((Arc::new(node), Mutex::new(Listener::Down(Some(socket)))));
             cluster.start_broker(id)?;
         }
         Ok(cluster)
@@ -77,7 +99,10 @@ impl MockCluster {
 
     /// Every broker's address, for `bootstrap.servers`.
     pub fn bootstrap(&self) -> String {
-        let addresses = self.nodes.iter().map(|(node, _)| format!("127.0.0.1:{}", node.port));
+        let addresses = self
+            .nodes
+            .iter()
+            .map(|(node, _)| format!("127.0.0.1:{}", node.port));
         addresses.collect::<Vec<_>>().join(",")
     }
 
@@ -114,7 +139,13 @@ impl MockCluster {
 
     /// What each of a topic's partitions has been given.
     pub fn stats(&self, topic: &str) -> Result<Vec<PartitionStats>, Error> {
-        Ok(self.model().topic(topic)?.partitions.iter().map(|p| p.log.stats()).collect())
+        Ok(self
+            .model()
+            .topic(topic)?
+            .partitions
+            .iter()
+            .map(|p| p.log.stats())
+            .collect())
     }
 
     /// How many requests of this kind the brokers have read.
@@ -124,7 +155,10 @@ impl MockCluster {
 
     /// How many connections the brokers have accepted.
     pub fn connections(&self) -> u64 {
-        self.nodes.iter().map(|(node, _)| node.connections.load(Relaxed)).sum()
+        self.nodes
+            .iter()
+            .map(|(node, _)| node.connections.load(Relaxed))
+            .sum()
     }
 
     /// The broker that leads a partition, if one does.
@@ -164,12 +198,17 @@ impl MockCluster {
 
     /// Adds partitions until the topic has this many.
     pub fn grow_topic(&self, name: &str, partitions: u32) -> Result<(), Error> {
-        self.model().grow_topic(name, partitions).map_err(|(_, why)| Error(why))
+        self.model()
+            .grow_topic(name, partitions)
+            .map_err(|(_, why)| Error(why))
     }
 
     /// Deletes a topic and its records.
     pub fn delete_topic(&self, name: &str) -> Result<(), Error> {
-        self.model().delete_topic(name).map(drop).map_err(|(_, why)| Error(why))
+        self.model()
+            .delete_topic(name)
+            .map(drop)
+            .map_err(|(_, why)| Error(why))
     }
 }
 
@@ -219,19 +258,28 @@ impl MockCluster {
     /// Makes a broker's replies take this long to arrive. Requests still overlap, as they do with
     /// a distant broker; for a slow one, see [`Fault::delay`].
     pub fn set_latency(&self, broker: i32, latency: Duration) -> Result<(), Error> {
-        self.node(broker)?.0.conditions.send_modify(|now| now.latency = latency);
+        self.node(broker)?
+            .0
+            .conditions
+            .send_modify(|now| now.latency = latency);
         Ok(())
     }
 
     /// Makes a broker stop reading, with its connections left open, as a frozen process does.
     pub fn pause_broker(&self, broker: i32) -> Result<(), Error> {
-        self.node(broker)?.0.conditions.send_modify(|now| now.paused = true);
+        self.node(broker)?
+            .0
+            .conditions
+            .send_modify(|now| now.paused = true);
         Ok(())
     }
 
     /// Ends [`MockCluster::pause_broker`].
     pub fn resume_broker(&self, broker: i32) -> Result<(), Error> {
-        self.node(broker)?.0.conditions.send_modify(|now| now.paused = false);
+        self.node(broker)?
+            .0
+            .conditions
+            .send_modify(|now| now.paused = false);
         Ok(())
     }
 
@@ -263,22 +311,33 @@ impl MockCluster {
     pub fn start_broker(&self, broker: i32) -> Result<(), Error> {
         let (node, listener) = self.node(broker)?;
         let mut listener = lock(listener);
-        let Listener::Down(held) = &mut *listener else { return Ok(()) };
+        let Listener::Down(held) = &mut *listener else {
+            return Ok(());
+        };
         self.model().restart(broker);
         let _runtime = self.runtime.enter();
-        let listening = held.take().map_or_else(|| bind(node.port), Ok).and_then(|socket| {
-            socket.listen(Self::BACKLOG)?;
-            TcpListener::from_std(socket.into())
-        });
+        let listening = held
+            .take()
+            .map_or_else(|| bind(node.port), Ok)
+            .and_then(|socket| {
+                socket.listen(Self::BACKLOG)?;
+                TcpListener::from_std(socket.into())
+            });
         let failed = |error| Error(format!("cannot listen on 127.0.0.1:{}: {error}", node.port));
-        *listener =
-            Listener::Up(self.runtime.spawn(node.clone().accept(listening.map_err(failed)?)));
+        *listener = Listener::Up(
+            self.runtime
+                .spawn(node.clone().accept(listening.map_err(failed)?)),
+        );
         Ok(())
     }
 
     /// Makes a topic's partitions forget their producers, as they do after a day of silence.
     pub fn forget_producers(&self, topic: &str) -> Result<(), Error> {
-        self.model().topic(topic)?.partitions.iter_mut().for_each(|p| p.log.forget_producers());
+        self.model()
+            .topic(topic)?
+            .partitions
+            .iter_mut()
+            .for_each(|p| p.log.forget_producers());
         Ok(())
     }
 

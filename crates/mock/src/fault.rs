@@ -85,17 +85,31 @@ pub struct Fault {
 impl Fault {
     fn new(effect: Effect) -> Self {
         let request = RequestKind::Produce;
-        Self { effect, request, broker: None, topic: None, partition: None, skip: 0, times: 1 }
+        Self {
+            effect,
+            request,
+            broker: None,
+            topic: None,
+            partition: None,
+            skip: 0,
+            times: 1,
+        }
     }
 
     /// The broker does nothing, and answers with this error.
     pub fn error(code: ErrorCode) -> Self {
-        Self::new(Effect::Refusal(Refusal { code, after_append: false }))
+        Self::new(Effect::Refusal(Refusal {
+            code,
+            after_append: false,
+        }))
     }
 
     /// The broker stores the batch, if its rules allow, and still answers with this error.
     pub fn error_after_append(code: ErrorCode) -> Self {
-        Self::new(Effect::Refusal(Refusal { code, after_append: true }))
+        Self::new(Effect::Refusal(Refusal {
+            code,
+            after_append: true,
+        }))
     }
 
     /// The broker does nothing, and closes the connection.
@@ -130,17 +144,26 @@ impl Fault {
 
     /// Strikes only at this broker.
     pub fn broker(self, id: i32) -> Self {
-        Self { broker: Some(id), ..self }
+        Self {
+            broker: Some(id),
+            ..self
+        }
     }
 
     /// Strikes only this topic. A fault that is not an error needs a Produce request that has it.
     pub fn topic(self, name: impl Into<String>) -> Self {
-        Self { topic: Some(name.into()), ..self }
+        Self {
+            topic: Some(name.into()),
+            ..self
+        }
     }
 
     /// Strikes only this partition.
     pub fn partition(self, partition: u32) -> Self {
-        Self { partition: Some(partition), ..self }
+        Self {
+            partition: Some(partition),
+            ..self
+        }
     }
 
     /// Lets this many chances pass first.
@@ -159,8 +182,12 @@ impl Fault {
     }
 
     fn covers(&self, topic: Option<&str>, partition: Option<u32>) -> bool {
-        self.topic.as_deref().is_none_or(|wanted| topic == Some(wanted))
-            && self.partition.is_none_or(|wanted| partition == Some(wanted))
+        self.topic
+            .as_deref()
+            .is_none_or(|wanted| topic == Some(wanted))
+            && self
+                .partition
+                .is_none_or(|wanted| partition == Some(wanted))
     }
 }
 
@@ -198,7 +225,9 @@ impl Script {
         entries: impl Iterator<Item = (&'a str, u32)> + Clone,
     ) -> Option<Mishap> {
         self.strike(at, |fault| {
-            let Effect::Mishap(mishap) = fault.effect else { return None };
+            let Effect::Mishap(mishap) = fault.effect else {
+                return None;
+            };
             let named = |(topic, partition)| fault.covers(Some(topic), Some(partition));
             (fault.covers(None, None) || entries.clone().any(named)).then_some(mishap)
         })

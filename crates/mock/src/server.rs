@@ -102,11 +102,19 @@ impl Node {
                 if received.capacity() - received.len() < READ_BUFFER / 4 {
                     received.reserve(READ_BUFFER);
                 }
-                reader.read_buf(&mut received).await.ok().filter(|&read| read > 0)?;
+                reader
+                    .read_buf(&mut received)
+                    .await
+                    .ok()
+                    .filter(|&read| read > 0)?;
                 continue;
             };
             match self.answer(&request).await {
-                Answer::Reply { frame, delay, pause } => {
+                Answer::Reply {
+                    frame,
+                    delay,
+                    pause,
+                } => {
                     rest(delay).await;
                     let due =
                         (!latency.is_zero()).then(|| Instant::now() + latency.min(LONGEST_WAIT));
@@ -117,7 +125,11 @@ impl Node {
                 Answer::HangUp => return None,
                 Answer::Stall => loop {
                     received.clear();
-                    reader.read_buf(&mut received).await.ok().filter(|&read| read > 0)?;
+                    reader
+                        .read_buf(&mut received)
+                        .await
+                        .ok()
+                        .filter(|&read| read > 0)?;
                 },
             }
         }
@@ -127,7 +139,9 @@ impl Node {
         let (mut deadline, mut overdue) = (None, false);
         loop {
             let changed = self.shared.changed.notified();
-            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+            let now = SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default();
             let answer =
                 lock(&self.shared.model).handle(self.id, request, now.as_millis() as i64, overdue);
             let Answer::Wait(wait) = answer else {

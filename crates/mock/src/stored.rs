@@ -22,7 +22,10 @@ impl StoredRecord {
             timestamp: record.timestamp_millis().unwrap_or(-1),
             key: owned(record.key_bytes()),
             value: owned(record.value_bytes()),
-            headers: record.header_iter().map(|h| (h.name().into(), owned(h.value()))).collect(),
+            headers: record
+                .header_iter()
+                .map(|h| (h.name().into(), owned(h.value())))
+                .collect(),
         }
     }
 
@@ -53,7 +56,9 @@ impl StoredRecord {
 
     /// Each header's name and value, in order.
     pub fn headers(&self) -> impl ExactSizeIterator<Item = (&str, Option<&[u8]>)> {
-        self.headers.iter().map(|(name, value)| (name.as_str(), value.as_deref()))
+        self.headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_deref()))
     }
 }
 

@@ -67,7 +67,11 @@ pub(crate) fn block_on<F: Future>(pulse: Option<&Pulse>, future: F) -> Result<F:
         };
         let (beats, now) = (pulse.beats.load(Relaxed), Instant::now());
         watch.take_if(|watch| watch.beats != beats);
-        let watch = watch.get_or_insert(Watch { beats, since: now, probes: 0 });
+        let watch = watch.get_or_insert(Watch {
+            beats,
+            since: now,
+            probes: 0,
+        });
         if now - watch.since >= PROBE_INTERVAL {
             (watch.since, watch.probes) = (now, watch.probes + 1);
             pulse.inbox.wake();

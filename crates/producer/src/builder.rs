@@ -64,7 +64,10 @@ impl Builder {
 
     fn load(mut self, path: &Path, dialect: Dialect) -> Self {
         let outcome = self.config.load(path, dialect);
-        Self { error: self.error.or(outcome.err()), ..self }
+        Self {
+            error: self.error.or(outcome.err()),
+            ..self
+        }
     }
 
     /// Turns on TLS, SASL or both (`security.protocol`). The `ssl.*` keys name certificates; with
@@ -221,7 +224,10 @@ impl Builder {
     /// memory until its calls are over, so a slow callback slows senders. A panic in it is caught.
     /// Inside it, a call that would wait for room, flush or close returns an error.
     pub fn on_failure(self, callback: impl Fn(&DeliveryError) + Send + Sync + 'static) -> Self {
-        Self { on_failure: Some(Arc::new(callback)), ..self }
+        Self {
+            on_failure: Some(Arc::new(callback)),
+            ..self
+        }
     }
 
     /// Runs the producer's I/O on this Tokio runtime, which needs its I/O and time drivers, and
@@ -230,7 +236,10 @@ impl Builder {
     /// A blocking call that would stop the runtime then returns an error, and the runtime's
     /// shutdown fails every record that has no outcome yet.
     pub fn runtime(self, runtime: Handle) -> Self {
-        Self { runtime: Some(runtime), ..self }
+        Self {
+            runtime: Some(runtime),
+            ..self
+        }
     }
 
     /// Starts a producer. It waits for no network and needs no runtime.
@@ -242,7 +251,10 @@ impl Builder {
             Some(runtime) => runtime.spawn(Driver::new(core, None).run()),
             None => {
                 let thread = IoThread::start("kurier-io")?;
-                thread.handle().clone().spawn(Driver::new(core, Some(thread)).run())
+                thread
+                    .handle()
+                    .clone()
+                    .spawn(Driver::new(core, Some(thread)).run())
             }
         };
         Ok(producer)
@@ -254,7 +266,8 @@ impl Builder {
     }
 
     fn resolved(&self) -> Result<Config, Error> {
-        self.check_settings().and_then(|()| self.config.clone().resolve())
+        self.check_settings()
+            .and_then(|()| self.config.clone().resolve())
     }
 }
 
@@ -274,21 +287,34 @@ impl Builder {
     /// Takes every finished batch, in place of the failure callback. It runs on the I/O task, so it
     /// must only hand the batch on.
     pub fn on_batch(self, hook: impl Fn(CompletedBatch) + Send + Sync + 'static) -> Self {
-        Self { on_batch: Some(Arc::new(hook)), ..self }
+        Self {
+            on_batch: Some(Arc::new(hook)),
+            ..self
+        }
     }
 
     /// A producer, and its core for the caller to drive.
     pub fn build_parts(self, clock: Clock, seed: u64) -> Result<(Producer, Core), Error> {
         let config = self.resolved()?;
-        let accumulator =
-            Arc::new(RecordAccumulator::new(config, clock, self.runtime.as_ref(), seed));
+        let accumulator = Arc::new(RecordAccumulator::new(
+            config,
+            clock,
+            self.runtime.as_ref(),
+            seed,
+        ));
         if let Some(hook) = self.on_batch {
             let deliver = Box::new(move |batch| hook(batch));
-            accumulator.set_hook(CompletionHook { successes: true, deliver });
+            accumulator.set_hook(CompletionHook {
+                successes: true,
+                deliver,
+            });
         } else if let Some(callback) = self.on_failure {
             accumulator.set_hook(callback::start(callback, &accumulator)?);
         }
-        Ok((Producer::new(accumulator.clone()), Core::new(accumulator, !seed)))
+        Ok((
+            Producer::new(accumulator.clone()),
+            Core::new(accumulator, !seed),
+        ))
     }
 }
 
@@ -301,6 +327,8 @@ impl Default for Builder {
 
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("config", &self.config).finish_non_exhaustive()
+        f.debug_struct("Builder")
+            .field("config", &self.config)
+            .finish_non_exhaustive()
     }
 }

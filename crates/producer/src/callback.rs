@@ -33,9 +33,15 @@ pub(crate) fn start(
             }
         }
     };
-    std::thread::Builder::new().name("kurier-callback".to_owned()).spawn(run).map_err(|error| {
-        Error::new(ErrorKind::System, format!("cannot start the callback thread: {error}"))
-    })?;
+    std::thread::Builder::new()
+        .name("kurier-callback".to_owned())
+        .spawn(run)
+        .map_err(|error| {
+            Error::new(
+                ErrorKind::System,
+                format!("cannot start the callback thread: {error}"),
+            )
+        })?;
     Ok(CompletionHook {
         successes: false,
         deliver: Box::new(move |batch| drop(sender.send(batch))),

@@ -29,7 +29,11 @@ impl Clock {
         match self {
             Self::System(_) => {
                 let (now, (start, end, millis)) = (SystemTime::now(), MILLISECOND.get());
-                if start <= now && now < end { millis } else { enter_millisecond(now) }
+                if start <= now && now < end {
+                    millis
+                } else {
+                    enter_millisecond(now)
+                }
             }
             Self::Virtual(clock) => (clock.now().as_nanos() / 1_000_000) as i64,
         }
@@ -44,7 +48,10 @@ thread_local! {
 
 #[cold]
 fn enter_millisecond(now: SystemTime) -> i64 {
-    let millis = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+    let millis = now
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_millis() as u64;
     let [start, end] =
         [millis, millis + 1].map(|millis| UNIX_EPOCH + Duration::from_millis(millis));
     MILLISECOND.set((start, end, millis as i64));

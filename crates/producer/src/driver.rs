@@ -31,7 +31,13 @@ impl Driver {
     pub(crate) fn new(core: Core, thread: Option<IoThread>) -> Self {
         let accumulator = core.accumulator().clone();
         let sockets = Sockets::new(Arc::new(accumulator.config.client.clone()));
-        Self { sockets, core, accumulator, armed: Time::ZERO, _thread: thread }
+        Self {
+            sockets,
+            core,
+            accumulator,
+            armed: Time::ZERO,
+            _thread: thread,
+        }
     }
 
     pub(crate) async fn run(mut self) {
@@ -73,7 +79,11 @@ impl Driver {
     fn poll_sockets(&mut self, cx: &mut Context<'_>) -> bool {
         let mut now = None;
         self.sockets.poll(cx, &mut |id, input| {
-            self.core.handle(id, input, *now.get_or_insert_with(|| self.accumulator.clock.now()));
+            self.core.handle(
+                id,
+                input,
+                *now.get_or_insert_with(|| self.accumulator.clock.now()),
+            );
         });
         now.is_some()
     }

@@ -83,7 +83,10 @@ fn drive(mut core: Core, clock: &VirtualClock, mut model: Model) -> Model {
 
 fn outcome(receipt: &Receipt) -> Outcome {
     match receipt.outcome().expect("a record has no outcome") {
-        Ok(ack) => Outcome::Written { partition: ack.partition(), offset: ack.offset() },
+        Ok(ack) => Outcome::Written {
+            partition: ack.partition(),
+            offset: ack.offset(),
+        },
         Err(failure) => Outcome::Failed {
             partition: failure.partition(),
             fate: match failure.fate() {
@@ -99,9 +102,15 @@ fn send(producer: &Producer, sender: u8, promise: Promise) -> History {
     let mut receipts = Vec::new();
     for _ in 0..3 {
         let ids: Vec<_> = (0..pick(&[1, 1, 3])).map(|_| history.offer(0)).collect();
-        let values: Vec<_> = ids.iter().map(|&id| [[sender, id as u8]; 20].concat()).collect();
+        let values: Vec<_> = ids
+            .iter()
+            .map(|&id| [[sender, id as u8]; 20].concat())
+            .collect();
         let record = |value| {
-            Record::from_parts(pick(&[None, Some(b"a"), Some(b"b")]).map(|k| &k[..]), Some(value))
+            Record::from_parts(
+                pick(&[None, Some(b"a"), Some(b"b")]).map(|k| &k[..]),
+                Some(value),
+            )
         };
         let records: Vec<_> = values.iter().map(|value| record(&value[..])).collect();
         let (accepted, refusal) = match records[..] {
@@ -127,14 +136,18 @@ fn send(producer: &Producer, sender: u8, promise: Promise) -> History {
         _ => drop(block_on(producer.flush())),
     }
     for (id, receipt) in &receipts {
-        history.resolve(*id, outcome(receipt), Duration::ZERO).unwrap();
+        history
+            .resolve(*id, outcome(receipt), Duration::ZERO)
+            .unwrap();
     }
     history
 }
 
 fn scenario() {
     let mut model = Model::new([("broker".to_owned(), 9092)]);
-    model.create_topic("t", pick(&[1, 2]), Default::default()).unwrap();
+    model
+        .create_topic("t", pick(&[1, 2]), Default::default())
+        .unwrap();
     let code = pick(&[
         ErrorCode::MESSAGE_TOO_LARGE,
         ErrorCode::POLICY_VIOLATION,
@@ -148,15 +161,24 @@ fn scenario() {
         .buffer_memory(pick(&[1024, 2048, 1 << 20]))
         .buffer_memory_per_broker(pick(&[0, 0, 1000]))
         .set("queue.buffering.max.messages", pick(&["0", "0", "2"]))
-        .compression(pick(&[Compression::None, Compression::None, Compression::Lz4]))
+        .compression(pick(&[
+            Compression::None,
+            Compression::None,
+            Compression::Lz4,
+        ]))
         .stop_on_failure(promise == Promise::Gapless)
         .configure(|config| {
             (config.compression_jobs, config.inline_compression_bytes) = (Some(1), Some(0))
         });
-    let builder =
-        if pick(&[true, false, false]) { builder.partitioner(Abstaining) } else { builder };
+    let builder = if pick(&[true, false, false]) {
+        builder.partitioner(Abstaining)
+    } else {
+        builder
+    };
     let clock = Arc::new(VirtualClock::default());
-    let (producer, core) = builder.build_parts(Clock::Virtual(clock.clone()), 1).unwrap();
+    let (producer, core) = builder
+        .build_parts(Clock::Virtual(clock.clone()), 1)
+        .unwrap();
     let io = thread::spawn(move || drive(core, &clock, model));
     let senders = [0, 1].map(|sender| {
         let producer = producer.clone();

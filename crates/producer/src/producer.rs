@@ -38,13 +38,21 @@ impl Producer {
     }
 
     pub(crate) fn over(handle: Arc<Handle>) -> Self {
-        Self { reported: handle.accumulator.ledger.origin(), handle }
+        Self {
+            reported: handle.accumulator.ledger.origin(),
+            handle,
+        }
     }
 
     /// A handle for sending to one topic. It fails at once if the name is illegal, and does not
     /// wait to learn whether the topic exists.
     pub fn topic(&self, name: &str) -> Result<Topic, Error> {
-        let RecordAccumulator { topics, config, inbox, .. } = self.accumulator();
+        let RecordAccumulator {
+            topics,
+            config,
+            inbox,
+            ..
+        } = self.accumulator();
         let (buffer, new) = topics.get_or_add(name, config)?;
         if new {
             inbox.refresh(buffer.index);
@@ -125,14 +133,17 @@ impl Producer {
     #[doc(hidden)]
     pub fn purge(&self, in_flight: bool) -> mpsc::Receiver<()> {
         let (done, answer) = mpsc::channel();
-        self.accumulator().inbox.command(Command::Purge { in_flight, done });
+        self.accumulator()
+            .inbox
+            .command(Command::Purge { in_flight, done });
         answer
     }
 
     /// [`Producer::close`], with no wait. Returns whether a transaction was under way.
     #[doc(hidden)]
     pub fn start_closing(&self, timeout: Duration) -> bool {
-        self.accumulator().close(self.accumulator().clock.now() + timeout)
+        self.accumulator()
+            .close(self.accumulator().clock.now() + timeout)
     }
 
     /// Why the first record that ever failed did.
@@ -176,7 +187,9 @@ impl Producer {
 
 impl fmt::Debug for Producer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Producer").field("config", self.config()).finish_non_exhaustive()
+        f.debug_struct("Producer")
+            .field("config", self.config())
+            .finish_non_exhaustive()
     }
 }
 
@@ -186,13 +199,19 @@ impl Handle {
     }
 
     pub(crate) fn ready(&self, topic: Option<&str>) -> Pending<()> {
-        self.client().map_or_else(Pending::failed, |client| client.ready(topic))
+        self.client()
+            .map_or_else(Pending::failed, |client| client.ready(topic))
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let RecordAccumulator { ledger, config, clock, .. } = &*self.accumulator;
+        let RecordAccumulator {
+            ledger,
+            config,
+            clock,
+            ..
+        } = &*self.accumulator;
         if ledger.is_finished() {
             return;
         }
@@ -205,6 +224,10 @@ impl Drop for Handle {
         // Ending a transaction has no time limit of its own.
         let unlimited =
             config.delivery_timeout == Duration::MAX || config.transactional_id.is_some();
-        self.accumulator.close(if unlimited { clock.now() + ORPHAN_TIMEOUT } else { Time::NEVER });
+        self.accumulator.close(if unlimited {
+            clock.now() + ORPHAN_TIMEOUT
+        } else {
+            Time::NEVER
+        });
     }
 }

@@ -42,7 +42,11 @@ impl Topic {
     /// The number of partitions that keys are spread over. It differs from
     /// [`Topic::partition_count`] while an old count is [held](crate::ResizePolicy).
     pub fn key_partition_count(&self) -> Option<u32> {
-        let held = self.buffer.key_rules.as_ref().and_then(|rules| rules.count.held());
+        let held = self
+            .buffer
+            .key_rules
+            .as_ref()
+            .and_then(|rules| rules.count.held());
         held.or_else(|| self.partition_count())
     }
 
@@ -108,14 +112,19 @@ impl Topic {
     /// At the first record that is refused. Those before it were accepted.
     pub async fn send_all(&self, records: &[Record<'_>]) -> Result<Receipts, SendAllError> {
         let mut receipts = Receipts::with_capacity(records.len());
-        let sent = self.accumulator().send_all(&self.buffer, records, &mut receipts).await;
+        let sent = self
+            .accumulator()
+            .send_all(&self.buffer, records, &mut receipts)
+            .await;
         self.accumulator().bulk_result(receipts, sent)
     }
 
     /// The blocking twin of [`Topic::send_all`].
     pub fn send_all_blocking(&self, records: &[Record<'_>]) -> Result<Receipts, SendAllError> {
         let mut receipts = Receipts::with_capacity(records.len());
-        let sending = self.accumulator().send_all(&self.buffer, records, &mut receipts);
+        let sending = self
+            .accumulator()
+            .send_all(&self.buffer, records, &mut receipts);
         let sent = blocking::block_on(self.accumulator().pulse.as_deref(), sending).flatten();
         self.accumulator().bulk_result(receipts, sent)
     }
@@ -146,14 +155,17 @@ impl Topic {
     #[doc(hidden)]
     #[inline]
     pub fn try_send_timed(&self, record: Record<'_>) -> Result<(Receipt, i64), Error> {
-        self.accumulator().try_send(&self.buffer, &record, 0, Receipt::issue)
+        self.accumulator()
+            .try_send(&self.buffer, &record, 0, Receipt::issue)
     }
 
     /// [`Topic::try_send`] with, in place of a receipt, a number that the completion hook gets back.
     #[doc(hidden)]
     #[inline]
     pub fn try_send_with_token(&self, record: Record<'_>, token: u64) -> Result<(), Error> {
-        self.accumulator().try_send(&self.buffer, &record, token, |_, _: &_, _| ()).map(drop)
+        self.accumulator()
+            .try_send(&self.buffer, &record, token, |_, _: &_, _| ())
+            .map(drop)
     }
 
     #[inline]
@@ -164,6 +176,8 @@ impl Topic {
 
 impl fmt::Debug for Topic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Topic").field("name", &self.name()).finish_non_exhaustive()
+        f.debug_struct("Topic")
+            .field("name", &self.name())
+            .finish_non_exhaustive()
     }
 }

@@ -79,10 +79,14 @@ impl ApiVersions {
     /// Takes the ranges from a broker's answer.
     pub fn new(response: &ApiVersionsResponse) -> Self {
         let ranges = response.api_keys.iter();
-        let feature =
-            response.finalized_features.iter().find(|f| &*f.name == "transaction.version");
+        let feature = response
+            .finalized_features
+            .iter()
+            .find(|f| &*f.name == "transaction.version");
         Self {
-            offered: ranges.map(|api| (api.api_key, api.min_version..=api.max_version)).collect(),
+            offered: ranges
+                .map(|api| (api.api_key, api.min_version..=api.max_version))
+                .collect(),
             transaction_version: feature.map_or(0, |feature| feature.max_version_level),
         }
     }
@@ -103,10 +107,18 @@ impl ApiVersions {
         wanted: RangeInclusive<i16>,
     ) -> Result<i16, UnsupportedApi> {
         let ours = overlap(&A::VERSIONS, &wanted);
-        let theirs = self.offered.iter().find(|(key, _)| *key == A::KEY).map(|(_, range)| range);
+        let theirs = self
+            .offered
+            .iter()
+            .find(|(key, _)| *key == A::KEY)
+            .map(|(_, range)| range);
         match theirs.map(|theirs| overlap(&ours, theirs)) {
             Some(shared) if !shared.is_empty() => Ok(*shared.end()),
-            _ => Err(UnsupportedApi { api: A::NAME, ours, theirs: theirs.cloned() }),
+            _ => Err(UnsupportedApi {
+                api: A::NAME,
+                ours,
+                theirs: theirs.cloned(),
+            }),
         }
     }
 }

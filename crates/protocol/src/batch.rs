@@ -80,7 +80,10 @@ impl BatchHeader {
         out.put_i16(
             self.compression.id()
                 | flag(self.log_append_time, LOG_APPEND_TIME)
-                | flag(self.stamp.is_some_and(|stamp| stamp.transactional), TRANSACTIONAL)
+                | flag(
+                    self.stamp.is_some_and(|stamp| stamp.transactional),
+                    TRANSACTIONAL,
+                )
                 | flag(self.control, CONTROL),
         );
         out.put_i32(self.last_offset_delta);
@@ -159,13 +162,21 @@ impl<'a> Batch<'a> {
             count: u32::try_from(reader.i32()?)
                 .map_err(|_| DecodeError::Malformed("a batch's record count is negative"))?,
         };
-        Ok(Self { header, bytes: &input[..PREFIX_LEN + len], checksum })
+        Ok(Self {
+            header,
+            bytes: &input[..PREFIX_LEN + len],
+            checksum,
+        })
     }
 
     /// Checks the CRC-32C.
     pub fn verify(&self) -> Result<(), DecodeError> {
         let matches = crc32c::crc32c(&self.bytes[CHECKED_FROM..]) == self.checksum;
-        if matches { Ok(()) } else { Err(DecodeError::Checksum) }
+        if matches {
+            Ok(())
+        } else {
+            Err(DecodeError::Checksum)
+        }
     }
 
     /// The whole batch, header included.
@@ -235,13 +246,17 @@ impl<'a> Iterator for Records<'a> {
     fn next(&mut self) -> Option<Self::Item> {
         let read = match self.left {
             0 if self.reader.rest().is_empty() => return None,
-            0 => Err(DecodeError::Malformed("a batch holds more than its record count says")),
+            0 => Err(DecodeError::Malformed(
+                "a batch holds more than its record count says",
+            )),
             _ => Record::read(&mut self.reader, self.base_timestamp),
         };
         match read {
             Ok((delta, record)) => {
                 self.left -= 1;
-                let record = self.append_time.map_or(record, |time| record.timestamp(time));
+                let record = self
+                    .append_time
+                    .map_or(record, |time| record.timestamp(time));
                 Some(Ok((self.base_offset.wrapping_add(delta.into()), record)))
             }
             Err(error) => {

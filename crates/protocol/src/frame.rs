@@ -24,7 +24,9 @@ impl Frame {
     /// The frame in one piece.
     pub fn to_vec(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(self.pieces.iter().map(Bytes::len).sum());
-        self.pieces.iter().for_each(|piece| bytes.extend_from_slice(piece));
+        self.pieces
+            .iter()
+            .for_each(|piece| bytes.extend_from_slice(piece));
         bytes
     }
 }
@@ -82,12 +84,16 @@ pub fn encode_request<A: Api>(
 ) -> Result<Frame, EncodeError> {
     let mut out = Vec::new();
     header.write::<A>(&mut out);
-    Ok(Frame { pieces: [finish::<A>(out, request, header.version)?].into() })
+    Ok(Frame {
+        pieces: [finish::<A>(out, request, header.version)?].into(),
+    })
 }
 
 /// Takes the first whole frame out of `received`, without its length.
 pub fn split_frame(received: &mut BytesMut) -> Result<Option<Bytes>, DecodeError> {
-    let Some(&prefix) = received.first_chunk() else { return Ok(None) };
+    let Some(&prefix) = received.first_chunk() else {
+        return Ok(None);
+    };
     let len = u32::from_be_bytes(prefix) as usize;
     if len > MAX_FRAME_LEN {
         return Err(match prefix {
@@ -97,7 +103,10 @@ pub fn split_frame(received: &mut BytesMut) -> Result<Option<Bytes>, DecodeError
             [b'H', b'T', b'T', b'P'] => {
                 DecodeError::Malformed("the peer speaks HTTP on this port, not Kafka's protocol")
             }
-            _ => DecodeError::TooLarge { what: "a frame's size in bytes", limit: MAX_FRAME_LEN },
+            _ => DecodeError::TooLarge {
+                what: "a frame's size in bytes",
+                limit: MAX_FRAME_LEN,
+            },
         });
     }
     if received.len() - 4 < len {
@@ -137,12 +146,20 @@ fn decode_body<A: Api, M: Decodable>(
     version: i16,
 ) -> Result<M, DecodeError> {
     if !A::VERSIONS.contains(&version) {
-        return Err(DecodeError::Message(format!("{} v{version} is not supported", A::NAME)));
+        return Err(DecodeError::Message(format!(
+            "{} v{version} is not supported",
+            A::NAME
+        )));
     }
     let trailing = shape::walk(&body, shape, version, A::is_flexible(version))?.len();
     let message =
         M::decode(&mut body, version).map_err(|error| DecodeError::Message(error.to_string()))?;
-    debug_assert_eq!(trailing, body.len(), "the shape of {} v{version} is wrong", A::NAME);
+    debug_assert_eq!(
+        trailing,
+        body.len(),
+        "the shape of {} v{version} is wrong",
+        A::NAME
+    );
     Ok(message)
 }
 
@@ -172,7 +189,12 @@ mod broker {
             let (key, version, correlation_id) = (reader.i16()?, reader.i16()?, reader.i32()?);
             let client_id_len = reader.i16()?.max(0);
             reader.take(client_id_len as usize)?;
-            Ok(Self { key, version, correlation_id, rest: frame.slice_ref(reader.rest()) })
+            Ok(Self {
+                key,
+                version,
+                correlation_id,
+                rest: frame.slice_ref(reader.rest()),
+            })
         }
 
         /// Decodes the message. No input makes it abort or panic.

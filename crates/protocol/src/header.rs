@@ -14,12 +14,18 @@ pub struct Header<'a> {
 impl<'a> Header<'a> {
     /// A header with a value, which may be empty.
     pub fn new(name: &'a str, value: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        Self { name: name.as_bytes(), value: Some(value.as_ref()) }
+        Self {
+            name: name.as_bytes(),
+            value: Some(value.as_ref()),
+        }
     }
 
     /// A header whose value is null.
     pub fn null(name: &'a str) -> Self {
-        Self { name: name.as_bytes(), value: None }
+        Self {
+            name: name.as_bytes(),
+            value: None,
+        }
     }
 
     /// The name as text. Bytes that are not UTF-8, which only another client can have written,
@@ -46,8 +52,13 @@ impl<'a> Header<'a> {
     }
 
     fn read(reader: &mut Reader<'a>) -> Result<Self, DecodeError> {
-        let name = reader.field()?.ok_or(DecodeError::Malformed("a header's name is null"))?;
-        Ok(Self { name, value: reader.field()? })
+        let name = reader
+            .field()?
+            .ok_or(DecodeError::Malformed("a header's name is null"))?;
+        Ok(Self {
+            name,
+            value: reader.field()?,
+        })
     }
 }
 
@@ -86,7 +97,10 @@ impl<'a> HeaderList<'a> {
         for _ in 0..count {
             Header::read(reader)?;
         }
-        Ok(Self::Encoded { count, bytes: &start[..start.len() - reader.rest().len()] })
+        Ok(Self::Encoded {
+            count,
+            bytes: &start[..start.len() - reader.rest().len()],
+        })
     }
 
     #[inline]
@@ -105,7 +119,10 @@ impl<'a> HeaderList<'a> {
     #[inline(never)]
     fn measure(&self) -> u64 {
         let entries = match *self {
-            Self::Given(headers) => headers.iter().map(|header| header.encoded_len() as u64).sum(),
+            Self::Given(headers) => headers
+                .iter()
+                .map(|header| header.encoded_len() as u64)
+                .sum(),
             Self::Encoded { bytes, .. } => bytes.len() as u64,
         };
         varint::signed_len(self.count() as i64) as u64 + entries
@@ -113,7 +130,11 @@ impl<'a> HeaderList<'a> {
 
     #[inline(always)]
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
-        if self.count() == 0 { out.push(0) } else { self.write_each(out) }
+        if self.count() == 0 {
+            out.push(0)
+        } else {
+            self.write_each(out)
+        }
     }
 
     #[inline(never)]

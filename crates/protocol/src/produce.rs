@@ -53,7 +53,10 @@ impl ProduceEnvelope<'_> {
     /// Frames the request. Large bodies are shared with the frame, not copied.
     pub fn encode(&self, header: RequestHeader<'_>) -> Frame {
         let flexible = ProduceRequest::is_flexible(header.version);
-        let mut out = Writer { bytes: Vec::with_capacity(self.size_hint(header)), flexible };
+        let mut out = Writer {
+            bytes: Vec::with_capacity(self.size_hint(header)),
+            flexible,
+        };
         let mut shared: Vec<(usize, &Bytes)> = Vec::new();
 
         header.write::<ProduceRequest>(&mut out.bytes);
@@ -82,14 +85,19 @@ impl ProduceEnvelope<'_> {
             out.no_tags();
         }
         out.no_tags();
-        set_length(&mut out.bytes, shared.iter().map(|(_, body)| body.len()).sum());
+        set_length(
+            &mut out.bytes,
+            shared.iter().map(|(_, body)| body.len()).sum(),
+        );
 
         let envelope = Bytes::from(out.bytes);
         let mut frame = Frame::default();
         frame.pieces.reserve(2 * shared.len() + 1);
         let mut start = 0;
         for (end, body) in shared {
-            frame.pieces.extend([envelope.slice(start..end), body.clone()]);
+            frame
+                .pieces
+                .extend([envelope.slice(start..end), body.clone()]);
             start = end;
         }
         if start < envelope.len() {

@@ -24,7 +24,10 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
-        let (head, rest) = self.rest.split_first_chunk().ok_or(DecodeError::Truncated)?;
+        let (head, rest) = self
+            .rest
+            .split_first_chunk()
+            .ok_or(DecodeError::Truncated)?;
         self.rest = rest;
         Ok(*head)
     }
@@ -51,7 +54,9 @@ impl<'a> Reader<'a> {
                 return Ok(value);
             }
         }
-        Err(DecodeError::Malformed("a variable-length integer is too long"))
+        Err(DecodeError::Malformed(
+            "a variable-length integer is too long",
+        ))
     }
 
     #[inline]
@@ -62,17 +67,22 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub(crate) fn varint(&mut self) -> Result<i32, DecodeError> {
-        self.unsigned_varint().map(|raw| (raw >> 1) as i32 ^ -((raw & 1) as i32))
+        self.unsigned_varint()
+            .map(|raw| (raw >> 1) as i32 ^ -((raw & 1) as i32))
     }
 
     #[inline]
     pub(crate) fn varlong(&mut self) -> Result<i64, DecodeError> {
-        self.unsigned(10).map(|raw| (raw >> 1) as i64 ^ -((raw & 1) as i64))
+        self.unsigned(10)
+            .map(|raw| (raw >> 1) as i64 ^ -((raw & 1) as i64))
     }
 
     /// A key, a value or a header field. As in the Java client, any negative length is null.
     #[inline]
     pub(crate) fn field(&mut self) -> Result<Option<&'a [u8]>, DecodeError> {
-        usize::try_from(self.varint()?).ok().map(|len| self.take(len)).transpose()
+        usize::try_from(self.varint()?)
+            .ok()
+            .map(|len| self.take(len))
+            .transpose()
     }
 }

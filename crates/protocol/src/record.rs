@@ -33,31 +33,49 @@ impl<'a> Record<'a> {
     /// A record whose key and value may each be null.
     #[inline]
     pub fn from_parts(key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Self {
-        Self { key, value, headers: HeaderList::Given(&[]), timestamp: None, partition: None }
+        Self {
+            key,
+            value,
+            headers: HeaderList::Given(&[]),
+            timestamp: None,
+            partition: None,
+        }
     }
 
     /// Sets the key. Records with equal keys go to one partition, and so keep their order.
     #[inline]
     pub fn key(self, key: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        Self { key: Some(key.as_ref()), ..self }
+        Self {
+            key: Some(key.as_ref()),
+            ..self
+        }
     }
 
     /// Sets the headers.
     #[inline]
     pub fn headers(self, headers: &'a [Header<'a>]) -> Self {
-        Self { headers: HeaderList::Given(headers), ..self }
+        Self {
+            headers: HeaderList::Given(headers),
+            ..self
+        }
     }
 
     /// Sets the time, in milliseconds since 1970. The default is the time of the send.
     #[inline]
     pub fn timestamp(self, millis: i64) -> Self {
-        Self { timestamp: Some(millis), ..self }
+        Self {
+            timestamp: Some(millis),
+            ..self
+        }
     }
 
     /// Names the partition, which wins over the key and any partitioner. `None` undoes that.
     #[inline]
     pub fn partition(self, partition: impl Into<Option<u32>>) -> Self {
-        Self { partition: partition.into(), ..self }
+        Self {
+            partition: partition.into(),
+            ..self
+        }
     }
 
     /// The key, or `None` if it is null.
@@ -96,7 +114,9 @@ impl<'a> Record<'a> {
         batch: &mut Reader<'a>,
         base_timestamp: i64,
     ) -> Result<(i32, Self), DecodeError> {
-        let body = batch.field()?.ok_or(DecodeError::Malformed("a record's length is negative"))?;
+        let body = batch
+            .field()?
+            .ok_or(DecodeError::Malformed("a record's length is negative"))?;
         let mut reader = Reader::new(body);
         let [_attributes] = reader.array()?;
         let timestamp = Some(base_timestamp.wrapping_add(reader.varlong()?));
@@ -106,7 +126,16 @@ impl<'a> Record<'a> {
         if !reader.rest().is_empty() {
             return Err(DecodeError::Malformed("a record is longer than its fields"));
         }
-        Ok((offset_delta, Self { key, value, headers, timestamp, partition: None }))
+        Ok((
+            offset_delta,
+            Self {
+                key,
+                value,
+                headers,
+                timestamp,
+                partition: None,
+            },
+        ))
     }
 }
 
@@ -151,7 +180,10 @@ impl<'r, 'a> SizedRecord<'r, 'a> {
             + varint::field_len(record.value) as u64
             + record.headers.encoded_len();
         // Far past any size that can be sent, and leaves room to add to on a 32-bit target.
-        Self { record, fields_len: len.min(usize::MAX as u64 / 2) as usize }
+        Self {
+            record,
+            fields_len: len.min(usize::MAX as u64 / 2) as usize,
+        }
     }
 
     /// The record that was measured.
@@ -217,8 +249,10 @@ impl<'r, 'a> SizedRecord<'r, 'a> {
 fn either_side_of_each_short_form_a_record_reads_back_within_its_exact_room() {
     let edges = [0, 1, 63, 64, 8191, 8192, 1 << 20];
     for len in (0..70).chain(8170..8200) {
-        for (time, offset) in
-            edges.into_iter().chain([-1]).flat_map(|t| edges.map(|o| (t, o as u32)))
+        for (time, offset) in edges
+            .into_iter()
+            .chain([-1])
+            .flat_map(|t| edges.map(|o| (t, o as u32)))
         {
             let value = vec![7; len];
             let record = Record::new(&value).timestamp(time);
@@ -228,7 +262,10 @@ fn either_side_of_each_short_form_a_record_reads_back_within_its_exact_room() {
             sized.write(&mut out, time, offset);
             assert_eq!((out.len(), out.capacity()), (room, room));
             assert!(room <= sized.longest_len());
-            assert_eq!(Record::read(&mut Reader::new(&out), 0), Ok((offset as i32, record)));
+            assert_eq!(
+                Record::read(&mut Reader::new(&out), 0),
+                Ok((offset as i32, record))
+            );
         }
     }
 }

@@ -19,7 +19,10 @@ pub(crate) const SHORT: u64 = 1 << 13;
 #[inline(always)]
 pub(crate) fn short(value: u64) -> (u64, usize) {
     let more = u64::from(value >= 64);
-    ((value << 1) & 0x7f | more << 7 | (value >> 6) << 8, 1 + more as usize)
+    (
+        (value << 1) & 0x7f | more << 7 | (value >> 6) << 8,
+        1 + more as usize,
+    )
 }
 
 #[inline]
@@ -44,7 +47,9 @@ pub(crate) fn field_len(field: Option<&[u8]>) -> usize {
 
 #[inline(always)]
 pub(crate) fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
-    let Some(bytes) = field else { return out.push(zigzag(-1) as u8) };
+    let Some(bytes) = field else {
+        return out.push(zigzag(-1) as u8);
+    };
     match bytes.len() as u64 {
         len @ ..64 => out.push(zigzag(len as i64) as u8),
         len @ 64..SHORT => out.extend_from_slice(&(short(len).0 as u16).to_le_bytes()),

@@ -21,7 +21,9 @@ fn reference_produce(envelope: &ProduceEnvelope<'_>, version: i16) -> Vec<u8> {
             _ => data.with_name(wire_topic_name(topic.name)),
         }
     });
-    let id = envelope.transactional_id.map(|id| TransactionalId(id.to_owned().into()));
+    let id = envelope
+        .transactional_id
+        .map(|id| TransactionalId(id.to_owned().into()));
     let mut bytes = Vec::new();
     messages::RequestHeader::default()
         .with_request_api_version(version)
@@ -49,17 +51,41 @@ fn the_produce_envelope_matches_the_reference_byte_for_byte_and_shares_large_bod
         })
         .collect();
     let topics = [
-        ProduceTopic { name: "orders", id: Uuid::from_u128(7), batches: &batches[..2] },
-        ProduceTopic { name: &"t".repeat(249), id: Uuid::from_u128(8), batches: &batches[2..] },
+        ProduceTopic {
+            name: "orders",
+            id: Uuid::from_u128(7),
+            batches: &batches[..2],
+        },
+        ProduceTopic {
+            name: &"t".repeat(249),
+            id: Uuid::from_u128(8),
+            batches: &batches[2..],
+        },
     ];
     for version in ProduceRequest::VERSIONS {
         for transactional_id in [None, Some(""), Some("payments")] {
-            let envelope =
-                ProduceEnvelope { transactional_id, acks: -1, timeout_ms: 1500, topics: &topics };
-            let frame =
-                envelope.encode(RequestHeader { version, correlation_id: 9, client_id: "me" });
-            assert_eq!(frame.to_vec(), reference_produce(&envelope, version), "v{version}");
-            assert!(frame.pieces.iter().any(|piece| piece.as_ptr() == batches[5].body.as_ptr()));
+            let envelope = ProduceEnvelope {
+                transactional_id,
+                acks: -1,
+                timeout_ms: 1500,
+                topics: &topics,
+            };
+            let frame = envelope.encode(RequestHeader {
+                version,
+                correlation_id: 9,
+                client_id: "me",
+            });
+            assert_eq!(
+                frame.to_vec(),
+                reference_produce(&envelope, version),
+                "v{version}"
+            );
+            assert!(
+                frame
+                    .pieces
+                    .iter()
+                    .any(|piece| piece.as_ptr() == batches[5].body.as_ptr())
+            );
             assert!(frame.pieces.iter().all(|piece| !piece.is_empty()));
         }
     }
@@ -93,14 +119,22 @@ fn a_peer_that_is_not_kafka_is_named() {
 #[test]
 fn the_highest_shared_version_wins_and_no_overlap_names_both_ranges() {
     let offer = |min, max| {
-        let produce = ApiVersion::default().with_min_version(min).with_max_version(max);
+        let produce = ApiVersion::default()
+            .with_min_version(min)
+            .with_max_version(max);
         ApiVersions::new(&ApiVersionsResponse::default().with_api_keys(vec![produce]))
     };
     assert_eq!(offer(0, 7).highest::<ProduceRequest>(), Ok(7));
     assert_eq!(offer(9, 40).highest::<ProduceRequest>(), Ok(13));
-    assert_eq!(offer(0, 13).highest_within::<ProduceRequest>(0..=11), Ok(11));
     assert_eq!(
-        offer(0, 2).highest::<ProduceRequest>().unwrap_err().to_string(),
+        offer(0, 13).highest_within::<ProduceRequest>(0..=11),
+        Ok(11)
+    );
+    assert_eq!(
+        offer(0, 2)
+            .highest::<ProduceRequest>()
+            .unwrap_err()
+            .to_string(),
         "kurier needs Produce v3 to v13 here, and the broker offers v0 to v2"
     );
     assert!(offer(0, 7).highest::<MetadataRequest>().is_err());

@@ -105,7 +105,11 @@ impl<C: ClientContext> AdminClient<C> {
     ) -> impl Future<Output = KafkaResult<Vec<TopicResult>>> + use<C> {
         let failed = |error: Error| KafkaError::AdminOp(translate::code(&error));
         let usual = Duration::from_millis(self.client.settings.value("socket.timeout.ms"));
-        let deadline = opts.request_timeout.unwrap_or(usual.into()).deadline().into();
+        let deadline = opts
+            .request_timeout
+            .unwrap_or(usual.into())
+            .deadline()
+            .into();
         let started = changes.and_then(|changes| {
             changes.iter().try_for_each(|(name, _)| refuse_nul(name))?;
             let client = self.client.native_client().map_err(failed)?;
@@ -125,23 +129,28 @@ async fn apply(
     let never_left = |error: &Error| is_unreachable(error) && error.stage() != Some(Stage::Admin);
     let mut results = Vec::new();
     for (name, start) in changes {
-        results.push(match persist(deadline, never_left, || start(&client)).await {
-            Ok(()) => Ok(name),
-            Err(Some(error))
-                if error.code().is_some() && !is_unreachable(&error)
-                    || error.kind() == ErrorKind::InvalidTopic =>
-            {
-                Err((name, translate::code(&error)))
-            }
-            Err(Some(error)) if !never_left(&error) => return Err(error),
-            Err(_) => return Ok(Err(KafkaError::AdminOp(Code::OperationTimedOut))),
-        });
+        results.push(
+            match persist(deadline, never_left, || start(&client)).await {
+                Ok(()) => Ok(name),
+                Err(Some(error))
+                    if error.code().is_some() && !is_unreachable(&error)
+                        || error.kind() == ErrorKind::InvalidTopic =>
+                {
+                    Err((name, translate::code(&error)))
+                }
+                Err(Some(error)) if !never_left(&error) => return Err(error),
+                Err(_) => return Ok(Err(KafkaError::AdminOp(Code::OperationTimedOut))),
+            },
+        );
     }
     Ok(Ok(results))
 }
 
 fn placement(assignment: PartitionAssignment<'_>, dry_run: bool) -> Placement {
-    Placement { replicas: assignment.iter().map(|brokers| brokers.to_vec()).collect(), dry_run }
+    Placement {
+        replicas: assignment.iter().map(|brokers| brokers.to_vec()).collect(),
+        dry_run,
+    }
 }
 
 impl FromClientConfig for AdminClient<DefaultClientContext> {
@@ -152,9 +161,16 @@ impl FromClientConfig for AdminClient<DefaultClientContext> {
 
 impl<C: ClientContext + 'static> FromClientConfigAndContext<C> for AdminClient<C> {
     fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self> {
-        let client =
-            Arc::new(Client::start(config, Arc::new(context), None, |builder, _| builder)?);
-        Ok(Self { _poller: Poller::start(client.clone())?, client })
+        let client = Arc::new(Client::start(
+            config,
+            Arc::new(context),
+            None,
+            |builder, _| builder,
+        )?);
+        Ok(Self {
+            _poller: Poller::start(client.clone())?,
+            client,
+        })
     }
 }
 
@@ -179,12 +195,18 @@ impl AdminOptions {
 
     /// How long the whole call may take. The default is `socket.timeout.ms`.
     pub fn request_timeout<T: Into<Timeout>>(self, timeout: Option<T>) -> Self {
-        Self { request_timeout: timeout.map(T::into), ..self }
+        Self {
+            request_timeout: timeout.map(T::into),
+            ..self
+        }
     }
 
     /// Only asks whether topics could be created or grown.
     pub fn validate_only(self, validate_only: bool) -> Self {
-        Self { validate_only, ..self }
+        Self {
+            validate_only,
+            ..self
+        }
     }
 
     /// It has no effect: a call always waits until its change shows in metadata.
@@ -223,7 +245,12 @@ pub struct NewTopic<'a> {
 impl<'a> NewTopic<'a> {
     /// A topic with no settings of its own.
     pub fn new(name: &'a str, num_partitions: i32, replication: TopicReplication<'a>) -> Self {
-        Self { name, num_partitions, replication, config: Vec::new() }
+        Self {
+            name,
+            num_partitions,
+            replication,
+            config: Vec::new(),
+        }
     }
 
     /// Adds a setting.
@@ -236,7 +263,10 @@ impl<'a> NewTopic<'a> {
         let wrong =
             |what| KafkaError::AdminOpCreation(format!("topic {:?} needs {what}", self.name));
         let mut topic = kurier::NewTopic::new(self.name);
-        topic = self.config.iter().fold(topic, |topic, &(key, value)| topic.config(key, value));
+        topic = self
+            .config
+            .iter()
+            .fold(topic, |topic, &(key, value)| topic.config(key, value));
         let replicas = match self.replication {
             TopicReplication::Fixed(replicas) => replicas,
             TopicReplication::Variable(assignment)
@@ -254,8 +284,9 @@ impl<'a> NewTopic<'a> {
             _ => return Err(wrong("at least 1 partition, or -1")),
         };
         if replicas != -1 {
-            let replicas =
-                replicas.try_into().map_err(|_| wrong("a replication factor from 1, or -1"))?;
+            let replicas = replicas
+                .try_into()
+                .map_err(|_| wrong("a replication factor from 1, or -1"))?;
             topic = topic.replication_factor(replicas);
         }
         Ok(topic.placement(placement(&[], dry_run)))
@@ -275,11 +306,18 @@ pub struct NewPartitions<'a> {
 impl<'a> NewPartitions<'a> {
     /// Up to this many partitions.
     pub fn new(topic_name: &'a str, new_partition_count: usize) -> Self {
-        Self { topic_name, new_partition_count, assignment: None }
+        Self {
+            topic_name,
+            new_partition_count,
+            assignment: None,
+        }
     }
 
     /// Says who holds the new ones.
     pub fn assign(self, assignment: PartitionAssignment<'a>) -> Self {
-        Self { assignment: Some(assignment), ..self }
+        Self {
+            assignment: Some(assignment),
+            ..self
+        }
     }
 }

@@ -49,7 +49,11 @@ impl RDKafkaError {
         recovery: kurier::Recovery,
         text: impl ToString,
     ) -> Self {
-        Self { code, recovery, text: text.to_string().into() }
+        Self {
+            code,
+            recovery,
+            text: text.to_string().into(),
+        }
     }
 
     /// The code.

@@ -102,14 +102,25 @@ impl Metadata {
 
 /// As librdkafka names a broker.
 pub(crate) fn broker_name(address: &str, id: Option<i32>) -> String {
-    id.map_or_else(|| format!("{address}/bootstrap"), |id| format!("{address}/{id}"))
+    id.map_or_else(
+        || format!("{address}/bootstrap"),
+        |id| format!("{address}/{id}"),
+    )
 }
 
 fn topic(topic: &MetadataResponseTopic) -> MetadataTopic {
     let mut partitions: Vec<_> = topic.partitions.iter().map(partition).collect();
     partitions.sort_by_key(MetadataPartition::id);
-    let name = topic.name.as_ref().map(|name| name.to_string()).unwrap_or_default();
-    MetadataTopic { name, error: from_wire(topic.error_code), partitions }
+    let name = topic
+        .name
+        .as_ref()
+        .map(|name| name.to_string())
+        .unwrap_or_default();
+    MetadataTopic {
+        name,
+        error: from_wire(topic.error_code),
+        partitions,
+    }
 }
 
 fn partition(partition: &MetadataResponsePartition) -> MetadataPartition {

@@ -35,7 +35,9 @@ pub enum MockCoordinator {
 impl MockCluster<'static, DefaultProducerContext> {
     /// Starts from 1 to 256 brokers.
     pub fn new(broker_count: i32) -> KafkaResult<Self> {
-        start(broker_count).map(Self::over).map_err(|_| KafkaError::MockCluster(Code::Fail))
+        start(broker_count)
+            .map(Self::over)
+            .map_err(|_| KafkaError::MockCluster(Code::Fail))
     }
 }
 
@@ -50,7 +52,9 @@ fn start(brokers: i32) -> Result<Arc<kurier_mock::MockCluster>, kurier_mock::Err
 pub(crate) fn for_client(
     settings: &NativeClientConfig,
 ) -> KafkaResult<Option<Arc<kurier_mock::MockCluster>>> {
-    let brokers @ 1.. = settings.value("test.mock.num.brokers") else { return Ok(None) };
+    let brokers @ 1.. = settings.value("test.mock.num.brokers") else {
+        return Ok(None);
+    };
     let cluster = start(brokers).map_err(|why| KafkaError::ClientCreation(why.to_string()))?;
     let delay = Duration::from_millis(settings.value("test.mock.broker.rtt"));
     MockCluster::<DefaultProducerContext>::over(cluster.clone())
@@ -60,7 +64,10 @@ pub(crate) fn for_client(
 
 impl<C: ClientContext> MockCluster<'_, C> {
     pub(crate) fn over(cluster: Arc<kurier_mock::MockCluster>) -> Self {
-        Self { cluster, _client: PhantomData }
+        Self {
+            cluster,
+            _client: PhantomData,
+        }
     }
 
     /// The value for `bootstrap.servers`.
@@ -77,7 +84,11 @@ impl<C: ClientContext> MockCluster<'_, C> {
     ) -> KafkaResult<()> {
         refuse_nul(topic)?;
         let exists = self.cluster.stats(topic).is_ok();
-        let code = if exists { Code::TopicAlreadyExists } else { Code::InvalidArgument };
+        let code = if exists {
+            Code::TopicAlreadyExists
+        } else {
+            Code::InvalidArgument
+        };
         self.cluster
             .create_topic(topic, partition_count as u32)
             .map_err(|_| KafkaError::MockCluster(code))
@@ -86,18 +97,28 @@ impl<C: ClientContext> MockCluster<'_, C> {
     /// Answers the next requests of a kind with these errors, one each. `NO_ERROR` lets a request
     /// through, and `_TRANSPORT` closes its connection.
     pub fn request_errors(&self, api_key: RDKafkaApiKey, errors: &[RDKafkaRespErr]) {
-        let Some(kind) = RequestKind::from_key(api_key.into()) else { return };
+        let Some(kind) = RequestKind::from_key(api_key.into()) else {
+            return;
+        };
         let verdict = |&error: &RDKafkaRespErr| match error {
             RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR => Verdict::Serve,
             RDKafkaRespErr::RD_KAFKA_RESP_ERR__TRANSPORT => Verdict::HangUp,
             _ => Verdict::Refuse(ErrorCode::new(error as i16)),
         };
-        self.cluster.model().verdicts.entry(kind).or_default().extend(errors.iter().map(verdict));
+        self.cluster
+            .model()
+            .verdicts
+            .entry(kind)
+            .or_default()
+            .extend(errors.iter().map(verdict));
     }
 
     /// Withdraws what is left of those errors.
     pub fn clear_request_errors(&self, api_key: RDKafkaApiKey) {
-        self.cluster.model().verdicts.retain(|&kind, _| kind as i16 != i16::from(api_key));
+        self.cluster
+            .model()
+            .verdicts
+            .retain(|&kind, _| kind as i16 != i16::from(api_key));
     }
 
     /// Makes metadata give this error for a topic, until it is set to `NO_ERROR`.
@@ -105,7 +126,11 @@ impl<C: ClientContext> MockCluster<'_, C> {
         refuse_nul(topic)?;
         let errors = &mut self.cluster.model().topic_errors;
         errors.remove(topic);
-        errors.extend(error.is_error().then(|| (topic.to_owned(), ErrorCode::new(error as i16))));
+        errors.extend(
+            error
+                .is_error()
+                .then(|| (topic.to_owned(), ErrorCode::new(error as i16))),
+        );
         Ok(())
     }
 
@@ -146,7 +171,10 @@ impl<C: ClientContext> MockCluster<'_, C> {
     pub fn broker_rack(&self, broker_id: i32, rack: &str) -> KafkaResult<()> {
         refuse_nul(rack)?;
         self.at_brokers(broker_id, |id| {
-            self.cluster.model().broker(id).map(|broker| broker.rack = Some(rack.to_owned()))
+            self.cluster
+                .model()
+                .broker(id)
+                .map(|broker| broker.rack = Some(rack.to_owned()))
         })
     }
 
@@ -164,7 +192,8 @@ impl<C: ClientContext> MockCluster<'_, C> {
     ) -> KafkaResult<()> {
         let unserved = KafkaError::MockCluster(Code::InvalidArgument);
         let kind = RequestKind::from_key(api_key.into()).ok_or(unserved)?;
-        self.cluster.offer_versions(kind, min_version.unwrap_or(0)..=max_version.unwrap_or(-1));
+        self.cluster
+            .offer_versions(kind, min_version.unwrap_or(0)..=max_version.unwrap_or(-1));
         Ok(())
     }
 
@@ -175,6 +204,7 @@ impl<C: ClientContext> MockCluster<'_, C> {
     ) -> KafkaResult<()> {
         let count = self.cluster.model().brokers.len() as i32;
         let mut ids = if id == ALL { 1..=count } else { id..=id };
-        ids.try_for_each(act).map_err(|_| KafkaError::MockCluster(Code::BrokerNotAvailable))
+        ids.try_for_each(act)
+            .map_err(|_| KafkaError::MockCluster(Code::BrokerNotAvailable))
     }
 }

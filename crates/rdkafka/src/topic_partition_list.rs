@@ -51,7 +51,10 @@ impl Offset {
         match self {
             Self::Offset(offset) => (offset >= 0).then_some(offset),
             Self::OffsetTail(back) => TAIL.checked_sub(back).filter(|_| back > 0),
-            _ => NAMED.iter().find(|(named, _)| *named == self).map(|&(_, raw)| raw),
+            _ => NAMED
+                .iter()
+                .find(|(named, _)| *named == self)
+                .map(|&(_, raw)| raw),
         }
     }
 }
@@ -71,7 +74,10 @@ pub struct TopicPartitionListElem<'a> {
 
 impl<'a> TopicPartitionListElem<'a> {
     fn new(entry: &'a Entry) -> Self {
-        Self { entry, metadata: lock(&entry.mark).1.clone() }
+        Self {
+            entry,
+            metadata: lock(&entry.mark).1.clone(),
+        }
     }
 
     /// The topic.
@@ -91,7 +97,9 @@ impl<'a> TopicPartitionListElem<'a> {
 
     /// Sets the offset.
     pub fn set_offset(&mut self, offset: Offset) -> KafkaResult<()> {
-        offset.to_raw().ok_or(KafkaError::SetPartitionOffset(RDKafkaErrorCode::InvalidArgument))?;
+        offset.to_raw().ok_or(KafkaError::SetPartitionOffset(
+            RDKafkaErrorCode::InvalidArgument,
+        ))?;
         lock(&self.entry.mark).0 = offset;
         Ok(())
     }
@@ -113,7 +121,12 @@ impl<'a> TopicPartitionListElem<'a> {
     }
 
     fn fields(&self) -> (&str, i32, Offset, &str) {
-        (self.topic(), self.partition(), self.offset(), self.metadata())
+        (
+            self.topic(),
+            self.partition(),
+            self.offset(),
+            self.metadata(),
+        )
     }
 }
 
@@ -155,7 +168,9 @@ impl TopicPartitionList {
 
     /// Its partitions and offsets as a map.
     pub fn to_topic_map(&self) -> HashMap<(String, i32), Offset> {
-        self.each().map(|one| ((one.topic().to_owned(), one.partition()), one.offset())).collect()
+        self.each()
+            .map(|one| ((one.topic().to_owned(), one.partition()), one.offset()))
+            .collect()
     }
 
     /// How many partitions it has.
@@ -175,7 +190,11 @@ impl TopicPartitionList {
         partition: i32,
     ) -> TopicPartitionListElem<'a> {
         let mark = Mutex::new((Offset::Invalid, String::new()));
-        self.0.push(Entry { topic: topic.to_owned(), partition, mark });
+        self.0.push(Entry {
+            topic: topic.to_owned(),
+            partition,
+            mark,
+        });
         TopicPartitionListElem::new(&self.0[self.0.len() - 1])
     }
 
@@ -208,7 +227,9 @@ impl TopicPartitionList {
         offset: Offset,
     ) -> KafkaResult<()> {
         let missing = KafkaError::SetPartitionOffset(RDKafkaErrorCode::UnknownPartition);
-        self.find_partition(topic, partition).ok_or(missing)?.set_offset(offset)
+        self.find_partition(topic, partition)
+            .ok_or(missing)?
+            .set_offset(offset)
     }
 
     /// Sets every offset.
@@ -222,8 +243,10 @@ impl TopicPartitionList {
         topic: &str,
         partition: i32,
     ) -> Option<TopicPartitionListElem<'_>> {
-        let entry =
-            self.0.iter().find(|entry| entry.partition == partition && entry.topic == topic);
+        let entry = self
+            .0
+            .iter()
+            .find(|entry| entry.partition == partition && entry.topic == topic);
         entry.map(TopicPartitionListElem::new)
     }
 
@@ -244,7 +267,11 @@ impl TopicPartitionList {
 
 impl Clone for TopicPartitionList {
     fn clone(&self) -> Self {
-        let copy = |Entry { topic, partition, mark }: &Entry| Entry {
+        let copy = |Entry {
+                        topic,
+                        partition,
+                        mark,
+                    }: &Entry| Entry {
             topic: topic.clone(),
             partition: *partition,
             mark: Mutex::new(lock(mark).clone()),
@@ -276,7 +303,10 @@ impl FromIterator<(String, i32, Offset)> for TopicPartitionList {
 
 impl FromIterator<((String, i32), Offset)> for TopicPartitionList {
     fn from_iter<I: IntoIterator<Item = ((String, i32), Offset)>>(entries: I) -> Self {
-        entries.into_iter().map(|((topic, partition), offset)| (topic, partition, offset)).collect()
+        entries
+            .into_iter()
+            .map(|((topic, partition), offset)| (topic, partition, offset))
+            .collect()
     }
 }
 

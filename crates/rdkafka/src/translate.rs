@@ -13,7 +13,10 @@ pub(crate) fn from_wire(number: i16) -> Option<RDKafkaRespErr> {
 
 /// The broker's own code if it gave one, and otherwise the nearest of the client's.
 pub(crate) fn code(error: &Error) -> Code {
-    let from_broker = error.code().and_then(|code| from_wire(code.number())).map(Code::from);
+    let from_broker = error
+        .code()
+        .and_then(|code| from_wire(code.number()))
+        .map(Code::from);
     match error.kind() {
         ErrorKind::TimedOut => Code::OperationTimedOut,
         ErrorKind::Fenced => Code::Fenced,
@@ -42,7 +45,11 @@ pub(crate) fn code(error: &Error) -> Code {
 }
 
 pub(crate) fn refusal(error: &Error) -> Code {
-    if error.kind() == ErrorKind::UnknownTopic { Code::UnknownTopic } else { code(error) }
+    if error.kind() == ErrorKind::UnknownTopic {
+        Code::UnknownTopic
+    } else {
+        code(error)
+    }
 }
 
 pub(crate) fn delivery(failure: &DeliveryError) -> KafkaError {
@@ -64,5 +71,9 @@ pub(crate) fn transaction_code(error: &TransactionError) -> Code {
 }
 
 pub(crate) fn transaction(error: TransactionError) -> KafkaError {
-    KafkaError::Transaction(RDKafkaError::new(transaction_code(&error), error.recovery(), &error))
+    KafkaError::Transaction(RDKafkaError::new(
+        transaction_code(&error),
+        error.recovery(),
+        &error,
+    ))
 }

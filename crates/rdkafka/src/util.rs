@@ -6,12 +6,16 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 /// The release of librdkafka whose behaviour this crate follows, as `0xMMmmrrff` and as text.
 pub fn get_rdkafka_version() -> (i32, String) {
-    (0x0210_00ff, concat!("2.16.0-kurier-", env!("CARGO_PKG_VERSION")).to_owned())
+    (
+        0x0210_00ff,
+        concat!("2.16.0-kurier-", env!("CARGO_PKG_VERSION")).to_owned(),
+    )
 }
 
 /// Milliseconds since 1970, or 0 for an earlier time.
 pub fn millis_to_epoch(time: SystemTime) -> i64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+    time.duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_millis() as i64)
 }
 
 /// Now, in milliseconds since 1970.
@@ -32,7 +36,11 @@ impl Timeout {
     /// Ten years stand for `Never`, so that any timeout can be added to an `Instant`.
     pub(crate) fn duration(self) -> Duration {
         const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
-        if let Self::After(duration) = self { duration.min(LONGEST) } else { LONGEST }
+        if let Self::After(duration) = self {
+            duration.min(LONGEST)
+        } else {
+            LONGEST
+        }
     }
 
     pub(crate) fn deadline(self) -> Instant {
@@ -56,7 +64,11 @@ impl From<Option<Duration>> for Timeout {
 impl std::ops::SubAssign for Timeout {
     fn sub_assign(&mut self, spent: Self) {
         if let Self::After(left) = self {
-            *left = left.saturating_sub(if let Self::After(spent) = spent { spent } else { *left });
+            *left = left.saturating_sub(if let Self::After(spent) = spent {
+                spent
+            } else {
+                *left
+            });
         }
     }
 }

@@ -38,7 +38,13 @@ pub struct Agenda {
 impl Agenda {
     pub fn new(random: fastrand::Rng) -> Self {
         let (counts, events) = Default::default();
-        Self { now: Time::ZERO, random, counts, events, added: 0 }
+        Self {
+            now: Time::ZERO,
+            random,
+            counts,
+            events,
+            added: 0,
+        }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -51,11 +57,16 @@ impl Agenda {
     }
 
     pub fn next_due(&self) -> Time {
-        self.events.first_key_value().map_or(Time::NEVER, |(&(at, _), _)| at)
+        self.events
+            .first_key_value()
+            .map_or(Time::NEVER, |(&(at, _), _)| at)
     }
 
     pub fn pop_due(&mut self) -> Option<Event> {
-        self.events.first_entry().filter(|first| first.key().0 <= self.now).map(|due| due.remove())
+        self.events
+            .first_entry()
+            .filter(|first| first.key().0 <= self.now)
+            .map(|due| due.remove())
     }
 
     pub fn one_in(&mut self, chances: u32) -> bool {

@@ -39,16 +39,31 @@ struct Sent {
 }
 
 fn batches(request: &Bytes) -> Vec<Sent> {
-    let request = IncomingRequest::parse(request).ok().filter(|r| r.key == ProduceRequest::KEY);
-    let topics = request.and_then(|r| r.decode::<ProduceRequest>().ok()).map(|r| r.topic_data);
-    let entries = topics.into_iter().flatten().flat_map(|topic| topic.partition_data);
+    let request = IncomingRequest::parse(request)
+        .ok()
+        .filter(|r| r.key == ProduceRequest::KEY);
+    let topics = request
+        .and_then(|r| r.decode::<ProduceRequest>().ok())
+        .map(|r| r.topic_data);
+    let entries = topics
+        .into_iter()
+        .flatten()
+        .flat_map(|topic| topic.partition_data);
     let read = entries.filter_map(|entry| {
         let batch = Batch::parse(entry.records.as_ref()?).ok()?;
         let body = batch.decompress(MAX_DECOMPRESSED_LEN).ok()?;
-        let labels: Vec<_> =
-            batch.header.records(&body).flatten().map(|(_, record)| read_label(&record)).collect();
+        let labels: Vec<_> = batch
+            .header
+            .records(&body)
+            .flatten()
+            .map(|(_, record)| read_label(&record))
+            .collect();
         let lane = (labels.first()?.1, entry.index as u32);
-        Some(Sent { lane, stamp: batch.header.stamp, ids: labels.iter().map(|l| l.0).collect() })
+        Some(Sent {
+            lane,
+            stamp: batch.header.stamp,
+            ids: labels.iter().map(|l| l.0).collect(),
+        })
     });
     read.collect()
 }
@@ -75,12 +90,21 @@ pub struct Audit {
 
 impl Audit {
     pub fn new(history: History, plan: &Plan, awaits_replicas: bool) -> Self {
-        let forgets =
-            plan.cluster_faults.iter().any(|f| matches!(f, ProducersForgotten | TopicRecreated));
+        let forgets = plan
+            .cluster_faults
+            .iter()
+            .any(|f| matches!(f, ProducersForgotten | TopicRecreated));
         let reads_requests =
             forgets || plan.first_sequence > 0 || tracing::enabled!(tracing::Level::TRACE);
         let (launched, forgotten, deleted) = Default::default();
-        Self { history, reads_requests, awaits_replicas, launched, forgotten, deleted }
+        Self {
+            history,
+            reads_requests,
+            awaits_replicas,
+            launched,
+            forgotten,
+            deleted,
+        }
     }
 
     pub fn request_left(&mut self, request: &Bytes, agenda: &mut Agenda) {
@@ -107,13 +131,21 @@ impl Audit {
             let partition = topic.and_then(|topic| topic.partitions.get(lane.1 as usize));
             if let (Some(partition), Some(Stamp { producer_id, .. })) = (partition, stamp)
                 && let Some(&excuse) = self.forgotten.get(&(lane, producer_id))
-                && !partition.log.producer_ids().any(|known| known == producer_id)
+                && !partition
+                    .log
+                    .producer_ids()
+                    .any(|known| known == producer_id)
             {
                 let launched = self.launched.get(&lane).into_iter().flatten().copied();
                 let unsettled = launched.filter(|&id| self.history.outcome(id).is_none());
-                let beside =
-                    network.in_transit().flat_map(batches).filter(|sent| sent.lane == lane);
-                for id in unsettled.chain(beside.flat_map(|sent| sent.ids)).collect::<Vec<_>>() {
+                let beside = network
+                    .in_transit()
+                    .flat_map(batches)
+                    .filter(|sent| sent.lane == lane);
+                for id in unsettled
+                    .chain(beside.flat_map(|sent| sent.ids))
+                    .collect::<Vec<_>>()
+                {
                     self.history.excuse(id, excuse);
                 }
             }
@@ -125,21 +157,33 @@ impl Audit {
     }
 
     fn forget(&mut self, lane: Lane, log: &Log, excuse: Excuse) {
-        self.forgotten.extend(log.producer_ids().map(|id| ((lane, id), excuse)));
+        self.forgotten
+            .extend(log.producer_ids().map(|id| ((lane, id), excuse)));
     }
 
     /// Its logs are still evidence.
     pub fn keep_deleted(&mut self, name: &str, topic: Topic) {
         for (index, partition) in (0..).zip(&topic.partitions) {
-            self.forget((index_of(name), index), &partition.log, Excuse::TopicDeleted);
+            self.forget(
+                (index_of(name), index),
+                &partition.log,
+                Excuse::TopicDeleted,
+            );
         }
         self.deleted.push((index_of(name), topic));
     }
 
     pub fn lose_unreplicated(&mut self, log: &mut Log) -> bool {
-        let before = if self.awaits_replicas { Vec::new() } else { contents(log) };
+        let before = if self.awaits_replicas {
+            Vec::new()
+        } else {
+            contents(log)
+        };
         let lost = log.lose_unreplicated();
-        for (_, (id, _)) in before.into_iter().filter(|&(offset, _)| offset >= log.end_offset()) {
+        for (_, (id, _)) in before
+            .into_iter()
+            .filter(|&(offset, _)| offset >= log.end_offset())
+        {
             self.history.excuse(id, Excuse::NotReplicated);
         }
         lost
@@ -148,7 +192,10 @@ impl Audit {
     pub fn verdict(&self, model: &Model) -> Result<Tally> {
         let mut judge = self.history.judge();
         let deleted = self.deleted.iter().map(|(index, topic)| (*index, topic));
-        let live = model.topics.iter().map(|(name, topic)| (index_of(name), topic));
+        let live = model
+            .topics
+            .iter()
+            .map(|(name, topic)| (index_of(name), topic));
         for (index, topic) in deleted.chain(live) {
             for (partition, state) in (0..).zip(&topic.partitions) {
                 let log = contents(&state.log);
@@ -158,10 +205,16 @@ impl Audit {
                 );
                 let stray = log.iter().find(|(_, (_, topic))| *topic != index);
                 anyhow::ensure!(stray.is_none(), "{stray:?} is in another topic's log");
-                judge.read(partition, log.into_iter().map(|(offset, (id, _))| (offset, id)))?;
+                judge.read(
+                    partition,
+                    log.into_iter().map(|(offset, (id, _))| (offset, id)),
+                )?;
                 if !self.history.endings().is_empty() {
                     let (log, mut seen) = (&state.log, Vec::new());
-                    anyhow::ensure!(log.stable_offset() == log.end_offset(), "a transaction hangs");
+                    anyhow::ensure!(
+                        log.stable_offset() == log.end_offset(),
+                        "a transaction hangs"
+                    );
                     log.for_each_committed(|_, record| seen.push(read_label(record).0));
                     judge.read_committed(seen)?;
                 }

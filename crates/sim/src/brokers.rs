@@ -40,20 +40,33 @@ impl Brokers {
         for (name, &(partitions, config)) in TOPICS.iter().zip(&plan.topics) {
             let _absent = model.create_topic(name, partitions, config);
         }
-        Self { model, down: BTreeSet::new(), paused_until: BTreeMap::new() }
+        Self {
+            model,
+            down: BTreeSet::new(),
+            paused_until: BTreeMap::new(),
+        }
     }
 
     /// The broker that listens here, if it is running.
     pub fn at(&self, address: &Address) -> Option<i32> {
-        let listening = self.model.brokers.iter().find(|&(&id, broker)| match &*address.host {
-            GATEWAY => id == i32::from(address.port),
-            host => (host, address.port) == (&broker.host, broker.port),
-        });
-        listening.map(|(&id, _)| id).filter(|id| !self.down.contains(id))
+        let listening = self
+            .model
+            .brokers
+            .iter()
+            .find(|&(&id, broker)| match &*address.host {
+                GATEWAY => id == i32::from(address.port),
+                host => (host, address.port) == (&broker.host, broker.port),
+            });
+        listening
+            .map(|(&id, _)| id)
+            .filter(|id| !self.down.contains(id))
     }
 
     pub fn reads_from(&self, broker: i32) -> Time {
-        self.paused_until.get(&broker).copied().unwrap_or(Time::ZERO)
+        self.paused_until
+            .get(&broker)
+            .copied()
+            .unwrap_or(Time::ZERO)
     }
 
     /// A new leader may lack what the old one had not yet copied, and may have restarted lately.
@@ -64,7 +77,11 @@ impl Brokers {
         agenda: &mut Agenda,
         audit: &mut Audit,
     ) -> Option<()> {
-        let partition = self.model.partition(topic, index).ok().filter(|p| p.leader != leader)?;
+        let partition = self
+            .model
+            .partition(topic, index)
+            .ok()
+            .filter(|p| p.leader != leader)?;
         partition.elect(leader);
         if agenda.random.bool() && audit.lose_unreplicated(&mut partition.log) {
             agenda.counts.note(Seen::UnreplicatedBatchLost);
@@ -76,15 +93,25 @@ impl Brokers {
     }
 
     pub fn replace_dead_leaders(&mut self, agenda: &mut Agenda, audit: &mut Audit) {
-        let live: Vec<_> =
-            self.model.brokers.keys().copied().filter(|id| !self.down.contains(id)).collect();
+        let live: Vec<_> = self
+            .model
+            .brokers
+            .keys()
+            .copied()
+            .filter(|id| !self.down.contains(id))
+            .collect();
         if self.down.contains(&self.model.coordinator) {
             self.model.coordinator = live.first().copied().unwrap_or(self.model.coordinator);
         }
         for topic in TOPICS {
             for index in 0.. {
-                let Ok(partition) = self.model.partition(topic, index) else { break };
-                if partition.leader.is_none_or(|leader| !live.contains(&leader)) {
+                let Ok(partition) = self.model.partition(topic, index) else {
+                    break;
+                };
+                if partition
+                    .leader
+                    .is_none_or(|leader| !live.contains(&leader))
+                {
                     let leader = agenda.random.choice(&live).copied();
                     self.elect((topic, index), leader, agenda, audit);
                 }
@@ -100,20 +127,29 @@ impl Brokers {
         agenda: &mut Agenda,
     ) -> Answer {
         let kind = RequestKind::from_key(i16::from_be_bytes([request[0], request[1]]));
-        let scripted = fault.zip(kind).and_then(|(fault, kind)| script(fault, kind, agenda));
+        let scripted = fault
+            .zip(kind)
+            .and_then(|(fault, kind)| script(fault, kind, agenda));
         if let Some((script, _)) = &scripted {
             // The second copy strikes another of the request's partitions, if it has one.
-            self.model.inject(script.clone().after(agenda.one_in(4).into()));
-            self.model.inject(script.clone().times(agenda.random.u64(..2)));
+            self.model
+                .inject(script.clone().after(agenda.one_in(4).into()));
+            self.model
+                .inject(script.clone().times(agenda.random.u64(..2)));
         }
-        let (armed, now) = (self.model.pending_faults(), agenda.elapsed().as_millis() as i64);
+        let (armed, now) = (
+            self.model.pending_faults(),
+            agenda.elapsed().as_millis() as i64,
+        );
         let answer = self.model.handle(broker, request, now, false);
         if let (Some(fault), Some((_, detail))) = (fault, scripted)
             && self.model.pending_faults() < armed
         {
             tracing::trace!("FAULT {fault:?} {detail:?} at broker {broker}");
             agenda.counts.add(Count::Request(fault), 1);
-            detail.into_iter().for_each(|detail| agenda.counts.add(detail, 1));
+            detail
+                .into_iter()
+                .for_each(|detail| agenda.counts.add(detail, 1));
         }
         self.model.clear_faults();
         if kind == Some(RequestKind::InitProducerId) && agenda.random.bool() {
@@ -142,7 +178,10 @@ fn script(
         }
         (RequestFault::ErrorAfterAppend, Produce) => {
             let code = code(&[6, 7, 20], AFTER_APPEND);
-            return Some((Fault::error_after_append(code), Some(Count::AfterAppend(code))));
+            return Some((
+                Fault::error_after_append(code),
+                Some(Count::AfterAppend(code)),
+            ));
         }
         (RequestFault::MetadataError, Metadata) => Fault::error(code(&[3, 5], &[-1, 17, 29])),
         (RequestFault::ProducerIdError, InitProducerId) => Fault::error(code(&[14], &[-1, 15, 16])),

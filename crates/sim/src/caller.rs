@@ -86,7 +86,10 @@ pub fn hook(builder: Builder) -> (Builder, Option<Hooked>) {
     let (sender, outcomes) = mpsc::channel();
     let builder = builder.on_batch(move |batch| {
         for index in 0..batch.len() {
-            let _ = sender.send((read_label(&batch.record(index)).0, batch.outcome(index).into()));
+            let _ = sender.send((
+                read_label(&batch.record(index)).0,
+                batch.outcome(index).into(),
+            ));
         }
     });
     (builder, Some(outcomes))
@@ -107,7 +110,9 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(producer: Producer, plan: &Plan) -> Result<Self> {
-        let topics = TOPICS[..plan.topics.len()].iter().map(|name| producer.topic(name));
+        let topics = TOPICS[..plan.topics.len()]
+            .iter()
+            .map(|name| producer.topic(name));
         let topics = topics.collect::<Result<_, _>>()?;
         Ok(Self {
             handles: Some((Rc::new(producer), topics)),
@@ -128,7 +133,9 @@ impl Caller {
     }
 
     pub fn buffered_bytes(&self) -> usize {
-        self.handles.as_ref().map_or(0, |(producer, _)| producer.buffered_bytes())
+        self.handles
+            .as_ref()
+            .map_or(0, |(producer, _)| producer.buffered_bytes())
     }
 
     fn draft(&self, topic: usize, agenda: &mut Agenda, history: &mut History) -> Draft {
@@ -138,11 +145,21 @@ impl Caller {
         let key = (random.u8(..4) > 0).then(|| [random.u8(..6)]);
         let partition =
             (random.u8(..12) == 0).then(|| pick(random, &[0, 0, 0, 1, 1, 2, 6, 99_999]));
-        Draft { id, key, value, partition }
+        Draft {
+            id,
+            key,
+            value,
+            partition,
+        }
     }
 
     fn start(&mut self, kind: Kind, deadline: Time, future: impl Future<Output = Done> + 'static) {
-        self.calls.push(Call { kind, future: Box::pin(future), bell: Bell::rung(), deadline });
+        self.calls.push(Call {
+            kind,
+            future: Box::pin(future),
+            bell: Bell::rung(),
+            deadline,
+        });
     }
 
     pub fn call(&mut self, plan: &Plan, agenda: &mut Agenda, history: &mut History) -> Result<()> {
@@ -169,25 +186,35 @@ impl Caller {
             }
             16..29 => {
                 let draft = self.draft(index, agenda, history);
-                self.start(Kind::Send, agenda.now + producer.config().max_block, async move {
-                    single(draft.id, topic.send(draft.record()).await)
-                });
+                self.start(
+                    Kind::Send,
+                    agenda.now + producer.config().max_block,
+                    async move { single(draft.id, topic.send(draft.record()).await) },
+                );
                 self.poll(agenda, history)?;
-                if self.calls.last().is_some_and(|call| call.kind == Kind::Send) {
+                if self
+                    .calls
+                    .last()
+                    .is_some_and(|call| call.kind == Kind::Send)
+                {
                     agenda.counts.note(Seen::SendWaited);
                 }
             }
             29..32 if self.calls.is_empty() => {
                 let count = agenda.random.usize(..12);
-                let drafts: Vec<_> =
-                    (0..count).map(|_| self.draft(index, agenda, history)).collect();
+                let drafts: Vec<_> = (0..count)
+                    .map(|_| self.draft(index, agenda, history))
+                    .collect();
                 self.start(Kind::SendAll, Time::NEVER, async move {
                     let records: Vec<_> = drafts.iter().map(Draft::record).collect();
                     let (refusal, receipts) = match topic.send_all(&records).await {
                         Ok(receipts) => (None, receipts),
                         Err(error) => (Some(error.cause().clone()), error.into_receipts()),
                     };
-                    Done::Sent(drafts.iter().map(|draft| draft.id).zip(receipts).collect(), refusal)
+                    Done::Sent(
+                        drafts.iter().map(|draft| draft.id).zip(receipts).collect(),
+                        refusal,
+                    )
                 });
             }
             32..35
@@ -244,7 +271,9 @@ impl Caller {
         if let Some((clerk, (producer, _))) = self.clerk.as_mut().zip(self.handles.clone())
             && let Some((limit, call)) = clerk.call((producer, wish), agenda, history)
         {
-            self.start(Kind::Transact, agenda.now + limit, async { Done::Transacted(call.await) });
+            self.start(Kind::Transact, agenda.now + limit, async {
+                Done::Transacted(call.await)
+            });
         }
         self.poll(agenda, history)
     }
@@ -267,17 +296,22 @@ impl Caller {
         agenda: &mut Agenda,
         history: &mut History,
     ) -> Result<Option<Id>> {
-        let Some((_, topics)) = &self.handles else { return Ok(None) };
+        let Some((_, topics)) = &self.handles else {
+            return Ok(None);
+        };
         let id = history.offer(topic as u32);
         let sent =
             topics[topic].try_send(Record::new(&label(id, topic)).key("k").partition(partition));
         let accepted = sent.is_ok().then_some(id);
-        self.finish(single(id, sent), agenda, history).map(|()| accepted)
+        self.finish(single(id, sent), agenda, history)
+            .map(|()| accepted)
     }
 
     pub fn close(&mut self, timeout: Duration, now: Time) {
         tracing::trace!("CALL close in {timeout:?}");
-        let Some((producer, _)) = self.handles.clone() else { return };
+        let Some((producer, _)) = self.handles.clone() else {
+            return;
+        };
         let earlier = self.receipts.keys().copied().collect();
         self.start(Kind::Close, now + timeout, async move {
             Done::Flushed(earlier, producer.close(timeout).await)
@@ -295,7 +329,9 @@ impl Caller {
         let mut polls = 0;
         loop {
             self.poll_receipts(agenda, history)?;
-            let Some(at) = self.calls.iter().position(|call| call.bell.take()) else { break };
+            let Some(at) = self.calls.iter().position(|call| call.bell.take()) else {
+                break;
+            };
             let Call { future, bell, .. } = &mut self.calls[at];
             let waker = Waker::from(bell.clone());
             if let Poll::Ready(done) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
@@ -318,12 +354,17 @@ impl Caller {
         let (waker, mut resolved) = (Waker::from(self.receipts_bell.clone()), Vec::new());
         self.receipts.retain(|&id, receipt| {
             let polled = Pin::new(receipt).poll(&mut Context::from_waker(&waker));
-            polled.map(|outcome| resolved.push((id, outcome))).is_pending()
+            polled
+                .map(|outcome| resolved.push((id, outcome)))
+                .is_pending()
         });
         for (id, outcome) in resolved {
             tracing::trace!("record {id}: {outcome:?}");
             if let Err(failure) = &outcome {
-                ensure!(read_label(&failure.record()).0 == id, "record {id} came back as another");
+                ensure!(
+                    read_label(&failure.record()).0 == id,
+                    "record {id} came back as another"
+                );
                 let counts = failure.cause().kind() != ErrorKind::Aborted;
                 self.unreported[usize::from(failure.fate() == Fate::MaybeWritten)] +=
                     i64::from(counts);
@@ -355,7 +396,10 @@ impl Caller {
             }
             Done::Flushed(earlier, report) => {
                 let open = earlier.iter().find(|&&id| history.outcome(id).is_none());
-                ensure!(open.is_none(), "a flush returned before record {open:?} had its outcome");
+                ensure!(
+                    open.is_none(),
+                    "a flush returned before record {open:?} had its outcome"
+                );
                 if let Err(report) = report {
                     self.unreported[0] -= report.not_written() as i64;
                     self.unreported[1] -= report.maybe_written() as i64;
@@ -368,12 +412,22 @@ impl Caller {
     /// Once the producer has ended, every way of hearing of outcomes must have told the same story.
     pub fn check_reports(&self, hooked: Option<Hooked>, history: &History) -> Result<()> {
         let all_told = self.handles.is_none() || self.unreported == [0; 2];
-        ensure!(all_told, "flush and close are out by {:?} failures", self.unreported);
+        ensure!(
+            all_told,
+            "flush and close are out by {:?} failures",
+            self.unreported
+        );
         let Some(hooked) = hooked else { return Ok(()) };
         let mut heard = BTreeMap::new();
         for (id, outcome) in hooked.try_iter() {
-            ensure!(history.outcome(id) == Some(outcome), "the hook differs on record {id}");
-            ensure!(heard.insert(id, outcome).is_none(), "the hook heard twice of record {id}");
+            ensure!(
+                history.outcome(id) == Some(outcome),
+                "the hook differs on record {id}"
+            );
+            ensure!(
+                heard.insert(id, outcome).is_none(),
+                "the hook heard twice of record {id}"
+            );
         }
         ensure!(heard.len() == self.outcomes, "the hook missed a record");
         Ok(())

@@ -60,13 +60,19 @@ pub struct Clerk {
 
 impl Clerk {
     pub fn new(has_liars: bool) -> Self {
-        Self { stage: Stage::Owes(Step::Init), offsets: Vec::new(), has_liars }
+        Self {
+            stage: Stage::Owes(Step::Init),
+            offsets: Vec::new(),
+            has_liars,
+        }
     }
 
     pub fn begin(&mut self, producer: &Producer, history: &mut History) {
         if self.stage == Stage::Idle {
             tracing::trace!("CALL begins transaction {}", self.offsets.len());
-            self.stage = producer.begin_transaction().map_or(Stage::Dead, |()| Stage::Open);
+            self.stage = producer
+                .begin_transaction()
+                .map_or(Stage::Dead, |()| Stage::Open);
             history.begin_transaction();
             self.offsets.push(false);
         }
@@ -126,7 +132,11 @@ impl Clerk {
             });
         }
         let Err(error) = result else {
-            self.stage = if step == Step::SendOffsets { Stage::Open } else { Stage::Idle };
+            self.stage = if step == Step::SendOffsets {
+                Stage::Open
+            } else {
+                Stage::Idle
+            };
             match step {
                 Step::Init => {}
                 Step::SendOffsets => {
@@ -160,7 +170,9 @@ impl Clerk {
                     "{step:?} failed: {error}"
                 );
                 (cause.kind() == ErrorKind::Fenced).then(|| note(Transacted::Fenced));
-                error.may_have_committed().then(|| note(Transacted::GaveUpInDoubt));
+                error
+                    .may_have_committed()
+                    .then(|| note(Transacted::GaveUpInDoubt));
                 Stage::Dead
             }
         };

@@ -87,28 +87,46 @@ impl Counts {
     /// The faults and the ways of recovering that never came up.
     pub fn missed(&self, transactions: bool) -> Vec<String> {
         let of_transactions = Transacted::ALL.iter().copied().map(Count::Transacted);
-        let (cluster, request) = (ClusterFault::all(transactions), RequestFault::all(transactions));
+        let (cluster, request) = (
+            ClusterFault::all(transactions),
+            RequestFault::all(transactions),
+        );
         let plain = (Seen::ALL.iter().copied().map(Count::Seen))
-            .chain(BEFORE_APPEND.iter().map(|&code| Count::BeforeAppend(ErrorCode::new(code))))
-            .chain(AFTER_APPEND.iter().map(|&code| Count::AfterAppend(ErrorCode::new(code))))
+            .chain(
+                BEFORE_APPEND
+                    .iter()
+                    .map(|&code| Count::BeforeAppend(ErrorCode::new(code))),
+            )
+            .chain(
+                AFTER_APPEND
+                    .iter()
+                    .map(|&code| Count::AfterAppend(ErrorCode::new(code))),
+            )
             .chain(Path::ALL.iter().copied().map(Count::Recovery));
-        (plain.filter(|_| !transactions).chain(of_transactions.filter(|_| transactions)))
-            .chain(cluster.map(Count::Cluster))
-            .chain(request.map(Count::Request))
-            .filter(|count| !self.0.contains_key(count))
-            .map(|count| format!("{count:?}"))
-            .collect()
+        (plain
+            .filter(|_| !transactions)
+            .chain(of_transactions.filter(|_| transactions)))
+        .chain(cluster.map(Count::Cluster))
+        .chain(request.map(Count::Request))
+        .filter(|count| !self.0.contains_key(count))
+        .map(|count| format!("{count:?}"))
+        .collect()
     }
 }
 
 impl AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(what, times)| self.add(what, times));
+        other
+            .0
+            .into_iter()
+            .for_each(|(what, times)| self.add(what, times));
     }
 }
 
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|(what, times)| writeln!(f, "{times:>12}  {what:?}"))
+        self.0
+            .iter()
+            .try_for_each(|(what, times)| writeln!(f, "{times:>12}  {what:?}"))
     }
 }

@@ -15,8 +15,9 @@ pub const BEFORE_APPEND: &[i16] = &[
     48, 51, 53, 56, 59, 72, 74, 75, 76, 87, 89, 100, 103, 120, 999,
 ];
 /// Every error that does not rule out an append.
-pub const AFTER_APPEND: &[i16] =
-    &[-1, 3, 5, 6, 7, 8, 9, 13, 14, 15, 16, 20, 46, 56, 72, 74, 75, 89, 103, 999];
+pub const AFTER_APPEND: &[i16] = &[
+    -1, 3, 5, 6, 7, 8, 9, 13, 14, 15, 16, 20, 46, 56, 72, 74, 75, 89, 103, 999,
+];
 
 listed! {
     /// What strikes one request.
@@ -64,8 +65,15 @@ listed! {
 impl RequestFault {
     /// Those that can strike a producer with transactions, or one without.
     pub fn all(transactions: bool) -> impl Iterator<Item = Self> {
-        let other = if transactions { Self::ProducerIdDenied } else { Self::CoordinatorError };
-        Self::ALL.iter().copied().filter(move |&fault| fault != other)
+        let other = if transactions {
+            Self::ProducerIdDenied
+        } else {
+            Self::CoordinatorError
+        };
+        Self::ALL
+            .iter()
+            .copied()
+            .filter(move |&fault| fault != other)
     }
 
     /// Whether it can end a transactional producer with an error that nothing else explains.
@@ -89,7 +97,10 @@ impl ClusterFault {
             true => [Self::ProducerIdRevoked, Self::TopicRecreated],
             false => [Self::CoordinatorMoved, Self::RivalStarted],
         };
-        Self::ALL.iter().copied().filter(move |fault| !others.contains(fault))
+        Self::ALL
+            .iter()
+            .copied()
+            .filter(move |fault| !others.contains(fault))
     }
 
     /// As [`RequestFault::rarity`].
@@ -112,7 +123,10 @@ pub enum Repair {
 
 impl World {
     pub fn strike(&mut self) {
-        let Some(fault) = self.agenda.random.choice(self.plan.cluster_faults.iter().copied())
+        let Some(fault) = self
+            .agenda
+            .random
+            .choice(self.plan.cluster_faults.iter().copied())
         else {
             return;
         };
@@ -123,11 +137,21 @@ impl World {
 
     /// `None` if there was nothing for it to strike.
     fn apply(&mut self, fault: ClusterFault) -> Option<()> {
-        let Self { agenda, brokers, network, plan, audit, .. } = self;
+        let Self {
+            agenda,
+            brokers,
+            network,
+            plan,
+            audit,
+            ..
+        } = self;
         let broker = agenda.random.i32(1..=plan.brokers.into());
         let topic = TOPICS[agenda.random.usize(..plan.topics.len())];
-        let count =
-            brokers.model.topics.get(topic).map_or(0, |topic| topic.partitions.len() as u32);
+        let count = brokers
+            .model
+            .topics
+            .get(topic)
+            .map_or(0, |topic| topic.partitions.len() as u32);
         let partition = agenda.random.u32(..count.max(1));
         let until = agenda.later(1000..=2_000_000);
         tracing::trace!("FAULT {fault:?} (broker {broker}, {topic}-{partition}, until {until:?})");
@@ -173,11 +197,18 @@ impl World {
             ClusterFault::CoordinatorMoved => brokers.model.coordinator = broker,
             ClusterFault::RivalStarted => brokers.model.start_rival(TRANSACTIONAL_ID),
             ClusterFault::TopicGrown => {
-                brokers.model.grow_topic(topic, count + agenda.random.u32(1..=2)).ok()?;
+                brokers
+                    .model
+                    .grow_topic(topic, count + agenda.random.u32(1..=2))
+                    .ok()?;
             }
             ClusterFault::TopicRecreated => {
                 audit.keep_deleted(topic, brokers.model.delete_topic(topic).ok()?);
-                let at = if agenda.random.bool() { agenda.now } else { until };
+                let at = if agenda.random.bool() {
+                    agenda.now
+                } else {
+                    until
+                };
                 agenda.add(at, Event::Repair(Repair::CreateTopics));
             }
         }
@@ -186,7 +217,13 @@ impl World {
 
     pub fn repair(&mut self, repair: Repair) {
         tracing::trace!("REPAIR {repair:?}");
-        let Self { agenda, brokers, plan, audit, .. } = self;
+        let Self {
+            agenda,
+            brokers,
+            plan,
+            audit,
+            ..
+        } = self;
         match repair {
             Repair::Restart(broker) if brokers.down.remove(&broker) => {
                 brokers.model.restart(broker);
@@ -198,7 +235,9 @@ impl World {
             Repair::CreateTopics => {
                 for (name, &(_, config)) in TOPICS.iter().zip(&plan.topics) {
                     let _exists =
-                        brokers.model.create_topic(name, agenda.random.u32(1..=4), config);
+                        brokers
+                            .model
+                            .create_topic(name, agenda.random.u32(1..=4), config);
                 }
             }
         }

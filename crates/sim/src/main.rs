@@ -31,14 +31,26 @@ struct Arguments {
 }
 
 fn main() -> Result<()> {
-    let Arguments { seeds, from, seed, transactions } = Arguments::parse();
+    let Arguments {
+        seeds,
+        from,
+        seed,
+        transactions,
+    } = Arguments::parse();
     let flag = if transactions { " --transactions" } else { "" };
     if let Some(seed) = seed {
         let log = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
-        log.without_time().with_level(false).with_target(false).init();
+        log.without_time()
+            .with_level(false)
+            .with_target(false)
+            .init();
         return kurier_sim::run(seed, transactions).map(|_| println!("Seed {seed} passed."));
     }
-    let (started, next, end) = (Instant::now(), AtomicU64::new(from), from.saturating_add(seeds));
+    let (started, next, end) = (
+        Instant::now(),
+        AtomicU64::new(from),
+        from.saturating_add(seeds),
+    );
     let work = || {
         let mut counts = Counts::default();
         while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|&seed| seed < end) {
@@ -56,8 +68,14 @@ fn main() -> Result<()> {
         }
         anyhow::Ok(())
     })?;
-    println!("{counts}\n{seeds} seeds passed in {:.0?}.", started.elapsed());
+    println!(
+        "{counts}\n{seeds} seeds passed in {:.0?}.",
+        started.elapsed()
+    );
     let missed = counts.missed(transactions);
-    ensure!(seeds < SEEDS_TO_REACH_ALL || missed.is_empty(), "never reached: {missed:?}");
+    ensure!(
+        seeds < SEEDS_TO_REACH_ALL || missed.is_empty(),
+        "never reached: {missed:?}"
+    );
     Ok(())
 }

@@ -67,14 +67,25 @@ pub struct Network(BTreeMap<ConnectionId, Connection>);
 
 impl Network {
     pub fn reset_broker(&mut self, broker: i32, agenda: &mut Agenda) {
-        for (&id, connection) in self.0.iter_mut().filter(|(_, c)| c.broker == broker && !c.dead) {
+        for (&id, connection) in self
+            .0
+            .iter_mut()
+            .filter(|(_, c)| c.broker == broker && !c.dead)
+        {
             connection.kill(id, agenda.now, agenda);
         }
     }
 
     fn any(&mut self, agenda: &mut Agenda) -> Option<(ConnectionId, &mut Connection)> {
-        let live: Vec<_> = self.0.iter_mut().filter(|(_, c)| !c.dead && !c.abandoned).collect();
-        agenda.random.choice(live).map(|(&id, connection)| (id, connection))
+        let live: Vec<_> = self
+            .0
+            .iter_mut()
+            .filter(|(_, c)| !c.dead && !c.abandoned)
+            .collect();
+        agenda
+            .random
+            .choice(live)
+            .map(|(&id, connection)| (id, connection))
     }
 
     /// The producer's end breaks at once, with replies still on their way.
@@ -100,24 +111,39 @@ impl Network {
 
     /// The requests that no broker has read yet.
     pub fn in_transit(&self) -> impl Iterator<Item = &Bytes> {
-        self.0.values().flat_map(|connection| &connection.requests).map(|request| &request.bytes)
+        self.0
+            .values()
+            .flat_map(|connection| &connection.requests)
+            .map(|request| &request.bytes)
     }
 
     pub fn is_open(&self, id: ConnectionId) -> bool {
-        self.0.get(&id).is_some_and(|connection| !connection.abandoned)
+        self.0
+            .get(&id)
+            .is_some_and(|connection| !connection.abandoned)
     }
 
     pub fn open_count(&self) -> usize {
-        self.0.values().filter(|connection| !connection.abandoned).count()
+        self.0
+            .values()
+            .filter(|connection| !connection.abandoned)
+            .count()
     }
 }
 
 impl World {
     pub fn act(&mut self, action: Action) {
         match action {
-            Action::Connect { id, address, patience } => self.connect(id, &address, patience),
+            Action::Connect {
+                id,
+                address,
+                patience,
+            } => self.connect(id, &address, patience),
             Action::Write { id, frame } => {
-                self.network.0.entry(id).and_modify(|c| c.unwritten.push_back(frame));
+                self.network
+                    .0
+                    .entry(id)
+                    .and_modify(|c| c.unwritten.push_back(frame));
                 self.unflushed.push(id);
             }
             Action::LogInAgain { id, .. } => {
@@ -138,12 +164,20 @@ impl World {
     }
 
     fn connect(&mut self, id: ConnectionId, address: &Address, patience: Duration) {
-        let Self { agenda, brokers, network, .. } = self;
+        let Self {
+            agenda,
+            brokers,
+            network,
+            ..
+        } = self;
         let (give_up, soon) = (agenda.now + patience, agenda.later(LATENCY));
         let broker = brokers.at(address);
         let answered = broker.map(|broker| soon.max(brokers.reads_from(broker)));
         let (at, input) = match answered.filter(|&at| at < give_up) {
-            Some(at) => (at, Input::Connected(ApiVersions::new(&brokers.model.api_versions()))),
+            Some(at) => (
+                at,
+                Input::Connected(ApiVersions::new(&brokers.model.api_versions())),
+            ),
             None => {
                 let refused = broker.is_none() && !agenda.one_in(4);
                 let error = address.unreachable(Stage::Tcp, "cannot connect");
@@ -151,13 +185,22 @@ impl World {
             }
         };
         let broker = broker.unwrap_or_default();
-        network.0.insert(id, Connection { broker, last_delivery: at, ..Connection::default() });
+        network.0.insert(
+            id,
+            Connection {
+                broker,
+                last_delivery: at,
+                ..Connection::default()
+            },
+        );
         agenda.add(at, Event::Deliver(id, input));
     }
 
     /// The producer's end is gone.
     pub fn abandon(&mut self, id: ConnectionId) {
-        let Some(connection) = self.network.0.get_mut(&id) else { return };
+        let Some(connection) = self.network.0.get_mut(&id) else {
+            return;
+        };
         connection.abandoned = true;
         if connection.unwritten.drain(..).len() > 0 {
             self.agenda.counts.note(Seen::RequestCutUnsent);
@@ -165,7 +208,9 @@ impl World {
         if !self.plan.has_late_requests() {
             connection.requests.clear();
         } else if self.storming && self.agenda.one_in(3) {
-            connection.requests.truncate(self.agenda.random.usize(..=connection.requests.len()));
+            connection
+                .requests
+                .truncate(self.agenda.random.usize(..=connection.requests.len()));
         }
         if connection.requests.is_empty() {
             self.network.0.remove(&id);
@@ -174,21 +219,43 @@ impl World {
 
     /// Writes what the socket has room for, and returns how many frames that was.
     pub fn flush(&mut self, id: ConnectionId) -> usize {
-        let Self { agenda, network, plan, audit, storming, .. } = self;
-        let connection = network.0.get_mut(&id).filter(|c| c.clogged_until <= agenda.now);
-        let Some(connection) = connection else { return 0 };
+        let Self {
+            agenda,
+            network,
+            plan,
+            audit,
+            storming,
+            ..
+        } = self;
+        let connection = network
+            .0
+            .get_mut(&id)
+            .filter(|c| c.clogged_until <= agenda.now);
+        let Some(connection) = connection else {
+            return 0;
+        };
         let frames = connection.unwritten.len();
         for frame in connection.unwritten.drain(..) {
             let bytes = Bytes::from(frame.to_vec()).slice(4..);
             agenda.counts.note(Seen::Request);
             audit.request_left(&bytes, agenda);
             let struck = *storming && agenda.one_in(plan.request_odds);
-            let fault = agenda.random.choice(&plan.request_faults).copied().filter(|_| struck);
+            let fault = agenda
+                .random
+                .choice(&plan.request_faults)
+                .copied()
+                .filter(|_| struck);
             let late = fault == Some(RequestFault::LateRequest);
-            agenda.counts.add(Count::Request(RequestFault::LateRequest), late.into());
+            agenda
+                .counts
+                .add(Count::Request(RequestFault::LateRequest), late.into());
             let arrives = agenda.later(if late { 10_000..=4_000_000 } else { LATENCY });
             if !connection.dead {
-                connection.requests.push_back(Request { arrives, bytes, fault });
+                connection.requests.push_back(Request {
+                    arrives,
+                    bytes,
+                    fault,
+                });
                 agenda.add(arrives, Event::Serve(id));
             }
         }
@@ -198,29 +265,51 @@ impl World {
     /// A broker takes a connection's requests one at a time, in order.
     pub fn serve(&mut self, id: ConnectionId) {
         while let Some(connection) = self.network.0.get(&id)
-            && let Some(next) = connection.requests.front().filter(|r| r.arrives <= self.agenda.now)
+            && let Some(next) = connection
+                .requests
+                .front()
+                .filter(|r| r.arrives <= self.agenda.now)
         {
-            let free = connection.busy_until.max(self.brokers.reads_from(connection.broker));
+            let free = connection
+                .busy_until
+                .max(self.brokers.reads_from(connection.broker));
             if free > self.agenda.now {
                 return self.agenda.add(free, Event::Serve(id));
             }
-            self.audit.request_arrives(&next.bytes, &self.brokers.model, &self.network);
+            self.audit
+                .request_arrives(&next.bytes, &self.brokers.model, &self.network);
             self.answer(id);
         }
     }
 
     fn answer(&mut self, id: ConnectionId) -> Option<()> {
-        let Self { agenda, brokers, network, .. } = self;
+        let Self {
+            agenda,
+            brokers,
+            network,
+            ..
+        } = self;
         let connection = network.0.get_mut(&id)?;
         let Request { bytes, fault, .. } = connection.requests.pop_front()?;
-        tracing::trace!("{id:?}: broker {} reads API {}", connection.broker, bytes[1]);
+        tracing::trace!(
+            "{id:?}: broker {} reads API {}",
+            connection.broker,
+            bytes[1]
+        );
         if connection.abandoned {
             agenda.counts.note(Seen::RequestOutlivedItsConnection);
             let ends = RequestKind::from_key(bytes[1].into()) == Some(RequestKind::EndTxn);
-            agenda.counts.add(Count::Transacted(Transacted::EndOutlivedItsConnection), ends.into());
+            agenda.counts.add(
+                Count::Transacted(Transacted::EndOutlivedItsConnection),
+                ends.into(),
+            );
         }
         match brokers.serve(connection.broker, &bytes, fault, agenda) {
-            Answer::Reply { frame, delay, pause } => {
+            Answer::Reply {
+                frame,
+                delay,
+                pause,
+            } => {
                 let frame = damage(frame.slice(4..), fault, agenda);
                 connection.busy_until = agenda.now + delay + pause;
                 connection.deliver(id, Input::Received(frame), agenda.now + delay, agenda);
@@ -237,7 +326,9 @@ impl World {
 }
 
 fn damage(frame: Bytes, fault: Option<RequestFault>, agenda: &mut Agenda) -> Bytes {
-    let (Some(fault), at) = (fault, agenda.random.usize(..frame.len())) else { return frame };
+    let (Some(fault), at) = (fault, agenda.random.usize(..frame.len())) else {
+        return frame;
+    };
     let damaged = match fault {
         RequestFault::CutReply => frame.slice(..at),
         RequestFault::GarbledReply => {

@@ -78,7 +78,10 @@ impl Plan {
                 log_append_time: random.u8(..8) == 0,
                 ..TopicConfig::default()
             };
-            (pick(random, &[0, 1, 1, 1, 1, 1, 2, 2, 2, 3, 3, 3, 5, 9]), config)
+            (
+                pick(random, &[0, 1, 1, 1, 1, 1, 2, 2, 2, 3, 3, 3, 5, 9]),
+                config,
+            )
         };
         let mut topics: Vec<_> = (0..TOPICS.len()).map(topic).collect();
         topics.truncate(pick(random, &[1, 1, 2]));
@@ -98,7 +101,16 @@ impl Plan {
             auto_create: random.bool(),
             first_epoch: pick(
                 random,
-                &[0, 0, 0, 0, 0, 0, 29_998, if transactions { 32_762 } else { 32_766 }],
+                &[
+                    0,
+                    0,
+                    0,
+                    0,
+                    0,
+                    0,
+                    29_998,
+                    if transactions { 32_762 } else { 32_766 },
+                ],
             ),
             first_sequence: match release {
                 _ if transactions => 0,
@@ -126,7 +138,9 @@ impl Plan {
     }
 
     pub fn settings(&self, random: &mut Rng) -> Builder {
-        let bootstrap: Vec<_> = (1..=self.brokers).map(|n| format!("{GATEWAY}:{n}")).collect();
+        let bootstrap: Vec<_> = (1..=self.brokers)
+            .map(|n| format!("{GATEWAY}:{n}"))
+            .collect();
         let mut builder = Builder::new(bootstrap.join(","))
             .keyless(pick(random, KeylessStrategy::ALL))
             .compression(match random.u8(..40) {
@@ -141,14 +155,26 @@ impl Plan {
             ("batch.size", &["0", "150", "150", "500", "16384"]),
             ("batch.num.messages", &["2", "100000", "100000", "100000"]),
             ("max.request.size", &["450", "2000", "1048576", "1048576"]),
-            ("buffer.memory", &["2048", "8000", "30000", "1000000", "1000000"]),
+            (
+                "buffer.memory",
+                &["2048", "8000", "30000", "1000000", "1000000"],
+            ),
             ("buffer.memory.per.broker", &["0", "0", "0", "1000", "5000"]),
-            ("queue.buffering.max.messages", &["0", "0", "0", "0", "3", "20"]),
+            (
+                "queue.buffering.max.messages",
+                &["0", "0", "0", "0", "3", "20"],
+            ),
             ("max.block.ms", &["0", "20", "500", "60000"]),
             ("max.in.flight", &["1", "2", "5", "5", "5"]),
-            ("delivery.timeout.ms", &["0", "100", "500", "3000", "120000"]),
+            (
+                "delivery.timeout.ms",
+                &["0", "100", "500", "3000", "120000"],
+            ),
             ("request.timeout.ms", &["30", "150", "2000"]),
-            ("retries", &["1", "3", "2147483647", "2147483647", "2147483647"]),
+            (
+                "retries",
+                &["1", "3", "2147483647", "2147483647", "2147483647"],
+            ),
             ("retry.backoff.ms", &["0", "5", "100"]),
             ("retry.backoff.max.ms", &["50", "1000"]),
             ("reconnect.backoff.ms", &["0", "5", "50"]),
@@ -165,8 +191,10 @@ impl Plan {
             builder = builder.set(key, pick(random, values));
         }
         builder = match random.u8(..20) {
-            _ if self.transactions => (builder.transactional_id(TRANSACTIONAL_ID))
-                .set("transaction.timeout.ms", pick(random, &["300", "5000", "900000", "900000"])),
+            _ if self.transactions => (builder.transactional_id(TRANSACTIONAL_ID)).set(
+                "transaction.timeout.ms",
+                pick(random, &["300", "5000", "900000", "900000"]),
+            ),
             0 => builder.acks(Acks::None),
             1 | 2 => builder.acks(Acks::Leader),
             3 | 4 => builder.idempotence(false),
@@ -188,7 +216,9 @@ impl Plan {
     }
 
     pub fn promise(&self, config: &Config) -> Promise {
-        let may_be_denied = self.request_faults.contains(&RequestFault::ProducerIdDenied);
+        let may_be_denied = self
+            .request_faults
+            .contains(&RequestFault::ProducerIdDenied);
         match (config.idempotence, config.acks) {
             (_, Acks::None) => Promise::AtMostOnce,
             (Some(false), _) if config.max_in_flight == 1 => Promise::AtLeastOnceInOrder,
@@ -209,7 +239,11 @@ impl Plan {
     /// seeds that start at the end have no late requests. Nor do those with transactions on a broker
     /// that does not verify them, where a late batch can join the next one.
     pub fn has_late_requests(&self) -> bool {
-        if self.transactions { self.verifies_transactions() } else { self.first_epoch < 32_000 }
+        if self.transactions {
+            self.verifies_transactions()
+        } else {
+            self.first_epoch < 32_000
+        }
     }
 
     pub fn verifies_transactions(&self) -> bool {

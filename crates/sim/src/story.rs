@@ -36,7 +36,8 @@ pub fn play(seed: u64, transactions: bool) -> Result<Counts> {
 
 impl World {
     fn storm(&mut self) -> Result<()> {
-        self.caller.transact(None, &mut self.agenda, &mut self.audit.history)?;
+        self.caller
+            .transact(None, &mut self.agenda, &mut self.audit.history)?;
         let Self { agenda, plan, .. } = self;
         // Calls and faults come in bursts, around the same few moments.
         let micros = plan.storm.as_micros() as u64;
@@ -45,9 +46,20 @@ impl World {
         for n in 0..plan.calls + strikes {
             let moment = Duration::from_micros(pick(&mut agenda.random, &moments));
             let at = Time::ZERO + moment + agenda.span(100..=micros / 2);
-            agenda.add(at, if n < strikes { Event::Strike } else { Event::Call });
+            agenda.add(
+                at,
+                if n < strikes {
+                    Event::Strike
+                } else {
+                    Event::Call
+                },
+            );
         }
-        let share = if plan.ends_in_storm { agenda.random.u32(..100) } else { 100 };
+        let share = if plan.ends_in_storm {
+            agenda.random.u32(..100)
+        } else {
+            100
+        };
         self.run_for(self.plan.storm * share / 100)
     }
 
@@ -58,7 +70,8 @@ impl World {
         } else {
             self.agenda.counts.note(Seen::CloseInStorm);
             let timeout = pick(&mut self.agenda.random, &[0, 1, 20, 500, 5000]);
-            self.caller.close(Duration::from_millis(timeout), self.agenda.now);
+            self.caller
+                .close(Duration::from_millis(timeout), self.agenda.now);
         }
         self.run_for(self.plan.storm)?;
         self.heal();
@@ -66,7 +79,10 @@ impl World {
     }
 
     fn drain(&mut self) -> Result<()> {
-        ensure!(self.run_until(AGES, |world| world.caller.is_idle())?, "a call or a record hangs");
+        ensure!(
+            self.run_until(AGES, |world| world.caller.is_idle())?,
+            "a call or a record hangs"
+        );
         Ok(())
     }
 
@@ -75,7 +91,11 @@ impl World {
         let give_up = self.agenda.now + AGES;
         while !matches!(self.caller.stage(), None | Some(Stage::Idle | Stage::Dead)) {
             ensure!(self.agenda.now < give_up, "a transaction does not end");
-            self.caller.transact(Some(Step::Commit), &mut self.agenda, &mut self.audit.history)?;
+            self.caller.transact(
+                Some(Step::Commit),
+                &mut self.agenda,
+                &mut self.audit.history,
+            )?;
             self.drain()?;
         }
         Ok(())
@@ -92,7 +112,14 @@ impl World {
             } else if self.caller.stage() == Some(Stage::Dead) {
                 return Ok(());
             }
-            self.run_for(SECOND * if self.plan.has_liars() { 100 } else { 1 + round })?;
+            self.run_for(
+                SECOND
+                    * if self.plan.has_liars() {
+                        100
+                    } else {
+                        1 + round
+                    },
+            )?;
         }
         bail!("delivery has not resumed after {PROBE_ROUNDS} tries")
     }
@@ -109,11 +136,17 @@ impl World {
                 let (before, history) = (end(self), &mut self.audit.history);
                 self.caller.resume(&mut self.agenda, history);
                 self.caller.begin(history);
-                let id = self.caller.probe((topic, partition), &mut self.agenda, history)?;
+                let id = self
+                    .caller
+                    .probe((topic, partition), &mut self.agenda, history)?;
                 self.drain()?;
                 self.end_transaction()?;
-                all_written &=
-                    self.audit.history.endings().last().is_none_or(|&e| e == Ending::Committed);
+                all_written &= self
+                    .audit
+                    .history
+                    .endings()
+                    .last()
+                    .is_none_or(|&e| e == Ending::Committed);
                 let outcome = id.and_then(|id| self.audit.history.outcome(id));
                 // With acks=0 the outcome comes before the broker has read anything.
                 all_written &= matches!(outcome, Some(Outcome::Written { .. }))
@@ -128,7 +161,10 @@ impl World {
         self.run_for(IDLE)?;
         let (requests, runs) = (self.agenda.counts.of(Seen::Request), self.runs);
         self.run_for(IDLE)?;
-        let (requests, runs) = (self.agenda.counts.of(Seen::Request) - requests, self.runs - runs);
+        let (requests, runs) = (
+            self.agenda.counts.of(Seen::Request) - requests,
+            self.runs - runs,
+        );
         ensure!(
             requests <= 8 && runs <= 100,
             "idle, it sent {requests} requests and ran {runs} times"
@@ -145,9 +181,16 @@ impl World {
         );
         // Late requests still arrive.
         self.run_for(IDLE)?;
-        ensure!(self.caller.is_idle(), "a call or a record outlives the producer");
-        ensure!(self.network.open_count() == 0, "a connection outlives the producer");
-        self.caller.check_reports(self.hooked, &self.audit.history)?;
+        ensure!(
+            self.caller.is_idle(),
+            "a call or a record outlives the producer"
+        );
+        ensure!(
+            self.network.open_count() == 0,
+            "a connection outlives the producer"
+        );
+        self.caller
+            .check_reports(self.hooked, &self.audit.history)?;
         let mut counts = self.agenda.counts;
         for &path in Path::ALL {
             counts.add(Count::Recovery(path), self.core.times_taken(path));
@@ -161,7 +204,10 @@ impl World {
             counts.add(Count::Seen(Seen::RecordWritten), tally.written);
             counts.add(Count::Seen(Seen::RecordNotWritten), tally.not_written);
             counts.add(Count::Seen(Seen::RecordMaybeWritten), tally.maybe_written);
-            tally.excused.into_iter().for_each(|(why, n)| counts.add(Count::Excused(why), n));
+            tally
+                .excused
+                .into_iter()
+                .for_each(|(why, n)| counts.add(Count::Excused(why), n));
         }
         Ok(counts)
     }

@@ -48,21 +48,40 @@ impl World {
         let mut random = fastrand::Rng::with_seed(seed).fork();
         let plan = Plan::new(&mut random, transactions);
         let builder = plan.settings(&mut random);
-        let (builder, hooked) = if plan.hooked { caller::hook(builder) } else { (builder, None) };
+        let (builder, hooked) = if plan.hooked {
+            caller::hook(builder)
+        } else {
+            (builder, None)
+        };
         let clock = Arc::new(VirtualClock::default());
         let (producer, core) = builder.build_parts(Clock::Virtual(clock.clone()), seed)?;
         let (config, mut agenda) = (producer.config(), Agenda::new(random));
         let promise = plan.promise(config);
-        tracing::trace!("{plan:?}\n{config:?}\n{promise:?} in {:?}", config.delivery_timeout);
+        tracing::trace!(
+            "{plan:?}\n{config:?}\n{promise:?} in {:?}",
+            config.delivery_timeout
+        );
         agenda.counts.add(Count::Promise(promise), 1);
-        let protocol = if plan.has_kip_890 { Transacted::Kip890 } else { Transacted::BeforeKip890 };
-        agenda.counts.add(Count::Transacted(protocol), transactions.into());
+        let protocol = if plan.has_kip_890 {
+            Transacted::Kip890
+        } else {
+            Transacted::BeforeKip890
+        };
+        agenda
+            .counts
+            .add(Count::Transacted(protocol), transactions.into());
         // The checker counts in whole microseconds.
-        let limit = config.delivery_timeout.saturating_add(Duration::from_micros(1));
+        let limit = config
+            .delivery_timeout
+            .saturating_add(Duration::from_micros(1));
         Ok(Self {
             brokers: Brokers::new(&plan),
             network: Network::default(),
-            audit: Audit::new(History::new(promise, limit), &plan, config.acks == Acks::All),
+            audit: Audit::new(
+                History::new(promise, limit),
+                &plan,
+                config.acks == Acks::All,
+            ),
             caller: Caller::new(producer, &plan)?,
             storming: true,
             unflushed: Vec::new(),
@@ -98,7 +117,8 @@ impl World {
             tracing::trace!("-- {:?}", self.agenda.elapsed());
             while let Some(event) = self.agenda.pop_due() {
                 self.take(event)?;
-                self.caller.poll(&mut self.agenda, &mut self.audit.history)?;
+                self.caller
+                    .poll(&mut self.agenda, &mut self.audit.history)?;
             }
         }
     }
@@ -109,15 +129,21 @@ impl World {
                 if let Input::Failed(_) = input {
                     self.abandon(id);
                 }
-                let login = self.plan.login.filter(|_| matches!(input, Input::Connected(_)));
+                let login = self
+                    .plan
+                    .login
+                    .filter(|_| matches!(input, Input::Connected(_)));
                 self.tell(id, input);
-                login.into_iter().for_each(|usable| self.tell(id, Input::LoginLasts(usable)));
+                login
+                    .into_iter()
+                    .for_each(|usable| self.tell(id, Input::LoginLasts(usable)));
             }
             Event::Serve(id) => self.serve(id),
             Event::Unclog(id) => self.write(id),
             Event::Job(job) => job.run(),
             Event::Call if self.storming => {
-                self.caller.call(&self.plan, &mut self.agenda, &mut self.audit.history)?;
+                self.caller
+                    .call(&self.plan, &mut self.agenda, &mut self.audit.history)?;
             }
             Event::Strike if self.storming => self.strike(),
             Event::Repair(repair) => self.repair(repair),
@@ -142,7 +168,8 @@ impl World {
     fn settle(&mut self) -> Result<()> {
         let now = self.agenda.now;
         loop {
-            self.caller.poll(&mut self.agenda, &mut self.audit.history)?;
+            self.caller
+                .poll(&mut self.agenda, &mut self.audit.history)?;
             if !self.bell.take() && self.wake_at > now {
                 return Ok(());
             }
@@ -160,7 +187,9 @@ impl World {
             while let Some(action) = self.core.next_action() {
                 self.act(action);
             }
-            std::mem::take(&mut self.unflushed).into_iter().for_each(|id| self.write(id));
+            std::mem::take(&mut self.unflushed)
+                .into_iter()
+                .for_each(|id| self.write(id));
         }
     }
 }

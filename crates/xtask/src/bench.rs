@@ -38,14 +38,27 @@ const STUDIES: &[(&str, &str)] = &[
     ("rate", "--rate=200,2000,20000,200000,1000000"),
     ("linger", "--linger-ms=0,5,50"),
     ("codec", "--compression=none,lz4,zstd"),
-    ("slow", "--rate=200000 --partitions=12 --slow-broker-ms=0,2,10"),
-    ("eager", "--linger-ms=0 --partitions=12 --slow-broker-ms=0,2,10"),
+    (
+        "slow",
+        "--rate=200000 --partitions=12 --slow-broker-ms=0,2,10",
+    ),
+    (
+        "eager",
+        "--linger-ms=0 --partitions=12 --slow-broker-ms=0,2,10",
+    ),
     ("defaults", "--rate=20000,1000000"),
-    ("defaults-slow", "--rate=200000 --linger-ms=0,5 --partitions=12 --slow-broker-ms=10"),
+    (
+        "defaults-slow",
+        "--rate=200000 --linger-ms=0,5 --partitions=12 --slow-broker-ms=10",
+    ),
 ];
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { parts, rounds, seconds } = arguments;
+    let Arguments {
+        parts,
+        rounds,
+        seconds,
+    } = arguments;
     let wants = |part| parts.is_empty() || parts.contains(&part);
     let contest = |flags: &str| {
         println!("\n## {flags}\n");
@@ -58,7 +71,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     if wants(Part::DropIn) {
         for way in ["threaded", "futures"] {
-            contest(&format!("--workloads=small,keyed --peers=rdkafka-{way},drop-in-{way}"))?;
+            contest(&format!(
+                "--workloads=small,keyed --peers=rdkafka-{way},drop-in-{way}"
+            ))?;
         }
     }
     if wants(Part::Kafka) {
@@ -71,7 +86,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
         }
     }
     if wants(Part::Partitioners) {
-        STUDIES.iter().try_for_each(|(name, flags)| study(name, flags))?;
+        STUDIES
+            .iter()
+            .try_for_each(|(name, flags)| study(name, flags))?;
         let cluster = Cluster::start(Layout::new("bench", 19400, 1, NEWEST))?;
         let bootstrap = cluster.bootstrap();
         peers(&format!("java-batches --kafka={bootstrap}"))?;
@@ -91,12 +108,16 @@ fn kafka_on_core_0() -> Result<Cluster> {
     // A process inherits the cores of the thread that starts it.
     sched_setaffinity(None, &first)?;
     let cluster = Cluster::start(Layout::new("bench", 19400, 1, NEWEST));
-    sched_setaffinity(None, &all).context("cannot use every core again").and(cluster)
+    sched_setaffinity(None, &all)
+        .context("cannot use every core again")
+        .and(cluster)
 }
 
 fn release(folder: &str, flags: &str) -> Command {
     let mut cargo = crate::cargo();
-    cargo.current_dir(crate::root().join(folder)).args(["run", "--quiet", "--release", "--"]);
+    cargo
+        .current_dir(crate::root().join(folder))
+        .args(["run", "--quiet", "--release", "--"]);
     cargo.args(flags.split_whitespace());
     cargo
 }
@@ -111,16 +132,28 @@ fn peers(flags: &str) -> Result<()> {
 
 fn study(name: &str, flags: &str) -> Result<()> {
     let all = "--partitioner=round-robin,classic-sticky,uniform-sticky,adaptive-sticky,hashed";
-    let batches = if name.starts_with("defaults") { "" } else { "--batch-size=16384" };
+    let batches = if name.starts_with("defaults") {
+        ""
+    } else {
+        "--batch-size=16384"
+    };
     let page = format!("--html=target/bench-{name}.html --svg=target/charts/{name}");
-    crate::run(&mut release(".", &format!("bench {all} --seconds=2 {batches} {flags} {page}")))?;
+    crate::run(&mut release(
+        ".",
+        &format!("bench {all} --seconds=2 {batches} {flags} {page}"),
+    ))?;
     // Only the charts that the manual shows are kept.
     for kept in std::fs::read_dir(crate::root().join("docs/charts"))? {
         let kept = kept?;
-        if let Some(chart) =
-            kept.file_name().to_str().and_then(|file| file.strip_prefix(&format!("{name}-")))
+        if let Some(chart) = kept
+            .file_name()
+            .to_str()
+            .and_then(|file| file.strip_prefix(&format!("{name}-")))
         {
-            std::fs::copy(crate::root().join("target/charts").join(name).join(chart), kept.path())?;
+            std::fs::copy(
+                crate::root().join("target/charts").join(name).join(chart),
+                kept.path(),
+            )?;
         }
     }
     Ok(())

@@ -25,9 +25,15 @@ pub fn run() -> Result<()> {
             .env("KURIER_CERTIFICATES", &certificates)
             .stderr(Stdio::inherit())
             .output()?;
-        ensure!(output.status.success(), "`{name}` ended with {}", output.status);
-        let read =
-            |line: &str| line.split_once('\t').map(|(label, value)| (label.into(), value.into()));
+        ensure!(
+            output.status.success(),
+            "`{name}` ended with {}",
+            output.status
+        );
+        let read = |line: &str| {
+            line.split_once('\t')
+                .map(|(label, value)| (label.into(), value.into()))
+        };
         String::from_utf8(output.stdout)?
             .lines()
             .map(read)
@@ -66,7 +72,13 @@ pub fn run() -> Result<()> {
             own.map_or("", |v| v)
         );
     }
-    println!("{} observations, of which {deliberate} differ as {MANUAL} says", labels.len());
-    ensure!(wrong == 0, "{wrong} observations do not agree with {MANUAL}");
+    println!(
+        "{} observations, of which {deliberate} differ as {MANUAL} says",
+        labels.len()
+    );
+    ensure!(
+        wrong == 0,
+        "{wrong} observations do not agree with {MANUAL}"
+    );
     Ok(())
 }

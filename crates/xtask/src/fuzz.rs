@@ -16,7 +16,9 @@ pub struct Arguments {
 pub fn run(Arguments { targets, seconds }: Arguments) -> Result<()> {
     let samples = ["test", "--package=kurier-tests", "--test=bad_bytes"];
     crate::run(
-        crate::cargo().args(samples).env("KURIER_CORPUS", crate::root().join("fuzz/corpus")),
+        crate::cargo()
+            .args(samples)
+            .env("KURIER_CORPUS", crate::root().join("fuzz/corpus")),
     )?;
     targets.iter().try_for_each(|target| {
         // Through rustup, which picks the toolchain.

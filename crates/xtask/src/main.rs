@@ -65,8 +65,9 @@ fn cargo() -> Command {
 /// Runs a program to its end, and fails if it does.
 fn run(command: &mut Command) -> Result<()> {
     let program = command.get_program().to_owned();
-    let status =
-        command.status().with_context(|| format!("cannot run {program:?}; is it installed?"))?;
+    let status = command
+        .status()
+        .with_context(|| format!("cannot run {program:?}; is it installed?"))?;
     ensure!(status.success(), "{program:?} failed ({status})");
     Ok(())
 }

@@ -11,7 +11,9 @@ use crate::backend;
 fn an_advertised_address_that_cannot_be_reached_is_blamed_on_its_setting() {
     let test = backend().topic(3);
     test.mock().stop_broker(2).unwrap();
-    test.mock().advertise(1, "127.0.0.1", test.mock().port(2).unwrap()).unwrap();
+    test.mock()
+        .advertise(1, "127.0.0.1", test.mock().port(2).unwrap())
+        .unwrap();
     let mut run = trial(&test, |b| b.delivery_timeout(millis(500)));
     let words = ["broker 1 at", "advertised.listeners"];
     assert_mentions(run.round_trip(0).unwrap_err(), &words);
@@ -22,7 +24,10 @@ fn an_advertised_address_that_cannot_be_reached_is_blamed_on_its_setting() {
 
 #[test]
 fn ready_needs_one_bootstrap_server_and_names_it_if_there_is_none() {
-    let (test, dead) = (backend().topic(1), kurier_mock::MockCluster::start(1).unwrap());
+    let (test, dead) = (
+        backend().topic(1),
+        kurier_mock::MockCluster::start(1).unwrap(),
+    );
     dead.stop_broker(1).unwrap();
     let ready = |bootstrap: String| Producer::builder(bootstrap).build().unwrap().ready().wait();
     ready(format!("{},{}", dead.bootstrap(), test.backend.bootstrap())).unwrap();
@@ -37,11 +42,21 @@ fn a_topic_that_is_denied_or_has_no_leader_is_not_ready() {
     let test = backend().topic(2);
     let mut run = trial(&test, |b| b);
     test.mock().move_leader(&test.name, 1, None).unwrap();
-    assert_mentions(run.topic.ready().wait().unwrap_err(), &["partition 1 has no leader"]);
+    assert_mentions(
+        run.topic.ready().wait().unwrap_err(),
+        &["partition 1 has no leader"],
+    );
 
     let denial = Fault::error(ErrorCode::TOPIC_AUTHORIZATION_FAILED).forever();
-    test.mock().inject(denial.clone().request(RequestKind::Metadata));
+    test.mock()
+        .inject(denial.clone().request(RequestKind::Metadata));
     test.mock().inject(denial);
-    assert_eq!(run.topic.ready().wait().unwrap_err().kind(), ErrorKind::Rejected);
-    assert_mentions(run.round_trip(0).unwrap_err(), &["TOPIC_AUTHORIZATION_FAILED", "ACL"]);
+    assert_eq!(
+        run.topic.ready().wait().unwrap_err().kind(),
+        ErrorKind::Rejected
+    );
+    assert_mentions(
+        run.round_trip(0).unwrap_err(),
+        &["TOPIC_AUTHORIZATION_FAILED", "ACL"],
+    );
 }

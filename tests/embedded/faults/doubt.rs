@@ -12,7 +12,8 @@ use crate::backend;
 fn an_expired_batchs_sequence_never_goes_to_another_record() {
     let test = backend().topic(1);
     let mut run = trial(&test, |b| b.delivery_timeout(millis(1000)));
-    test.mock().inject(Fault::error_after_append(ErrorCode::REQUEST_TIMED_OUT).forever());
+    test.mock()
+        .inject(Fault::error_after_append(ErrorCode::REQUEST_TIMED_OUT).forever());
     let failure = run.round_trip(0).unwrap_err();
     assert_eq!(failure.cause().code(), Some(ErrorCode::REQUEST_TIMED_OUT));
     test.mock().clear_faults();
@@ -23,12 +24,20 @@ fn an_expired_batchs_sequence_never_goes_to_another_record() {
 #[test]
 fn a_reply_that_never_comes_does_not_hold_up_the_deadline() {
     let test = backend().topic(1);
-    let mut run =
-        trial(&test, |b| b.delivery_timeout(millis(500)).request_timeout(millis(600_000)));
+    let mut run = trial(&test, |b| {
+        b.delivery_timeout(millis(500))
+            .request_timeout(millis(600_000))
+    });
     test.mock().inject(Fault::stall());
     let failure = run.round_trip(0).unwrap_err();
-    assert_eq!((failure.fate(), failure.cause().kind()), (Fate::MaybeWritten, ErrorKind::TimedOut));
-    assert_mentions(failure, &["broker 1 has not answered", "delivery.timeout.ms"]);
+    assert_eq!(
+        (failure.fate(), failure.cause().kind()),
+        (Fate::MaybeWritten, ErrorKind::TimedOut)
+    );
+    assert_mentions(
+        failure,
+        &["broker 1 has not answered", "delivery.timeout.ms"],
+    );
     assert_eq!(run.judge(&test), [0, 0, 1]);
 }
 
@@ -40,7 +49,8 @@ fn a_new_epoch_on_one_partition_does_not_double_a_retry_on_another() {
         (0..2).for_each(|partition| _ = run.round_trip(partition).unwrap());
         test.mock().set_latency(1, millis(20)).unwrap();
         test.mock().inject(Fault::error(code).partition(0));
-        test.mock().inject(Fault::lose_reply().partition(1).times(3));
+        test.mock()
+            .inject(Fault::lose_reply().partition(1).times(3));
         run.send(0, 5);
         run.send(1, 5);
         let refused = u64::from(code == ErrorCode::INVALID_RECORD);
@@ -97,7 +107,14 @@ fn a_forgotten_producer_goes_on_and_only_a_batch_in_doubt_can_suffer() {
         test.mock().forget_producers(&test.name).unwrap();
         test.mock().clear_faults();
         run.round_trip(0).unwrap();
-        assert_eq!(run.judge(&test), if refuses_strangers { [3, 0, 1] } else { [4, 0, 0] });
+        assert_eq!(
+            run.judge(&test),
+            if refuses_strangers {
+                [3, 0, 1]
+            } else {
+                [4, 0, 0]
+            }
+        );
     }
 }
 
@@ -108,10 +125,15 @@ fn a_later_ack_proves_nothing_when_its_offset_leaves_no_room_for_the_batch_befor
     run.round_trip(0).unwrap();
     test.mock().pause_broker(1).unwrap();
     test.mock().forget_producers(&test.name).unwrap();
-    test.mock().inject(Fault::error(ErrorCode::REQUEST_TIMED_OUT));
+    test.mock()
+        .inject(Fault::error(ErrorCode::REQUEST_TIMED_OUT));
     run.send(0, 2);
     kurier_tests::wait_until("both batches are in flight", || {
-        run.producer.metrics().brokers().iter().any(|broker| broker.records_in_flight() == 2)
+        run.producer
+            .metrics()
+            .brokers()
+            .iter()
+            .any(|broker| broker.records_in_flight() == 2)
     });
     test.mock().resume_broker(1).unwrap();
     assert_eq!(run.judge(&test), [2, 0, 1]);
@@ -123,7 +145,8 @@ fn sending_goes_on_after_stamped_records_expire_unstored() {
     let test = backend().topic(1);
     let mut run = trial(&test, |b| b.delivery_timeout(millis(1000)));
     run.round_trip(0).unwrap();
-    test.mock().inject(Fault::error(ErrorCode::NOT_ENOUGH_REPLICAS).forever());
+    test.mock()
+        .inject(Fault::error(ErrorCode::NOT_ENOUGH_REPLICAS).forever());
     run.send(0, 3);
     assert_mentions(run.settle().unwrap_err(), &["min.insync.replicas"]);
     test.mock().clear_faults();
@@ -149,7 +172,11 @@ fn errors_that_end_other_producers_fail_one_batch_at_most() {
         test.mock().inject(Fault::error(code));
         run.send(0, 9);
         assert_eq!(run.judge(&test), [10 - failed, failed, 0], "{code}");
-        assert!(run.failures.iter().all(|failure| failure.cause().code() == Some(code)));
+        assert!(
+            run.failures
+                .iter()
+                .all(|failure| failure.cause().code() == Some(code))
+        );
     }
 }
 
@@ -161,7 +188,9 @@ fn a_revoked_producer_id_is_replaced_after_a_timeout() {
     test.mock().inject(Fault::stall());
     run.send(0, 1);
     await_faults(&test);
-    test.mock().model().revoke_producer_ids(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
+    test.mock()
+        .model()
+        .revoke_producer_ids(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
     run.settle().unwrap_err();
     run.round_trip(0).unwrap();
     assert_eq!(run.judge(&test), [2, 0, 1]);
@@ -185,9 +214,19 @@ fn spent_epochs_bring_a_new_producer_id() {
 fn a_denied_producer_id_fails_records_only_if_idempotence_was_asked_for() {
     let test = backend().topic(1);
     let denial = Fault::error(ErrorCode::CLUSTER_AUTHORIZATION_FAILED);
-    test.mock().inject(denial.request(RequestKind::InitProducerId).forever());
-    let failure = trial(&test, |b| b.idempotence(true)).round_trip(0).unwrap_err();
-    assert_mentions(failure, &["was not written", "IdempotentWrite", "enable.idempotence=false"]);
+    test.mock()
+        .inject(denial.request(RequestKind::InitProducerId).forever());
+    let failure = trial(&test, |b| b.idempotence(true))
+        .round_trip(0)
+        .unwrap_err();
+    assert_mentions(
+        failure,
+        &[
+            "was not written",
+            "IdempotentWrite",
+            "enable.idempotence=false",
+        ],
+    );
 
     let mut run = promising(Promise::OnceWrittenInOrder, &test, |b| b);
     test.mock().inject(Fault::lose_reply().after(2));
@@ -200,10 +239,16 @@ fn without_idempotence_one_request_in_flight_keeps_first_copies_in_order() {
     let test = backend().topic(2);
     let settings = |b: kurier::Builder| b.idempotence(false).set("max.in.flight", "1");
     let mut run = promising(Promise::AtLeastOnceInOrder, &test, settings);
-    let faults =
-        [Fault::lose_reply(), Fault::lose_request(), Fault::error(ErrorCode::REQUEST_TIMED_OUT)];
+    let faults = [
+        Fault::lose_reply(),
+        Fault::lose_request(),
+        Fault::error(ErrorCode::REQUEST_TIMED_OUT),
+    ];
     let mut random = fastrand::Rng::with_seed(1);
-    (0..30).for_each(|n| test.mock().inject(faults[n % 3].clone().after(random.u64(..200))));
+    (0..30).for_each(|n| {
+        test.mock()
+            .inject(faults[n % 3].clone().after(random.u64(..200)))
+    });
     run.send(None, 300);
     assert_eq!(run.judge(&test), [300, 0, 0]);
     assert!(test.read().len() > 300);

@@ -32,14 +32,21 @@ fn trial(test: &Fixture, settings: impl FnOnce(Builder) -> Builder) -> Trial {
 }
 
 fn promising(promise: Promise, test: &Fixture, settings: impl FnOnce(Builder) -> Builder) -> Trial {
-    Trial::new(test.informed_producer(|builder| settings(brisk(builder))), promise)
+    Trial::new(
+        test.informed_producer(|builder| settings(brisk(builder))),
+        promise,
+    )
 }
 
 fn await_requests(test: &Fixture, kind: RequestKind, more: u64) {
     let wanted = test.mock().requests(kind) + more;
-    wait_until("the requests have come", || test.mock().requests(kind) >= wanted);
+    wait_until("the requests have come", || {
+        test.mock().requests(kind) >= wanted
+    });
 }
 
 fn await_faults(test: &Fixture) {
-    wait_until("the faults have struck", || test.mock().pending_faults() == 0);
+    wait_until("the faults have struck", || {
+        test.mock().pending_faults() == 0
+    });
 }

@@ -25,7 +25,13 @@ fn an_outage_hands_back_each_expired_record_and_a_timeout_of_zero_outlasts_it() 
     assert_eq!(hasty.judge(&hasty_test), [0, 30, 0]);
     assert_eq!(patient.judge(&patient_test), [30, 0, 0]);
     for (id, failure) in (0u32..).zip(&hasty.failures) {
-        assert!(failure.record().value_bytes().unwrap().starts_with(&id.to_be_bytes()));
+        assert!(
+            failure
+                .record()
+                .value_bytes()
+                .unwrap()
+                .starts_with(&id.to_be_bytes())
+        );
         assert_eq!(
             (failure.cause().broker(), failure.cause().stage()),
             (Some(1), Some(Stage::Tcp))
@@ -39,20 +45,31 @@ fn a_producer_dropped_in_an_outage_still_gives_each_record_its_outcome() {
         let test = backend().topic(1);
         (1..=3).for_each(|broker| test.mock().stop_broker(broker).unwrap());
         let builder = test.builder().delivery_timeout(millis(300));
-        let builder = if resolves { builder } else { builder.resolver(Names(|_: &str, _| None)) };
+        let builder = if resolves {
+            builder
+        } else {
+            builder.resolver(Names(|_: &str, _| None))
+        };
         let topic = builder.build().unwrap().topic(&test.name).unwrap();
-        let receipts: Vec<_> =
-            (0..100).map(|_| topic.try_send(Record::new("x")).unwrap()).collect();
+        let receipts: Vec<_> = (0..100)
+            .map(|_| topic.try_send(Record::new("x")).unwrap())
+            .collect();
         drop(topic);
-        assert!(receipts.into_iter().all(|receipt| failure(receipt).fate() == Fate::NotWritten));
+        assert!(
+            receipts
+                .into_iter()
+                .all(|receipt| failure(receipt).fate() == Fate::NotWritten)
+        );
     }
 }
 
 #[test]
 fn with_a_cap_for_each_broker_a_stalled_one_holds_up_only_its_own_partitions() {
     let test = backend().topic(3);
-    let (producer, topic) =
-        test.informed_producer(|b| b.buffer_memory(256 << 10).buffer_memory_per_broker(64 << 10));
+    let (producer, topic) = test.informed_producer(|b| {
+        b.buffer_memory(256 << 10)
+            .buffer_memory_per_broker(64 << 10)
+    });
     test.mock().pause_broker(1).unwrap();
     let to = |partition| Record::new(&[0; 1000]).partition(partition);
     while topic.try_send(to(0)).is_ok() {}
@@ -62,7 +79,9 @@ fn with_a_cap_for_each_broker_a_stalled_one_holds_up_only_its_own_partitions() {
         let records = [to(1), to(2), to(1).partition(None)];
         let send = |n: usize| topic.send_blocking(records[n % 3]).unwrap();
         let receipts: Vec<_> = (0..5000).map(send).collect();
-        wait_until("they are written", || receipts.iter().all(|r| r.outcome().is_some()));
+        wait_until("they are written", || {
+            receipts.iter().all(|r| r.outcome().is_some())
+        });
         assert!(!waiter.is_finished());
         test.mock().resume_broker(1).unwrap();
     });
@@ -82,10 +101,16 @@ fn retries_back_off_whether_connections_are_refused_or_closed_at_once() {
     run.settle().unwrap_err();
     // Four connections, each of which waits 40 ms at the least and soon much longer.
     let allowed = 40 + 8 * started.elapsed().as_secs();
-    assert!(proxy.connections() - before < allowed, "{} attempts", proxy.connections() - before);
+    assert!(
+        proxy.connections() - before < allowed,
+        "{} attempts",
+        proxy.connections() - before
+    );
 
     proxy.stop_tampering();
-    wait_until("delivery resumes", || (0..3).all(|partition| run.round_trip(partition).is_ok()));
+    wait_until("delivery resumes", || {
+        (0..3).all(|partition| run.round_trip(partition).is_ok())
+    });
     let metadata = test.mock().requests(RequestKind::Metadata);
     (0..30).for_each(|partition| _ = run.round_trip(partition).unwrap());
     assert!(test.mock().requests(RequestKind::Metadata) <= metadata + 2);
@@ -105,8 +130,12 @@ fn a_distant_broker_gets_wide_requests_and_five_at_a_time() {
     for request in 2..=6 {
         send_to_all();
         let mut flush = std::pin::pin!(producer.flush());
-        let _ = flush.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop()));
-        wait_until("the request is sent", || producer.metrics().requests() == request);
+        let _ = flush
+            .as_mut()
+            .poll(&mut std::task::Context::from_waker(std::task::Waker::noop()));
+        wait_until("the request is sent", || {
+            producer.metrics().requests() == request
+        });
     }
     test.mock().resume_broker(1).unwrap();
     producer.close_blocking(PATIENCE).unwrap();
@@ -117,9 +146,12 @@ fn a_distant_broker_gets_wide_requests_and_five_at_a_time() {
 fn adaptive_sticky_gives_a_slow_broker_less_than_its_share_in_whole_batches() {
     for linger in [0, 500] {
         let test = backend().topic(3);
-        test.mock().inject(Fault::delay(millis(20)).broker(1).forever());
+        test.mock()
+            .inject(Fault::delay(millis(20)).broker(1).forever());
         let (producer, topic) = test.informed_producer(|b| {
-            let b = b.keyless(KeylessStrategy::AdaptiveSticky).linger(millis(linger));
+            let b = b
+                .keyless(KeylessStrategy::AdaptiveSticky)
+                .linger(millis(linger));
             b.batch_size(4096).buffer_memory(128 << 10)
         });
         (0..20_000).for_each(|_| drop(topic.send_blocking(Record::new(&[0; 100])).unwrap()));
@@ -127,7 +159,10 @@ fn adaptive_sticky_gives_a_slow_broker_less_than_its_share_in_whole_batches() {
         let stats = test.mock().stats(&test.name).unwrap();
         assert!(stats[0].records() < 20_000 / 3, "{stats:?}");
         // The other brokers' batches are cut short whenever the sender waits for room.
-        assert!(linger == 0 || stats[0].records() / stats[0].batches() > 20, "{stats:?}");
+        assert!(
+            linger == 0 || stats[0].records() / stats[0].batches() > 20,
+            "{stats:?}"
+        );
     }
 }
 
@@ -136,7 +171,16 @@ fn a_resolver_that_panics_fails_records_and_nothing_else() {
     let names = Names(|_: &str, _| panic!("the resolver is broken"));
     let builder = brisk(Producer::builder("kafka.test")).resolver(names);
     let producer = builder.delivery_timeout(millis(200)).build().unwrap();
-    let failed = failure(producer.topic("t").unwrap().try_send(Record::new("x")).unwrap());
+    let failed = failure(
+        producer
+            .topic("t")
+            .unwrap()
+            .try_send(Record::new("x"))
+            .unwrap(),
+    );
     assert_eq!(failed.cause().stage(), Some(Stage::Dns));
-    assert_eq!(producer.ready().wait().unwrap_err().kind(), ErrorKind::Connection);
+    assert_eq!(
+        producer.ready().wait().unwrap_err().kind(),
+        ErrorKind::Connection
+    );
 }

@@ -21,7 +21,9 @@ fn strike(
     proxy.tamper(move |chunk| {
         marked = marked.or((chunk.request_key() == PRODUCE).then_some(chunk.connection));
         let due = marked == Some(chunk.connection) && chunk.to_broker == to_broker;
-        treat.take_if(|_| due).map_or(Treatment::Pass, |treat| treat(chunk))
+        treat
+            .take_if(|_| due)
+            .map_or(Treatment::Pass, |treat| treat(chunk))
     });
 }
 
@@ -52,7 +54,9 @@ fn a_reply_that_is_not_the_answer_costs_only_the_connection() {
         |reply| *reply = b"HTTP/1.1 502 Bad Gateway\r\n\r\n".to_vec(),
     ];
     let (test, proxy) = (backend().topic(1), Proxy::start());
-    let mut run = trial(&test, |b| b.resolver(proxy.resolver()).request_timeout(millis(500)));
+    let mut run = trial(&test, |b| {
+        b.resolver(proxy.resolver()).request_timeout(millis(500))
+    });
     for spoil in spoilers {
         strike(&proxy, false, move |chunk| {
             spoil(&mut chunk.bytes);
@@ -86,20 +90,32 @@ fn requests_much_larger_than_the_sockets_buffer_arrive_whole() {
 fn an_expired_batchs_buffer_is_not_reused_while_the_socket_still_holds_it() {
     let test = backend().topic(1);
     test.mock().create_topic("other", 2).unwrap();
-    let mut run =
-        trial(&test, |b| b.delivery_timeout(millis(1500)).set("send.buffer.bytes", "65536"));
+    let mut run = trial(&test, |b| {
+        b.delivery_timeout(millis(1500))
+            .set("send.buffer.bytes", "65536")
+    });
     run.round_trip(0).unwrap();
     // Before the pause, which can hold up metadata for longer than the delivery timeout.
     let other = run.producer.topic("other").unwrap();
-    kurier_tests::wait_until("its partitions are known", || other.partition_count().is_some());
+    kurier_tests::wait_until("its partitions are known", || {
+        other.partition_count().is_some()
+    });
     test.mock().pause_broker(1).unwrap();
     run.padding = 900_000;
     run.send(0, 5);
     run.settle().unwrap_err();
-    assert!(run.failures.iter().all(|failure| failure.fate() == Fate::MaybeWritten));
+    assert!(
+        run.failures
+            .iter()
+            .all(|failure| failure.fate() == Fate::MaybeWritten)
+    );
     let value = vec![0xee; 900_004];
     for _ in 0..5 {
-        other.send_blocking(Record::new(&value).key("k").partition(1)).unwrap().wait().unwrap();
+        other
+            .send_blocking(Record::new(&value).key("k").partition(1))
+            .unwrap()
+            .wait()
+            .unwrap();
     }
     test.mock().resume_broker(1).unwrap();
     kurier_tests::wait_until("the old requests are read", || {
@@ -117,7 +133,9 @@ fn a_connection_that_a_load_balancer_forgot_is_retired_first_or_replaced_after_o
             false => Treatment::Pass,
         });
         let mut run = trial(&test, |b| {
-            let b = b.resolver(proxy.resolver()).request_timeout(millis(request_timeout));
+            let b = b
+                .resolver(proxy.resolver())
+                .request_timeout(millis(request_timeout));
             b.set("connections.max.idle.ms", max_idle)
         });
         run.round_trip(0).unwrap();
@@ -144,7 +162,9 @@ fn a_broker_that_accepts_and_says_nothing_is_passed_over() {
     let test = backend().topic(3);
     let stall = kurier_mock::Fault::stall().request(RequestKind::ApiVersions);
     test.mock().inject(stall.times(2));
-    let mut run = trial(&test, |b| b.set("socket.connection.setup.timeout.ms", "200"));
+    let mut run = trial(&test, |b| {
+        b.set("socket.connection.setup.timeout.ms", "200")
+    });
     run.send(None, 10);
     assert_eq!(run.judge(&test), [10, 0, 0]);
 }

@@ -14,11 +14,18 @@ use crate::backend;
 
 #[test]
 fn delivery_follows_a_leader_that_flaps_under_stale_and_late_metadata() {
-    for (acks, promise) in [(Acks::All, Promise::OnceInOrder), (Acks::None, Promise::AtMostOnce)] {
+    for (acks, promise) in [
+        (Acks::All, Promise::OnceInOrder),
+        (Acks::None, Promise::AtMostOnce),
+    ] {
         let test = backend().topic(1);
         // No hints, so that only metadata can tell.
         test.mock().offer_versions(RequestKind::Produce, 3..=9);
-        test.mock().inject(Fault::delay(millis(30)).request(RequestKind::Metadata).forever());
+        test.mock().inject(
+            Fault::delay(millis(30))
+                .request(RequestKind::Metadata)
+                .forever(),
+        );
         let mut run = promising(promise, &test, |b| b.acks(acks));
         for (turn, leader) in [2, 1, 2, 1, 2].into_iter().enumerate() {
             test.mock().freeze_metadata(3, turn == 1).unwrap();
@@ -61,11 +68,19 @@ fn a_recreated_topic_is_followed_with_and_without_topic_ids() {
         mock.offer_versions(RequestKind::Produce, 3..=produce);
         (0..10).for_each(|_| mock.move_leader(&test.name, 0, 3).unwrap());
         let (_producer, topic) = test.informed_producer(brisk);
-        let send = || topic.send_blocking(Record::new("x").partition(0)).unwrap().wait().unwrap();
+        let send = || {
+            topic
+                .send_blocking(Record::new("x").partition(0))
+                .unwrap()
+                .wait()
+                .unwrap()
+        };
         send();
         let mut model = mock.model();
         model.delete_topic(&test.name).unwrap();
-        model.create_topic(&test.name, 2, Default::default()).unwrap();
+        model
+            .create_topic(&test.name, 2, Default::default())
+            .unwrap();
         drop(model);
         assert_eq!(send().offset(), Some(0));
         assert_eq!(topic.partition_count(), Some(2));
@@ -74,21 +89,43 @@ fn a_recreated_topic_is_followed_with_and_without_topic_ids() {
 
 #[test]
 fn when_every_broker_has_moved_the_bootstrap_name_is_resolved_again() {
-    let start = || MockCluster::builder().brokers(2).auto_create_topics(2).start().unwrap();
+    let start = || {
+        MockCluster::builder()
+            .brokers(2)
+            .auto_create_topics(2)
+            .start()
+            .unwrap()
+    };
     let (old, new) = (start(), start());
     let entry = Arc::new(AtomicU16::new(old.port(1).unwrap()));
     let pointed = entry.clone();
     let names = Names(move |host: &str, port| {
-        let port = if host == "kafka.test" { pointed.load(Relaxed) } else { port };
+        let port = if host == "kafka.test" {
+            pointed.load(Relaxed)
+        } else {
+            port
+        };
         Some(vec![SocketAddr::from(([127, 0, 0, 1], port))])
     });
-    let topic =
-        brisk(Producer::builder("kafka.test")).resolver(names).build().unwrap().topic("t").unwrap();
-    topic.send_blocking(Record::new("old")).unwrap().wait().unwrap();
+    let topic = brisk(Producer::builder("kafka.test"))
+        .resolver(names)
+        .build()
+        .unwrap()
+        .topic("t")
+        .unwrap();
+    topic
+        .send_blocking(Record::new("old"))
+        .unwrap()
+        .wait()
+        .unwrap();
     (1..=2).for_each(|broker| old.stop_broker(broker).unwrap());
     new.create_topic("t", 2).unwrap();
     entry.store(new.port(1).unwrap(), Relaxed);
-    topic.send_blocking(Record::new("new")).unwrap().wait().unwrap();
+    topic
+        .send_blocking(Record::new("new"))
+        .unwrap()
+        .wait()
+        .unwrap();
     assert_eq!(new.records("t").unwrap().len(), 1);
 }
 

@@ -14,15 +14,28 @@ use crate::programs::{java, kcat, kurier, output};
 fn assert_agree(settings: &str, flag: &str, theirs: impl FnOnce(&str, &str) -> Command) {
     let (test, saved) = (topic(12), tempfile::NamedTempFile::new().unwrap());
     std::fs::write(&saved, settings.replace('@', &file(""))).unwrap();
-    let (path, lines) = (saved.path().to_str().unwrap(), (0..300).map(|n| format!("key-{n}:x\n")));
+    let (path, lines) = (
+        saved.path().to_str().unwrap(),
+        (0..300).map(|n| format!("key-{n}:x\n")),
+    );
     let lines: String = lines.collect();
     output(&mut theirs(path, &test.name), lines.as_bytes());
-    output(&mut kurier(&format!("produce {flag} {path} -t {} -K :", test.name)), lines.as_bytes());
+    output(
+        &mut kurier(&format!("produce {flag} {path} -t {} -K :", test.name)),
+        lines.as_bytes(),
+    );
     let (log, mut places) = (test.read(), BTreeMap::<_, Vec<_>>::new());
-    log.iter()
-        .for_each(|message| places.entry(message.key()).or_default().push(message.partition()));
+    log.iter().for_each(|message| {
+        places
+            .entry(message.key())
+            .or_default()
+            .push(message.partition())
+    });
     assert!(
-        places.len() == 300 && places.values().all(|both| matches!(both[..], [a, b] if a == b))
+        places.len() == 300
+            && places
+                .values()
+                .all(|both| matches!(both[..], [a, b] if a == b))
     );
 }
 
@@ -75,11 +88,18 @@ fn every_producer_key_of_both_clients_is_in_the_table() {
     let of_kcat =
         String::from_utf8(output(Command::new("kcat").args(["-X", "list"]), &[])).unwrap();
     // Those that only a C program can set are left out.
-    let rows =
-        of_kcat.lines().filter(|row| row.contains("*Type: ") && !row.contains("dedicated API"));
-    let keys: Vec<_> =
-        of_java.lines().chain(rows.filter_map(|row| row.split(' ').next())).collect();
+    let rows = of_kcat
+        .lines()
+        .filter(|row| row.contains("*Type: ") && !row.contains("dedicated API"));
+    let keys: Vec<_> = of_java
+        .lines()
+        .chain(rows.filter_map(|row| row.split(' ').next()))
+        .collect();
     let unknown: Vec<_> = keys.iter().filter(|key| !is_known_setting(key)).collect();
-    assert!(keys.len() > 200 && unknown.is_empty(), "{unknown:?} of {}", keys.len());
+    assert!(
+        keys.len() > 200 && unknown.is_empty(),
+        "{unknown:?} of {}",
+        keys.len()
+    );
     assert!(Builder::new("a").set("made.up", "1").build().is_err());
 }

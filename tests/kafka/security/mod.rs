@@ -26,13 +26,18 @@ enum Listener {
 
 impl Listener {
     fn address(self) -> String {
-        let port: u16 = std::env::var("KURIER_SECURE_PORT").unwrap().parse().unwrap();
+        let port: u16 = std::env::var("KURIER_SECURE_PORT")
+            .unwrap()
+            .parse()
+            .unwrap();
         format!("127.0.0.1:{}", port + self as u16)
     }
 
     /// `settings` are separated by spaces, and `@` stands for the folder of certificates.
     fn builder(self, settings: &str) -> Builder {
-        let pairs = settings.split_whitespace().filter_map(|pair| pair.split_once('='));
+        let pairs = settings
+            .split_whitespace()
+            .filter_map(|pair| pair.split_once('='));
         pairs.fold(Builder::new(self.address()), |b, (key, value)| {
             b.set(key, value.replace('@', &file("")))
         })
@@ -44,15 +49,30 @@ fn file(name: &str) -> String {
 }
 
 fn topic(partitions: u32) -> Fixture {
-    let Backend::Kafka { version, .. } = Backend::kafka() else { unreachable!() };
-    Backend::Kafka { bootstrap: Listener::Plain.address(), version }.topic(partitions)
+    let Backend::Kafka { version, .. } = Backend::kafka() else {
+        unreachable!()
+    };
+    Backend::Kafka {
+        bootstrap: Listener::Plain.address(),
+        version,
+    }
+    .topic(partitions)
 }
 
 #[track_caller]
 fn assert_delivers(test: &Fixture, builder: Builder) {
-    let orders = builder.delivery_timeout(PATIENCE).build().unwrap().topic(&test.name).unwrap();
+    let orders = builder
+        .delivery_timeout(PATIENCE)
+        .build()
+        .unwrap()
+        .topic(&test.name)
+        .unwrap();
     orders.ready().wait().unwrap();
-    orders.send_blocking(Record::new(&[7; 100_000])).unwrap().wait().unwrap();
+    orders
+        .send_blocking(Record::new(&[7; 100_000]))
+        .unwrap()
+        .wait()
+        .unwrap();
 }
 
 /// In `ready`, in a send with no delivery timeout to speak of, and in `kurier check`.
@@ -67,15 +87,19 @@ fn assert_fails(
         assert_eq!(error.kind(), kind, "{error}");
         assert_mentions(error, &[cause]);
     };
-    let (builder, started) =
-        (listener.builder(settings).delivery_timeout(PATIENCE * 10), Instant::now());
+    let (builder, started) = (
+        listener.builder(settings).delivery_timeout(PATIENCE * 10),
+        Instant::now(),
+    );
     let orders = builder.build().unwrap().topic(&test.name).unwrap();
     check(&orders.ready().wait().unwrap_err());
     check(failure(orders.send_blocking(Record::new("x")).unwrap()).cause());
 
     let mut command = kurier(&format!("check -b {} -t {}", listener.address(), test.name));
     command.args(
-        settings.split_whitespace().map(|pair| format!("-X{}", pair.replace('@', &file("")))),
+        settings
+            .split_whitespace()
+            .map(|pair| format!("-X{}", pair.replace('@', &file("")))),
     );
     let ran = command.output().unwrap();
     assert!(ran.status.code() == Some(1) && started.elapsed() < PATIENCE);

@@ -25,9 +25,9 @@ fn token(subject: &str, life: Duration) -> Result<Token, &'static str> {
 
 fn as_alice(mechanism: SaslMechanism) -> Builder {
     match mechanism {
-        SaslMechanism::OAuthBearer => {
-            SaslSsl.builder(OVER_TLS).token_source(|| async { token("alice", PATIENCE) })
-        }
+        SaslMechanism::OAuthBearer => SaslSsl
+            .builder(OVER_TLS)
+            .token_source(|| async { token("alice", PATIENCE) }),
         _ => SaslSsl.builder(OVER_TLS).sasl(mechanism, "alice", PASSWORD),
     }
 }
@@ -38,17 +38,26 @@ fn load_until(
     builder: Builder,
     enough: impl Fn(&kurier::BrokerMetrics) -> bool,
 ) -> kurier::BrokerMetrics {
-    let producer = builder.linger(millis(0)).delivery_timeout(PATIENCE).build().unwrap();
+    let producer = builder
+        .linger(millis(0))
+        .delivery_timeout(PATIENCE)
+        .build()
+        .unwrap();
     let orders = producer.topic(&test.name).unwrap();
-    let (mut trial, started) =
-        (Trial::new((producer.clone(), orders), Promise::OnceInOrder), Instant::now());
+    let (mut trial, started) = (
+        Trial::new((producer.clone(), orders), Promise::OnceInOrder),
+        Instant::now(),
+    );
     loop {
         trial.send(None, 20);
         trial.reap();
         std::thread::sleep(millis(5));
         assert!(started.elapsed() < PATIENCE, "{:?}", producer.metrics());
-        if let Some(leader) =
-            producer.metrics().brokers().iter().find(|b| b.id().is_some() && enough(b))
+        if let Some(leader) = producer
+            .metrics()
+            .brokers()
+            .iter()
+            .find(|b| b.id().is_some() && enough(b))
         {
             assert_eq!(trial.judge(test)[1..], [0, 0]);
             return leader.clone();
@@ -61,7 +70,9 @@ fn each_mechanism_carries_a_load_across_five_reauthentications() {
     std::thread::scope(|scope| {
         for mechanism in SaslMechanism::ALL {
             scope.spawn(move || {
-                load_until(&topic(3), as_alice(mechanism), |b| b.reauthentications() >= 6)
+                load_until(&topic(3), as_alice(mechanism), |b| {
+                    b.reauthentications() >= 6
+                })
             });
         }
     });
@@ -77,12 +88,16 @@ fn each_mechanism_carries_a_load_across_five_reauthentications() {
 
 #[test]
 fn sessions_of_a_second_and_a_principal_that_changes_fail_no_record() {
-    let brief = SaslSsl.builder(OVER_TLS).token_source(|| async { token("alice", millis(1000)) });
+    let brief = SaslSsl
+        .builder(OVER_TLS)
+        .token_source(|| async { token("alice", millis(1000)) });
     load_until(&topic(3), brief, |broker| broker.connects() >= 5);
     let changing = || async { token(&format!("session-{}", fastrand::u32(..)), millis(2000)) };
-    let leader = load_until(&topic(3), SaslSsl.builder(OVER_TLS).token_source(changing), |b| {
-        b.connects() >= 4
-    });
+    let leader = load_until(
+        &topic(3),
+        SaslSsl.builder(OVER_TLS).token_source(changing),
+        |b| b.connects() >= 4,
+    );
     assert!(leader.requests() > 4);
 }
 
@@ -112,7 +127,11 @@ fn an_idle_producer_outlives_its_tokens_and_a_source_that_fails_hangs_and_panics
         kurier_tests::wait_until("it has refreshed by itself", || {
             calls.load(Relaxed) >= calls_by_now
         });
-        orders.send_blocking(Record::new("x")).unwrap().wait().unwrap();
+        orders
+            .send_blocking(Record::new("x"))
+            .unwrap()
+            .wait()
+            .unwrap();
         reader.recv_blocking().unwrap().unwrap();
     }
 }
@@ -125,13 +144,33 @@ fn a_wrong_login_or_a_denied_topic_fails_promptly_with_the_cause() {
     };
     for mechanism in ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] {
         let wrong = format!("{OVER_TLS} {}", login(mechanism, "wrong"));
-        assert_fails(&test, (SaslSsl, &wrong), ErrorKind::Authentication, "check the credentials");
+        assert_fails(
+            &test,
+            (SaslSsl, &wrong),
+            ErrorKind::Authentication,
+            "check the credentials",
+        );
     }
-    let unoffered =
-        format!("security.protocol=sasl_plaintext {}", login("SCRAM-SHA-256", PASSWORD));
-    assert_fails(&test, (Sasl, &unoffered), ErrorKind::Authentication, "\"PLAIN\"");
-    let needless = format!("security.protocol=sasl_plaintext {}", login("PLAIN", PASSWORD));
-    assert_fails(&test, (Plain, &needless), ErrorKind::Authentication, "expects no login");
+    let unoffered = format!(
+        "security.protocol=sasl_plaintext {}",
+        login("SCRAM-SHA-256", PASSWORD)
+    );
+    assert_fails(
+        &test,
+        (Sasl, &unoffered),
+        ErrorKind::Authentication,
+        "\"PLAIN\"",
+    );
+    let needless = format!(
+        "security.protocol=sasl_plaintext {}",
+        login("PLAIN", PASSWORD)
+    );
+    assert_fails(
+        &test,
+        (Plain, &needless),
+        ErrorKind::Authentication,
+        "expects no login",
+    );
 
     let refusal = |builder: Builder| builder.build().unwrap().ready().wait().unwrap_err();
     assert_mentions(refusal(Sasl.builder("")), &["wants a login"]);
@@ -141,7 +180,10 @@ fn a_wrong_login_or_a_denied_topic_fails_promptly_with_the_cause() {
         &["token was refused"],
     );
     let down = || async { Err::<Token, _>("the identity provider is down") };
-    assert_mentions(refusal(SaslSsl.builder(OVER_TLS).token_source(down)), &["provider is down"]);
+    assert_mentions(
+        refusal(SaslSsl.builder(OVER_TLS).token_source(down)),
+        &["provider is down"],
+    );
 
     let mut acl = java();
     acl.args([
@@ -151,11 +193,23 @@ fn a_wrong_login_or_a_denied_topic_fails_promptly_with_the_cause() {
         "--add",
     ]);
     output(
-        acl.args(["--deny-principal", "User:alice", "--operation", "Write", "--topic", &test.name]),
+        acl.args([
+            "--deny-principal",
+            "User:alice",
+            "--operation",
+            "Write",
+            "--topic",
+            &test.name,
+        ]),
         &[],
     );
     let denied = format!("{OVER_TLS} {}", login("PLAIN", PASSWORD));
-    assert_fails(&test, (SaslSsl, &denied), ErrorKind::Rejected, "TOPIC_AUTHORIZATION_FAILED");
+    assert_fails(
+        &test,
+        (SaslSsl, &denied),
+        ErrorKind::Rejected,
+        "TOPIC_AUTHORIZATION_FAILED",
+    );
 }
 
 #[test]
@@ -166,10 +220,16 @@ fn no_secret_reaches_debug_output_or_the_most_detailed_log() {
             ("ssl.keystore.location", super::file("client.p12")),
             ("ssl.keystore.password", PASSWORD.into()),
         ];
-        let builder = stores.iter().fold(as_alice(mechanism), |b, (key, value)| b.set(key, value));
+        let builder = stores
+            .iter()
+            .fold(as_alice(mechanism), |b, (key, value)| b.set(key, value));
         let mut shown = format!("{builder:?} {:?}", token("alice", PATIENCE));
         let producer = builder.clone().build().unwrap();
-        shown += &format!("{producer:?} {:?} {:?}", producer.client(), producer.metrics());
+        shown += &format!(
+            "{producer:?} {:?} {:?}",
+            producer.client(),
+            producer.metrics()
+        );
         shown += &logged(
             &test,
             |_| builder,

@@ -21,7 +21,11 @@ fn each_kind_of_trust_store_and_each_version_works() {
         "ssl.truststore.location=@trust-openssl.p12 ssl.truststore.password=open-sesame",
         "enable.ssl.certificate.verification=false",
     ] {
-        assert_delivers(&test, Ssl.builder(settings).security_protocol(SecurityProtocol::Ssl));
+        assert_delivers(
+            &test,
+            Ssl.builder(settings)
+                .security_protocol(SecurityProtocol::Ssl),
+        );
     }
 }
 
@@ -40,18 +44,31 @@ fn each_kind_of_key_store_works_for_mutual_tls() {
     }
     // On one line, as a properties file gives it.
     let text = |name| fs::read_to_string(file(name)).unwrap().replace('\n', " ");
-    let builder =
-        Mutual.builder("security.protocol=ssl").set("ssl.truststore.certificates", text("ca.crt"));
+    let builder = Mutual
+        .builder("security.protocol=ssl")
+        .set("ssl.truststore.certificates", text("ca.crt"));
     let builder = builder.set("ssl.keystore.key", text("client.key"));
-    assert_delivers(&test, builder.set("ssl.keystore.certificate.chain", text("client.crt")));
+    assert_delivers(
+        &test,
+        builder.set("ssl.keystore.certificate.chain", text("client.crt")),
+    );
 }
 
 #[test]
 fn a_store_that_cannot_be_opened_fails_the_build() {
     for (settings, cause) in [
-        ("ssl.keystore.location=@client.p12 ssl.keystore.password=wrong", "check its password"),
-        ("ssl.keystore.location=@client.jks ssl.keystore.password=wrong", "password is wrong"),
-        ("ssl.keystore.location=@client.jks ssl.keystore.password=open-sesame", "ssl.key.password"),
+        (
+            "ssl.keystore.location=@client.p12 ssl.keystore.password=wrong",
+            "check its password",
+        ),
+        (
+            "ssl.keystore.location=@client.jks ssl.keystore.password=wrong",
+            "password is wrong",
+        ),
+        (
+            "ssl.keystore.location=@client.jks ssl.keystore.password=open-sesame",
+            "ssl.key.password",
+        ),
         (
             "ssl.certificate.location=@client.crt ssl.key.location=@client-encrypted.key",
             "set ssl.key.password",
@@ -60,29 +77,49 @@ fn a_store_that_cannot_be_opened_fails_the_build() {
             "ssl.certificate.location=@client.crt ssl.key.location=@client-legacy.key",
             "openssl pkcs8",
         ),
-        ("ssl.certificate.location=@client.crt ssl.key.location=@stranger.key", "does not belong"),
+        (
+            "ssl.certificate.location=@client.crt ssl.key.location=@stranger.key",
+            "does not belong",
+        ),
         ("ssl.certificate.location=@client.crt", "and its key"),
     ] {
-        let refusal =
-            Mutual.builder(&format!("{TRUSTING} {settings}")).build().unwrap_err().to_string();
-        assert!(refusal.contains(cause) && !refusal.contains(PASSWORD), "{settings}: {refusal}");
+        let refusal = Mutual
+            .builder(&format!("{TRUSTING} {settings}"))
+            .build()
+            .unwrap_err()
+            .to_string();
+        assert!(
+            refusal.contains(cause) && !refusal.contains(PASSWORD),
+            "{settings}: {refusal}"
+        );
     }
 }
 
 #[test]
 fn a_broker_that_cannot_be_trusted_fails_promptly_with_the_cause() {
     let test = topic(1);
-    assert_fails(&test, (Ssl, "security.protocol=ssl"), ErrorKind::Tls, "unknown CA");
+    assert_fails(
+        &test,
+        (Ssl, "security.protocol=ssl"),
+        ErrorKind::Tls,
+        "unknown CA",
+    );
     assert_fails(&test, (Expired, TRUSTING), ErrorKind::Tls, "expired");
     let loopback = || Names(|_: &str, port| Some(vec![([127, 0, 0, 1], port).into()]));
     let named = |more| {
         Ssl.builder(&format!("{TRUSTING} {more}"))
-            .set("bootstrap.servers", Ssl.address().replace("127.0.0.1", "kafka.invalid"))
+            .set(
+                "bootstrap.servers",
+                Ssl.address().replace("127.0.0.1", "kafka.invalid"),
+            )
             .resolver(loopback())
     };
     let orders = named("").build().unwrap().topic(&test.name).unwrap();
     let failed = kurier_tests::failure(orders.send_blocking(kurier::Record::new("x")).unwrap());
-    assert_mentions(failed, &["not for the host name kafka.invalid", "localhost"]);
+    assert_mentions(
+        failed,
+        &["not for the host name kafka.invalid", "localhost"],
+    );
     assert_delivers(&test, named("ssl.endpoint.identification.algorithm="));
 
     let refusal = |builder: Builder| builder.build().unwrap().ready().wait().unwrap_err();
@@ -99,8 +136,9 @@ fn new_connections_take_renewed_files_and_keep_the_last_good_ones() {
         fs::write(&store, &bytes[..len.min(bytes.len())]).unwrap();
     };
     replace("stranger.pem", usize::MAX);
-    let client =
-        Mutual.builder(TRUSTING).set("ssl.keystore.location", store.path().to_str().unwrap());
+    let client = Mutual
+        .builder(TRUSTING)
+        .set("ssl.keystore.location", store.path().to_str().unwrap());
     let client = client.build_client().unwrap();
     client.brokers().wait().unwrap_err();
     for len in [usize::MAX, 400, 0] {
@@ -121,10 +159,18 @@ fn check_against_openssl(certificate: &str, ca: &str) -> String {
         "-cert",
         &file(certificate),
     ]);
-    let mut server =
-        server.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    let mut lines = BufReader::new(server.stdout.take().unwrap()).lines().map_while(Result::ok);
-    let address = lines.find_map(|line| Some(line.strip_prefix("ACCEPT ")?.to_owned())).unwrap();
+    let mut server = server
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(server.stdout.take().unwrap())
+        .lines()
+        .map_while(Result::ok);
+    let address = lines
+        .find_map(|line| Some(line.strip_prefix("ACCEPT ")?.to_owned()))
+        .unwrap();
     let flags = format!(
         "-X security.protocol=ssl -X socket.connection.setup.timeout.ms=3000 -X ssl.ca.location={}",
         file(ca)

@@ -22,7 +22,10 @@ impl Confluent {
             ("batch.size", job.batch_size.to_string()),
             ("buffer.memory", BUFFER_BYTES.to_string()),
             ("max.request.size", MAX_REQUEST_BYTES.to_string()),
-            ("max.in.flight.requests.per.connection", IN_FLIGHT.to_string()),
+            (
+                "max.in.flight.requests.per.connection",
+                IN_FLIGHT.to_string(),
+            ),
             ("compression.type", job.codec.clone()),
             ("compression.zstd.level", ZSTD_LEVEL.to_string()),
         ];
@@ -33,11 +36,16 @@ impl Confluent {
                 ("ssl.truststore.location", ca.to_string_lossy().into()),
             ]);
         }
-        let settings: HashMap<_, _> =
-            settings.into_iter().map(|(k, v)| (k.to_owned(), v)).collect();
+        let settings: HashMap<_, _> = settings
+            .into_iter()
+            .map(|(k, v)| (k.to_owned(), v))
+            .collect();
         let config = ProducerConfig::new(&settings)?;
-        let producer =
-            KafkaProducer::new(config, ByteArraySerializer::new(), ByteArraySerializer::new())?;
+        let producer = KafkaProducer::new(
+            config,
+            ByteArraySerializer::new(),
+            ByteArraySerializer::new(),
+        )?;
         Ok(Self(producer, job.topic.clone()))
     }
 

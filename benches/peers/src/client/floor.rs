@@ -58,12 +58,23 @@ impl Floor {
         for broker in client.brokers().wait()? {
             let socket = TcpStream::connect((broker.host(), broker.port()))?;
             socket.set_nodelay(true)?;
-            let led = topic.partitions().iter().filter(|p| p.leader() == Some(broker.id()));
+            let led = topic
+                .partitions()
+                .iter()
+                .filter(|p| p.leader() == Some(broker.id()));
             let partitions: Vec<usize> = led.map(|p| p.partition() as usize).collect();
-            partitions.iter().for_each(|&partition| batches[partition].broker = brokers.len());
-            brokers.push(Broker { socket, partitions, in_flight: VecDeque::new() });
+            partitions
+                .iter()
+                .for_each(|&partition| batches[partition].broker = brokers.len());
+            brokers.push(Broker {
+                socket,
+                partitions,
+                in_flight: VecDeque::new(),
+            });
         }
-        let compression = Compression::ALL.into_iter().find(|codec| codec.name() == job.codec);
+        let compression = Compression::ALL
+            .into_iter()
+            .find(|codec| codec.name() == job.codec);
         let compression = compression.context("unknown codec")?;
         Ok(Self {
             job,
@@ -91,7 +102,10 @@ impl Floor {
             }
         }
         self.flush()?;
-        Ok(Tally { acknowledged: std::mem::take(&mut self.acknowledged), ..tally })
+        Ok(Tally {
+            acknowledged: std::mem::take(&mut self.acknowledged),
+            ..tally
+        })
     }
 
     #[inline]
@@ -130,7 +144,11 @@ impl Floor {
     fn send(&mut self, broker: usize) -> Result<()> {
         self.receive_down_to(broker, IN_FLIGHT - 1)?;
         let now = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64;
-        let Broker { socket, partitions, in_flight } = &mut self.brokers[broker];
+        let Broker {
+            socket,
+            partitions,
+            in_flight,
+        } = &mut self.brokers[broker];
         let (mut batches, mut records) = (Vec::with_capacity(partitions.len()), 0);
         for &partition in &*partitions {
             let batch = &mut self.batches[partition];
@@ -139,7 +157,9 @@ impl Floor {
                 continue;
             }
             if let Some(compressor) = &mut self.compressor {
-                let smaller = compressor.compress(&batch.body).context("it did not compress")?;
+                let smaller = compressor
+                    .compress(&batch.body)
+                    .context("it did not compress")?;
                 batch.body.clear();
                 batch.body.extend_from_slice(smaller);
             }
@@ -172,7 +192,11 @@ impl Floor {
         if batches.is_empty() {
             return Ok(());
         }
-        let topics = [ProduceTopic { name: &self.job.topic, id: Uuid::nil(), batches: &batches }];
+        let topics = [ProduceTopic {
+            name: &self.job.topic,
+            id: Uuid::nil(),
+            batches: &batches,
+        }];
         let envelope = ProduceEnvelope {
             transactional_id: None,
             acks: -1,
@@ -184,7 +208,11 @@ impl Floor {
             correlation_id: 0,
             client_id: "floor",
         });
-        let mut slices: Vec<_> = frame.pieces.iter().map(|piece| IoSlice::new(piece)).collect();
+        let mut slices: Vec<_> = frame
+            .pieces
+            .iter()
+            .map(|piece| IoSlice::new(piece))
+            .collect();
         let mut left = &mut slices[..];
         while !left.is_empty() {
             let written = socket.write_vectored(left)?;
@@ -192,7 +220,10 @@ impl Floor {
         }
         in_flight.push_back(records);
         drop(frame);
-        for ProduceBatch { partition, body, .. } in batches {
+        for ProduceBatch {
+            partition, body, ..
+        } in batches
+        {
             let buffer = &mut self.batches[partition as usize].body;
             *buffer = body.into();
             buffer.clear();
@@ -201,14 +232,20 @@ impl Floor {
     }
 
     fn receive_down_to(&mut self, broker: usize, unanswered: usize) -> Result<()> {
-        let Broker { socket, in_flight, .. } = &mut self.brokers[broker];
+        let Broker {
+            socket, in_flight, ..
+        } = &mut self.brokers[broker];
         while in_flight.len() > unanswered {
             let mut len = [0; 4];
             socket.read_exact(&mut len)?;
             let mut reply = vec![0; u32::from_be_bytes(len) as usize];
             socket.read_exact(&mut reply)?;
             let reply = frame::decode_response::<ProduceRequest>(&reply.into(), VERSION)?;
-            for partition in reply.responses.iter().flat_map(|topic| &topic.partition_responses) {
+            for partition in reply
+                .responses
+                .iter()
+                .flat_map(|topic| &topic.partition_responses)
+            {
                 ensure!(partition.error_code == 0, "error {}", partition.error_code);
             }
             self.acknowledged += in_flight.pop_front().unwrap_or_default();

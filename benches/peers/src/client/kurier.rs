@@ -17,7 +17,10 @@ impl OneByOne {
             .batch_size(job.batch_size)
             .buffer_memory(BUFFER_BYTES)
             .max_request_size(MAX_REQUEST_BYTES)
-            .set("max.in.flight.requests.per.connection", IN_FLIGHT.to_string())
+            .set(
+                "max.in.flight.requests.per.connection",
+                IN_FLIGHT.to_string(),
+            )
             .set("compression.type", &job.codec);
         if job.way == "callers-runtime" {
             builder = builder.runtime(tokio::runtime::Handle::current());
@@ -79,7 +82,11 @@ impl Client for InBulk {
 
     fn look(&self, receipts: &mut Receipts) -> Option<u64> {
         let outcome = peek(&mut std::pin::pin!(receipts.all()))?;
-        Some(if outcome.is_ok() { receipts.len() as u64 } else { 0 })
+        Some(if outcome.is_ok() {
+            receipts.len() as u64
+        } else {
+            0
+        })
     }
 
     async fn flush(&self) -> Result<()> {

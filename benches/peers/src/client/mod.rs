@@ -91,7 +91,13 @@ async fn measure(
     let (seconds, cpu_seconds) = (start.elapsed().as_secs_f64(), cpu.elapsed().as_secs_f64());
     timed.latencies.sort();
     let micros = |percent: usize| {
-        Some(timed.latencies.get(timed.latencies.len() * percent / 100)?.as_secs_f64() * 1e6)
+        Some(
+            timed
+                .latencies
+                .get(timed.latencies.len() * percent / 100)?
+                .as_secs_f64()
+                * 1e6,
+        )
     };
     Ok(Measured {
         sent: warm_up.sent + timed.sent,
@@ -130,7 +136,11 @@ async fn stream<C: Client>(
 ) -> Result<Tally> {
     let sends_between_looks = (256 / C::RECORDS_PER_SEND).max(1);
     // Many tasks on one thread take turns only if they yield.
-    let yield_every = if job.tasks > 1 && job.yield_every == 0 { 256 } else { job.yield_every };
+    let yield_every = if job.tasks > 1 && job.yield_every == 0 {
+        256
+    } else {
+        job.yield_every
+    };
     let (mut tally, mut pending) = (Tally::default(), VecDeque::new());
     let reap = |pending: &mut VecDeque<C::Pending>| {
         let mut succeeded = 0;
@@ -164,7 +174,11 @@ async fn one_at_a_time(client: &impl Client, mut load: Cursor, until: Instant) -
         latencies.push(end - start);
         start = end;
     }
-    Ok(Tally { sent: latencies.len() as u64, acknowledged: latencies.len() as u64, latencies })
+    Ok(Tally {
+        sent: latencies.len() as u64,
+        acknowledged: latencies.len() as u64,
+        latencies,
+    })
 }
 
 /// The result of a future that is already done.

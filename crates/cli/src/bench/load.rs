@@ -74,12 +74,22 @@ impl Load {
 
 impl fmt::Display for Load {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { record_size, partitions, linger_ms, batch_size, compression, .. } = self;
+        let Self {
+            record_size,
+            partitions,
+            linger_ms,
+            batch_size,
+            compression,
+            ..
+        } = self;
         match self.rate {
             0 => write!(f, "unpaced")?,
             rate => write!(f, "{} a second", grouped(rate.into()))?,
         }
-        write!(f, ", {record_size} B records, {partitions} partitions, {linger_ms} ms linger, ")?;
+        write!(
+            f,
+            ", {record_size} B records, {partitions} partitions, {linger_ms} ms linger, "
+        )?;
         write!(f, "{batch_size} B batches, compression {compression}")?;
         match self.slow_broker_ms {
             0 => Ok(()),
@@ -108,6 +118,9 @@ impl Values {
 
     pub fn of_size(&self, size: u32) -> impl Iterator<Item = &[u8]> {
         let size = size as usize;
-        self.0.chunks_exact(size.max(1)).map(move |value| &value[..size]).cycle()
+        self.0
+            .chunks_exact(size.max(1))
+            .map(move |value| &value[..size])
+            .cycle()
     }
 }

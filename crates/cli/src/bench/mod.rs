@@ -35,7 +35,12 @@ pub struct Arguments {
     )]
     partitioner: Vec<Partitioner>,
     /// Records a second; 0 is as many as possible
-    #[arg(long, value_name = "N,…", value_delimiter = ',', default_value = "20000")]
+    #[arg(
+        long,
+        value_name = "N,…",
+        value_delimiter = ',',
+        default_value = "20000"
+    )]
     rate: Vec<u32>,
     /// The size of each value
     #[arg(long, value_name = "BYTES,…", value_delimiter = ',', default_value = "100", value_parser = value_parser!(u32).range(..=1_000_000))]
@@ -68,8 +73,13 @@ pub struct Arguments {
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.01..=3600.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0.01 to 3600")
+    let seconds = text
+        .parse()
+        .ok()
+        .filter(|seconds| (0.01..=3600.0).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("give a number of seconds from 0.01 to 3600")
 }
 
 impl Arguments {
@@ -82,10 +92,15 @@ impl Arguments {
                 set(&mut load, value);
                 load
             };
-            loads.into_iter().flat_map(|load| values.iter().map(move |&v| with(load, v))).collect()
+            loads
+                .into_iter()
+                .flat_map(|load| values.iter().map(move |&v| with(load, v)))
+                .collect()
         }
         let unflagged = Load::of_settings(self.connection.builder()?);
-        let loads = vary(vec![unflagged], &self.slow_broker_ms, |l, v| l.slow_broker_ms = v);
+        let loads = vary(vec![unflagged], &self.slow_broker_ms, |l, v| {
+            l.slow_broker_ms = v
+        });
         let loads = vary(loads, &self.compression, |l, v| l.compression = v);
         let loads = vary(loads, &self.batch_size, |l, v| l.batch_size = v);
         let loads = vary(loads, &self.record_size, |l, v| l.record_size = v);
@@ -112,7 +127,11 @@ impl Arguments {
         for load in loads {
             for &partitioner in &self.partitioner {
                 progress.show(|| format!("run {} of {runs}: {partitioner}", results.len() + 1));
-                let open = if real { Target::kafka } else { Target::embedded };
+                let open = if real {
+                    Target::kafka
+                } else {
+                    Target::embedded
+                };
                 let mut target = open(self.builder(&load)?, &load)?;
                 results.push(trial::run(&mut target, load, partitioner, self.seconds)?);
             }
@@ -124,7 +143,9 @@ impl Arguments {
 pub fn run(arguments: Arguments) -> Result<()> {
     let real = arguments.connection.is_given()?;
     if real && arguments.slow_broker_ms.iter().any(|&millis| millis > 0) {
-        bail!(WrongCall("--slow-broker-ms needs the embedded cluster; leave out -b".into()));
+        bail!(WrongCall(
+            "--slow-broker-ms needs the embedded cluster; leave out -b".into()
+        ));
     }
     arguments.destination.check()?;
     // A run that is cut short still deletes its topic.
@@ -145,7 +166,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
         results,
     };
     let document = report.document();
-    let saved = arguments.svg.iter().try_for_each(|folder| document.save_figures(folder));
+    let saved = arguments
+        .svg
+        .iter()
+        .try_for_each(|folder| document.save_figures(folder));
     let delivered = arguments.destination.deliver(&document, &report);
     measured.and(saved).and(delivered)
 }

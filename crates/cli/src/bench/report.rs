@@ -47,8 +47,11 @@ const SLOW_SHARE: Figure = Figure {
     title: "The slow broker's share of the records, in percent",
     decimals: 1,
     value: |run| {
-        let on_slow =
-            run.records_by_partition.iter().enumerate().filter(|&(at, _)| is_on_slow_broker(at));
+        let on_slow = run
+            .records_by_partition
+            .iter()
+            .enumerate()
+            .filter(|&(at, _)| is_on_slow_broker(at));
         100.0 * on_slow.map(|(_, &records)| records as f64).sum::<f64>() / run.records as f64
     },
 };
@@ -56,16 +59,21 @@ const SLOW_SHARE: Figure = Figure {
 type Dimension = (&'static str, fn(&Load) -> String);
 
 const DIMENSIONS: &[Dimension] = &[
-    ("the slow broker's delay in ms", |load| load.slow_broker_ms.to_string()),
+    ("the slow broker's delay in ms", |load| {
+        load.slow_broker_ms.to_string()
+    }),
     ("codec", |load| load.compression.to_string()),
     ("batch.size", |load| grouped(load.batch_size.into())),
     ("record size", |load| grouped(load.record_size.into())),
     ("linger.ms", |load| load.linger_ms.to_string()),
     ("partitions", |load| grouped(load.partitions.into())),
-    (
-        "records a second",
-        |load| if load.rate == 0 { "unpaced".into() } else { grouped(load.rate.into()) },
-    ),
+    ("records a second", |load| {
+        if load.rate == 0 {
+            "unpaced".into()
+        } else {
+            grouped(load.rate.into())
+        }
+    }),
 ];
 
 /// The first of three brokers is the slow one, and partitions are dealt round.
@@ -90,8 +98,10 @@ impl Report {
             "Batches and shares are the broker's count. CPU includes the pacing of the load.",
         );
         let has_slow_broker = self.results.iter().any(|run| run.load.slow_broker_ms > 0);
-        let figures: Vec<_> =
-            FIGURES.iter().chain(has_slow_broker.then_some(&SLOW_SHARE)).collect();
+        let figures: Vec<_> = FIGURES
+            .iter()
+            .chain(has_slow_broker.then_some(&SLOW_SHARE))
+            .collect();
         let by_load: Vec<_> = self.results.chunk_by(|a, b| a.load == b.load).collect();
         for (number, runs) in (1..).zip(&by_load) {
             describe(&mut document, number, runs, &figures);
@@ -105,14 +115,19 @@ fn describe(document: &mut Document, number: usize, runs: &[Measured], figures: 
     let load = runs[0].load;
     document.heading(format!("Load {number}"));
     document.text(load.to_string());
-    let headings: Vec<_> =
-        ["partitioner"].into_iter().chain(figures.iter().map(|f| f.heading)).collect();
+    let headings: Vec<_> = ["partitioner"]
+        .into_iter()
+        .chain(figures.iter().map(|f| f.heading))
+        .collect();
     let row = |run: &Measured| {
         let cell = |figure: &&Figure| match ((figure.value)(run), figure.decimals) {
             (value, 0) => grouped(value.round() as u64),
             (value, decimals) => format!("{value:.decimals$}"),
         };
-        [run.partitioner.to_string()].into_iter().chain(figures.iter().map(cell)).collect()
+        [run.partitioner.to_string()]
+            .into_iter()
+            .chain(figures.iter().map(cell))
+            .collect()
     };
     document.table(&headings, 1, runs.iter().map(row));
     for run in runs.iter().filter(|run| run.missed_records > 0) {
@@ -125,7 +140,11 @@ fn describe(document: &mut Document, number: usize, runs: &[Measured], figures: 
 
     let shares = |run: &Measured| Series {
         name: run.partitioner.to_string(),
-        values: run.records_by_partition.iter().map(|&records| records as f64).collect(),
+        values: run
+            .records_by_partition
+            .iter()
+            .map(|&records| records as f64)
+            .collect(),
     };
     let title = match load.slow_broker_ms {
         0 => "Each partition's share".to_owned(),
@@ -135,18 +154,28 @@ fn describe(document: &mut Document, number: usize, runs: &[Measured], figures: 
     };
     let stands_out = |partition| load.slow_broker_ms > 0 && is_on_slow_broker(partition);
     let series: Vec<_> = runs.iter().map(shares).collect();
-    document.figure(format!("shares-{number}"), columns(&title, &series, stands_out));
+    document.figure(
+        format!("shares-{number}"),
+        columns(&title, &series, stands_out),
+    );
 }
 
 /// Charts each figure along the last thing that varies, once for each value of the others.
 fn compare(document: &mut Document, by_load: &[&[Measured]], figures: &[&Figure]) {
     let varies = |(_, of): &&Dimension| {
-        by_load.iter().any(|runs| of(&runs[0].load) != of(&by_load[0][0].load))
+        by_load
+            .iter()
+            .any(|runs| of(&runs[0].load) != of(&by_load[0][0].load))
     };
     let mut others: Vec<_> = DIMENSIONS.iter().filter(varies).collect();
-    let Some((axis, step)) = others.pop() else { return };
+    let Some((axis, step)) = others.pop() else {
+        return;
+    };
     let setting = |runs: &[Measured]| -> String {
-        others.iter().map(|(name, of)| format!("; {name}: {}", of(&runs[0].load))).collect()
+        others
+            .iter()
+            .map(|(name, of)| format!("; {name}: {}", of(&runs[0].load)))
+            .collect()
     };
     for (number, sweep) in (1..).zip(by_load.chunk_by(|a, b| setting(a) == setting(b))) {
         let steps: Vec<_> = sweep.iter().map(|runs| step(&runs[0].load)).collect();

@@ -36,14 +36,24 @@ impl Target {
             .context("cannot start the embedded cluster")?;
         let mut answers = BufReader::new(child.stdout.take().context("no pipe")?);
         let builder = builder.set("bootstrap.servers", read_line(&mut answers)?);
-        Ok(Self { builder, topic: "bench".to_owned(), cluster: Cluster::Embedded(child, answers) })
+        Ok(Self {
+            builder,
+            topic: "bench".to_owned(),
+            cluster: Cluster::Embedded(child, answers),
+        })
     }
 
     pub fn kafka(builder: Builder, load: &Load) -> Result<Self> {
         let client = builder.clone().build_client()?;
         let topic = format!("kurier-bench-{:08x}", fastrand::u32(..));
-        client.create_topic(NewTopic::new(&topic).partitions(load.partitions)).wait()?;
-        Ok(Self { builder, topic, cluster: Cluster::Kafka(client) })
+        client
+            .create_topic(NewTopic::new(&topic).partitions(load.partitions))
+            .wait()?;
+        Ok(Self {
+            builder,
+            topic,
+            cluster: Cluster::Kafka(client),
+        })
     }
 
     /// What each partition has stored so far.
@@ -56,9 +66,13 @@ impl Target {
             }
         };
         let mut counts = vec![Counts::default(); partitions as usize];
-        let mut reader = Reader::builder(client, &self.topic).stop_at_end(true).open();
+        let mut reader = Reader::builder(client, &self.topic)
+            .stop_at_end(true)
+            .open();
         while let Some(batch) = block_on(reader.recv_batch())? {
-            let counts = counts.get_mut(batch.partition as usize).context("the topic has grown")?;
+            let counts = counts
+                .get_mut(batch.partition as usize)
+                .context("the topic has grown")?;
             counts.records += u64::from(batch.header.count);
             counts.batches += 1;
             counts.bytes += (BATCH_HEADER_LEN + batch.body.len()) as u64;
@@ -68,7 +82,10 @@ impl Target {
 }
 
 fn read_line(answers: &mut impl BufRead) -> Result<String> {
-    Ok(answers.lines().next().context("the embedded cluster has ended")??)
+    Ok(answers
+        .lines()
+        .next()
+        .context("the embedded cluster has ended")??)
 }
 
 impl Drop for Target {

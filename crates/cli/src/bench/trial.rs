@@ -69,7 +69,10 @@ pub fn run(
     length: Duration,
 ) -> Result<Measured> {
     let epoch = Instant::now();
-    let latencies = Arc::new(Mutex::new(Histogram::<u64>::new_with_max(3_600_000_000, 3)?));
+    let latencies = Arc::new(Mutex::new(Histogram::<u64>::new_with_max(
+        3_600_000_000,
+        3,
+    )?));
     let recorder = latencies.clone();
     let producer = (target.builder.clone())
         .keyless(partitioner.keyless().unwrap_or_default())
@@ -80,12 +83,24 @@ pub fn run(
                 .for_each(|n| latencies.saturating_record(now.saturating_sub(batch.token(n))));
         })
         .build()?;
-    let (topic, keyed) = (producer.topic(&target.topic)?, partitioner == Partitioner::Hashed);
-    let sender = Sender { producer: &producer, topic, load, keyed, values: Values::new(), epoch };
+    let (topic, keyed) = (
+        producer.topic(&target.topic)?,
+        partitioner == Partitioner::Hashed,
+    );
+    let sender = Sender {
+        producer: &producer,
+        topic,
+        load,
+        keyed,
+        values: Values::new(),
+        epoch,
+    };
 
     // Every partition takes a first record, so that a new topic's slow start is not measured.
     for partition in 0..load.partitions {
-        sender.topic.send_blocking(Record::new("warm-up").partition(partition))?;
+        sender
+            .topic
+            .send_blocking(Record::new("warm-up").partition(partition))?;
         if partition == 0 {
             producer.flush_blocking()?;
         }
@@ -93,7 +108,10 @@ pub fn run(
     producer.flush_blocking()?;
     sender.send_for(WARM_UP.min(length))?;
     let before = target.counts(load.partitions)?;
-    latencies.lock().unwrap_or_else(PoisonError::into_inner).reset();
+    latencies
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .reset();
 
     let traffic_before = traffic(&producer);
     let (cpu, started) = (ProcessTime::try_now()?, Instant::now());
@@ -111,7 +129,10 @@ pub fn run(
         bytes += after.bytes.saturating_sub(before.bytes);
     }
     let stored: u64 = records_by_partition.iter().sum();
-    ensure!(stored == records, "{records} records were sent, and the broker counts {stored}");
+    ensure!(
+        stored == records,
+        "{records} records were sent, and the broker counts {stored}"
+    );
     let latencies = latencies.lock().unwrap_or_else(PoisonError::into_inner);
     let millis = |quantile| latencies.value_at_quantile(quantile) as f64 / 1000.0;
     let busiest = records_by_partition.iter().max().copied().unwrap_or(0);
@@ -148,8 +169,16 @@ fn due_by(micros: u64, rate: u32) -> u64 {
 /// Requests, their bytes, and the bytes of their batches before compression.
 fn traffic(producer: &Producer) -> [u64; 3] {
     let metrics = producer.metrics();
-    let sent = metrics.brokers().iter().map(|broker| broker.bytes_sent()).sum();
-    [metrics.requests(), sent, metrics.total().uncompressed_bytes()]
+    let sent = metrics
+        .brokers()
+        .iter()
+        .map(|broker| broker.bytes_sent())
+        .sum();
+    [
+        metrics.requests(),
+        sent,
+        metrics.total().uncompressed_bytes(),
+    ]
 }
 
 impl Sender<'_> {

@@ -30,11 +30,19 @@ pub struct Destination {
 impl Destination {
     /// A slip of the hand could name the input.
     pub fn check(&self) -> Result<()> {
-        let Some(path) = &self.html else { return Ok(()) };
-        let is_page =
-            |extension: &OsStr| ["html", "htm"].iter().any(|e| extension.eq_ignore_ascii_case(e));
+        let Some(path) = &self.html else {
+            return Ok(());
+        };
+        let is_page = |extension: &OsStr| {
+            ["html", "htm"]
+                .iter()
+                .any(|e| extension.eq_ignore_ascii_case(e))
+        };
         let may_replace = !path.is_file() || path.extension().is_some_and(is_page);
-        ensure!(may_replace, "{path:?} exists and is not a page; name a new file");
+        ensure!(
+            may_replace,
+            "{path:?} exists and is not a page; name a new file"
+        );
         Ok(())
     }
 
@@ -78,7 +86,10 @@ enum Block {
 
 impl Document {
     pub fn new(title: impl Into<String>) -> Self {
-        Self { title: title.into(), blocks: Vec::new() }
+        Self {
+            title: title.into(),
+            blocks: Vec::new(),
+        }
     }
 
     pub fn heading(&mut self, text: impl Into<String>) {
@@ -101,7 +112,11 @@ impl Document {
         rows: impl IntoIterator<Item = Vec<String>>,
     ) {
         let (headings, rows) = (headings.to_vec(), rows.into_iter().collect());
-        self.blocks.push(Block::Table { headings, text_columns, rows });
+        self.blocks.push(Block::Table {
+            headings,
+            text_columns,
+            rows,
+        });
     }
 
     pub fn bars(&mut self, bars: Bars) {
@@ -130,10 +145,14 @@ impl Document {
         self.blocks.iter().try_for_each(|block| match block {
             Block::Heading(text) => writeln!(out, "\n{}", text.to_uppercase()),
             Block::Text(text) => writeln!(out, "{text}"),
-            Block::Code(text) => text.lines().try_for_each(|line| writeln!(out, "    {line}")),
-            Block::Table { headings, text_columns, rows } => {
-                output::table(out, headings, *text_columns, rows.iter().cloned())
-            }
+            Block::Code(text) => text
+                .lines()
+                .try_for_each(|line| writeln!(out, "    {line}")),
+            Block::Table {
+                headings,
+                text_columns,
+                rows,
+            } => output::table(out, headings, *text_columns, rows.iter().cloned()),
             Block::Bars(bars) => bars.write_text(out),
             Block::Figure { .. } => Ok(()),
         })

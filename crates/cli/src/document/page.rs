@@ -26,8 +26,15 @@ fn block(block: &Block) -> String {
         Block::Heading(text) => format!("<h2>{}</h2>\n", encode_text(text)),
         Block::Text(text) => format!("<p>{}</p>\n", encode_text(text)),
         Block::Code(text) => format!("<pre>{}</pre>\n", encode_text(text)),
-        Block::Table { headings, text_columns, rows } => {
-            let body: String = rows.iter().map(|cells| row("td", cells, *text_columns)).collect();
+        Block::Table {
+            headings,
+            text_columns,
+            rows,
+        } => {
+            let body: String = rows
+                .iter()
+                .map(|cells| row("td", cells, *text_columns))
+                .collect();
             format!(
                 "<figure><table>\n{}{body}</table></figure>\n",
                 row("th", headings, *text_columns)
@@ -40,8 +47,15 @@ fn block(block: &Block) -> String {
 
 fn row(tag: &str, cells: &[impl AsRef<str>], text_columns: usize) -> String {
     let cell = |(column, text)| {
-        let class = if column < text_columns { "text" } else { "number" };
+        let class = if column < text_columns {
+            "text"
+        } else {
+            "number"
+        };
         format!(r#"<{tag} class="{class}">{}</{tag}>"#, encode_text(text))
     };
-    format!("<tr>{}</tr>\n", cells.iter().enumerate().map(cell).collect::<String>())
+    format!(
+        "<tr>{}</tr>\n",
+        cells.iter().enumerate().map(cell).collect::<String>()
+    )
 }

@@ -3,7 +3,9 @@
 use html_escape::encode_text;
 
 /// Told apart with any kind of colour vision (Okabe and Ito).
-const COLOURS: [&str; 6] = ["#d55e00", "#e69f00", "#56b4e9", "#0072b2", "#009e73", "#cc79a7"];
+const COLOURS: [&str; 6] = [
+    "#d55e00", "#e69f00", "#56b4e9", "#0072b2", "#009e73", "#cc79a7",
+];
 /// Series often coincide, so each has a stroke of its own as well.
 const DASHES: [&str; 6] = ["", "2 4", "8 5", "", "10 3 2 3", "4 4"];
 const WIDTH: f64 = 760.0;
@@ -33,9 +35,17 @@ fn text((x, y): (f64, f64), anchor: &str, words: &str) -> String {
 /// A line for each series, over evenly spaced `steps`, which `axis` names.
 pub fn lines(title: &str, axis: &str, steps: &[String], series: &[Series]) -> String {
     let (left, right, top, bottom) = (70.0, WIDTH - 160.0, 44.0, 250.0);
-    let values = || series.iter().flat_map(|each| &each.values).copied().filter(|v| v.is_finite());
-    let (least, most) =
-        (values().fold(f64::MAX, f64::min), values().fold(f64::MIN_POSITIVE, f64::max));
+    let values = || {
+        series
+            .iter()
+            .flat_map(|each| &each.values)
+            .copied()
+            .filter(|v| v.is_finite())
+    };
+    let (least, most) = (
+        values().fold(f64::MAX, f64::min),
+        values().fold(f64::MIN_POSITIVE, f64::max),
+    );
     let is_logarithmic = least > 0.0 && most / least > LINEAR_RANGE;
     let ticks: Vec<f64> = if is_logarithmic {
         (least.log10().floor() as i32..=most.log10().ceil() as i32)
@@ -43,9 +53,14 @@ pub fn lines(title: &str, axis: &str, steps: &[String], series: &[Series]) -> St
             .collect()
     } else {
         let unit = 10_f64.powf((most.max(0.01) / 5.0).log10().floor());
-        let step =
-            unit * [1.0, 2.0, 5.0].into_iter().find(|n| most / (unit * n) <= 6.0).unwrap_or(10.0);
-        (0..=((most / step).ceil() as u32).max(1)).map(|n| f64::from(n) * step).collect()
+        let step = unit
+            * [1.0, 2.0, 5.0]
+                .into_iter()
+                .find(|n| most / (unit * n) <= 6.0)
+                .unwrap_or(10.0);
+        (0..=((most / step).ceil() as u32).max(1))
+            .map(|n| f64::from(n) * step)
+            .collect()
     };
     let scale = |value: f64| if is_logarithmic { value.log10() } else { value };
     let (low, high) = (scale(ticks[0]), scale(ticks[ticks.len() - 1]));
@@ -54,8 +69,15 @@ pub fn lines(title: &str, axis: &str, steps: &[String], series: &[Series]) -> St
 
     let mut svg = open(title, bottom + 52.0);
     for &tick in &ticks {
-        svg += &format!("\n<path d=\"M{left} {:.0}H{right}\" stroke=\"#ddd\"/>", y(tick));
-        svg += &text((left - 8.0, y(tick) + 4.0), "end", &((tick * 1e4).round() / 1e4).to_string());
+        svg += &format!(
+            "\n<path d=\"M{left} {:.0}H{right}\" stroke=\"#ddd\"/>",
+            y(tick)
+        );
+        svg += &text(
+            (left - 8.0, y(tick) + 4.0),
+            "end",
+            &((tick * 1e4).round() / 1e4).to_string(),
+        );
     }
     steps
         .iter()
@@ -65,7 +87,11 @@ pub fn lines(title: &str, axis: &str, steps: &[String], series: &[Series]) -> St
     for (index, Series { name, values }) in series.iter().enumerate() {
         let (colour, dashes) = (COLOURS[index % COLOURS.len()], DASHES[index % DASHES.len()]);
         let points = || {
-            values.iter().enumerate().filter(|(_, v)| v.is_finite()).map(|(at, &v)| (x(at), y(v)))
+            values
+                .iter()
+                .enumerate()
+                .filter(|(_, v)| v.is_finite())
+                .map(|(at, &v)| (x(at), y(v)))
         };
         let path: Vec<_> = points().map(|(x, y)| format!("{x:.0} {y:.1}")).collect();
         let key = top + 22.0 * index as f64;
@@ -88,18 +114,27 @@ pub fn lines(title: &str, axis: &str, steps: &[String], series: &[Series]) -> St
 pub fn columns(title: &str, series: &[Series], stands_out: impl Fn(usize) -> bool) -> String {
     const ROW: f64 = 52.0;
     let (left, span) = (130.0, WIDTH - 145.0);
-    let most =
-        series.iter().flat_map(|each| &each.values).copied().fold(f64::MIN_POSITIVE, f64::max);
+    let most = series
+        .iter()
+        .flat_map(|each| &each.values)
+        .copied()
+        .fold(f64::MIN_POSITIVE, f64::max);
     let mut svg = open(title, 44.0 + ROW * series.len() as f64);
     for (row, Series { name, values }) in series.iter().enumerate() {
         let (floor, step) = (32.0 + ROW * (row + 1) as f64, span / values.len() as f64);
         let height = |value: f64| value / most * (ROW - 8.0);
         svg += &text((left - 10.0, floor - 14.0), "end", name);
         for (colour, wanted) in [(COLOURS[3], false), (COLOURS[0], true)] {
-            let own =
-                values.iter().enumerate().filter(|&(at, &v)| stands_out(at) == wanted && v > 0.0);
+            let own = values
+                .iter()
+                .enumerate()
+                .filter(|&(at, &v)| stands_out(at) == wanted && v > 0.0);
             let stroke = |(at, &v): (usize, _)| {
-                format!("M{:.1} {floor}v-{:.1}", left + (at as f64 + 0.5) * step, height(v))
+                format!(
+                    "M{:.1} {floor}v-{:.1}",
+                    left + (at as f64 + 0.5) * step,
+                    height(v)
+                )
             };
             let path: String = own.map(stroke).collect();
             svg += &format!(
@@ -117,9 +152,22 @@ pub fn columns(title: &str, series: &[Series], stands_out: impl Fn(usize) -> boo
 
 #[test]
 fn any_values_and_names_give_a_chart_of_finite_numbers_and_plain_text() {
-    for values in [vec![0.0, 0.0], vec![1.0, 1e6], vec![f64::NAN, 3.0], vec![0.004, 0.004]] {
-        let series = [Series { name: "<script>".into(), values }];
+    for values in [
+        vec![0.0, 0.0],
+        vec![1.0, 1e6],
+        vec![f64::NAN, 3.0],
+        vec![0.004, 0.004],
+    ] {
+        let series = [Series {
+            name: "<script>".into(),
+            values,
+        }];
         let svg = lines("a & b", "<x>", &["1".into(), "2".into()], &series);
-        assert!(!["NaN", "inf", "<script", "<x>"].iter().any(|bad| svg.contains(bad)), "{svg}");
+        assert!(
+            !["NaN", "inf", "<script", "<x>"]
+                .iter()
+                .any(|bad| svg.contains(bad)),
+            "{svg}"
+        );
     }
 }

@@ -14,14 +14,18 @@ pub struct Distinct<T> {
 
 impl<T> Distinct<T> {
     pub fn new() -> Self {
-        Self { kept: HashMap::new(), level: 0 }
+        Self {
+            kept: HashMap::new(),
+            level: 0,
+        }
     }
 
     /// The key's value, if it is in the sample.
     pub fn entry(&mut self, fingerprint: u64, first: impl FnOnce() -> T) -> Option<&mut T> {
         if self.kept.len() >= MOST_KEYS {
             self.level += 1;
-            self.kept.retain(|kept, _| kept.leading_zeros() >= self.level);
+            self.kept
+                .retain(|kept, _| kept.leading_zeros() >= self.level);
         }
         let sampled = fingerprint.leading_zeros() >= self.level;
         sampled.then(|| self.kept.entry(fingerprint).or_insert_with(first))

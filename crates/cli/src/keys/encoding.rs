@@ -30,16 +30,23 @@ impl Encoding {
         let (encoded, expected) = match self {
             Self::String => return Ok(text),
             Self::Integer => (
-                Text::decode(bare).and_then(|Text(n)| Integer::new(n).encode_into(buffer)).is_ok(),
+                Text::decode(bare)
+                    .and_then(|Text(n)| Integer::new(n).encode_into(buffer))
+                    .is_ok(),
                 "a whole number of 32 bits",
             ),
             Self::Long => (
-                Text::decode(bare).and_then(|Text(n)| Long::new(n).encode_into(buffer)).is_ok(),
+                Text::decode(bare)
+                    .and_then(|Text(n)| Long::new(n).encode_into(buffer))
+                    .is_ok(),
                 "a whole number of 64 bits",
             ),
-            Self::Uuid => {
-                (Uuid::decode(bare).and_then(|id| id.encode_into(buffer)).is_ok(), "a UUID")
-            }
+            Self::Uuid => (
+                Uuid::decode(bare)
+                    .and_then(|id| id.encode_into(buffer))
+                    .is_ok(),
+                "a UUID",
+            ),
             Self::Hex => (
                 hex::decode(bare).map(|bytes| *buffer = bytes).is_ok(),
                 "pairs of hexadecimal digits",
@@ -51,8 +58,12 @@ impl Encoding {
 
     pub fn show(self, key: &[u8]) -> String {
         let decoded = match self {
-            Self::Integer => Integer::decode(key).ok().map(|number| number.get().to_string()),
-            Self::Long => Long::decode(key).ok().map(|number| number.get().to_string()),
+            Self::Integer => Integer::decode(key)
+                .ok()
+                .map(|number| number.get().to_string()),
+            Self::Long => Long::decode(key)
+                .ok()
+                .map(|number| number.get().to_string()),
             Self::Hex => Some(hex::encode(key)),
             Self::String | Self::Uuid => None,
         };

@@ -31,13 +31,24 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(Arguments { keys, partitions, hash, encoding, json }: Arguments) -> Result<()> {
+pub fn run(
+    Arguments {
+        keys,
+        partitions,
+        hash,
+        encoding,
+        json,
+    }: Arguments,
+) -> Result<()> {
     super::check_supports(hash, partitions)?;
     let (mut out, mut buffer) = (io::stdout().lock(), Vec::new());
     let mut print = |key: &[u8]| {
         let partition = hash.partition(Some(encoding.encode(key, &mut buffer)?), partitions);
         if json {
-            let fields = [json_bytes("key", Some(key)), ("partition".into(), partition.into())];
+            let fields = [
+                json_bytes("key", Some(key)),
+                ("partition".into(), partition.into()),
+            ];
             return Ok(json_line(&mut out, &Map::from_iter(fields))?);
         }
         out.write_all(key)?;
@@ -49,6 +60,8 @@ pub fn run(Arguments { keys, partitions, hash, encoding, json }: Arguments) -> R
     };
     match keys.is_empty() {
         true => for_each_line(lines::open(None)?, print),
-        false => keys.iter().try_for_each(|key| print(key.as_encoded_bytes())),
+        false => keys
+            .iter()
+            .try_for_each(|key| print(key.as_encoded_bytes())),
     }
 }

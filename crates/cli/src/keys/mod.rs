@@ -14,8 +14,13 @@ use kurier::KeyHash;
 use crate::{WrongCall, values};
 
 /// The hashes that differ on keys that are neither null nor empty.
-const HASHES: [KeyHash; 5] =
-    [KeyHash::Murmur2, KeyHash::Crc32, KeyHash::Fnv1a, KeyHash::Jump, KeyHash::Ketama];
+const HASHES: [KeyHash; 5] = [
+    KeyHash::Murmur2,
+    KeyHash::Crc32,
+    KeyHash::Fnv1a,
+    KeyHash::Jump,
+    KeyHash::Ketama,
+];
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -45,11 +50,17 @@ fn partition_count() -> impl TypedValueParser<Value = u32> {
 
 fn check_supports(hash: KeyHash, partitions: u32) -> Result<()> {
     let most = hash.max_partitions();
-    ensure!(partitions <= most, WrongCall(format!("{hash} supports at most {most} partitions")));
+    ensure!(
+        partitions <= most,
+        WrongCall(format!("{hash} supports at most {most} partitions"))
+    );
     Ok(())
 }
 
 /// The hashes to compare over this many partitions.
 fn hashes_for(partitions: u32) -> Vec<KeyHash> {
-    HASHES.into_iter().filter(|hash| partitions <= hash.max_partitions()).collect()
+    HASHES
+        .into_iter()
+        .filter(|hash| partitions <= hash.max_partitions())
+        .collect()
 }

@@ -50,7 +50,14 @@ struct Moved {
     records_moved: f64,
 }
 
-pub fn run(Arguments { from, to, destination, source }: Arguments) -> Result<()> {
+pub fn run(
+    Arguments {
+        from,
+        to,
+        destination,
+        source,
+    }: Arguments,
+) -> Result<()> {
     let from = from.or(source.partitions()?).unwrap_or(1);
     let hashes = super::hashes_for(from.max(to));
     let (mut records, mut moved, mut distinct) = (0, vec![0_u64; hashes.len()], Distinct::new());
@@ -80,16 +87,31 @@ pub fn run(Arguments { from, to, destination, source }: Arguments) -> Result<()>
         records_moved: moved[at] as f64 / records as f64,
     };
     let hashes = hashes.iter().enumerate().map(share).collect();
-    let estimates: &[_] = if distinct.is_exact() { &[] } else { &["distinct_keys", "keys_moved"] };
-    let findings =
-        Findings { from, to, made_up_keys, records, distinct_keys, estimates, hashes, notes };
+    let estimates: &[_] = if distinct.is_exact() {
+        &[]
+    } else {
+        &["distinct_keys", "keys_moved"]
+    };
+    let findings = Findings {
+        from,
+        to,
+        made_up_keys,
+        records,
+        distinct_keys,
+        estimates,
+        hashes,
+        notes,
+    };
     destination.deliver(&findings.document(), &findings)
 }
 
 impl Findings {
     fn document(&self) -> Document {
         let Self { from, to, .. } = *self;
-        let mut page = Document::new(format!("From {} to {to}", counted(from.into(), "partition")));
+        let mut page = Document::new(format!(
+            "From {} to {to}",
+            counted(from.into(), "partition")
+        ));
         let keys = counted(self.distinct_keys, "distinct key");
         let records = counted(self.records, "keyed record");
         page.text(match (self.made_up_keys, self.estimates) {
@@ -107,7 +129,11 @@ impl Findings {
                 stands_out: false,
             };
             page.heading(heading);
-            page.bars(Bars { bars: self.hashes.iter().map(bar).collect(), scale: 1.0, mark: None });
+            page.bars(Bars {
+                bars: self.hashes.iter().map(bar).collect(),
+                scale: 1.0,
+                mark: None,
+            });
         };
         chart("Keys that move", |moved| moved.keys_moved);
         if !self.made_up_keys {

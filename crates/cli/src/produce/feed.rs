@@ -38,7 +38,10 @@ impl Shape {
             Some((name, value)) => Header::new(name, value),
             None => Header::null(text),
         };
-        self.headers.iter().map(|text| header(text.as_str())).collect()
+        self.headers
+            .iter()
+            .map(|text| header(text.as_str()))
+            .collect()
     }
 
     fn record<'a>(&'a self, line: &'a [u8]) -> Result<Record<'a>, String> {
@@ -57,7 +60,9 @@ impl Shape {
             }
         }
         let kept = |bytes: &&[u8]| !(self.null_if_empty && bytes.is_empty());
-        let partition = self.partition.and_then(|partition| u32::try_from(partition).ok());
+        let partition = self
+            .partition
+            .and_then(|partition| u32::try_from(partition).ok());
         Ok(Record::from_parts(key.filter(kept), Some(value).filter(kept)).partition(partition))
     }
 }
@@ -114,7 +119,9 @@ impl Feed {
                     .ok_or_else(|| too_long.to_owned())
                     .and_then(|line| self.shape.record(line)),
             };
-            let Some(pending) = &*lock(&self.pending) else { break };
+            let Some(pending) = &*lock(&self.pending) else {
+                break;
+            };
             let sent = match record.map(|record| self.topic.send_blocking(record.headers(&headers)))
             {
                 Ok(Err(error)) if error.kind() == ErrorKind::Closed => break,

@@ -48,7 +48,12 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "brokers")]
     embedded: bool,
     /// The partitions of the embedded cluster's topic [default: 6]
-    #[arg(long, value_name = "N", requires = "embedded", conflicts_with = "brokers")]
+    #[arg(
+        long,
+        value_name = "N",
+        requires = "embedded",
+        conflicts_with = "brokers"
+    )]
     partitions: Option<u32>,
     /// Print a JSON line with each record's outcome; the summary then goes to standard error
     #[arg(long)]
@@ -61,35 +66,64 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { topic, file, delimiter, shape, compression, report, connection, .. } =
-        arguments;
-    let embedded =
-        arguments.embedded.then(|| MockCluster::builder().brokers(3).discard_records(true).start());
+    let Arguments {
+        topic,
+        file,
+        delimiter,
+        shape,
+        compression,
+        report,
+        connection,
+        ..
+    } = arguments;
+    let embedded = arguments.embedded.then(|| {
+        MockCluster::builder()
+            .brokers(3)
+            .discard_records(true)
+            .start()
+    });
     let embedded = embedded.transpose()?;
     let builder = match &embedded {
         Some(cluster) => {
             let created = cluster.create_topic(&topic, arguments.partitions.unwrap_or(6));
             created.map_err(|error| WrongCall(error.to_string()))?;
-            connection.builder()?.set("bootstrap.servers", cluster.bootstrap())
+            connection
+                .builder()?
+                .set("bootstrap.servers", cluster.bootstrap())
         }
         None if connection.is_given()? => connection.builder()?,
-        None => bail!(WrongCall("name the cluster with -b HOST:PORT, or use --embedded".into())),
+        None => bail!(WrongCall(
+            "name the cluster with -b HOST:PORT, or use --embedded".into()
+        )),
     };
-    let producer = compression.into_iter().fold(builder, kurier::Builder::compression).build()?;
+    let producer = compression
+        .into_iter()
+        .fold(builder, kurier::Builder::compression)
+        .build()?;
     let topic = producer.topic(&topic)?;
-    let lines =
-        Lines::new(lines::open(file.as_deref())?, delimiter, producer.config().max_request_size);
+    let lines = Lines::new(
+        lines::open(file.as_deref())?,
+        delimiter,
+        producer.config().max_request_size,
+    );
     let unreachable = match first_contact(&producer) {
         Err(error) if !report => return Err(error.into()),
         contact => contact.err(),
     };
 
     let transactional = producer.config().transactional_id.is_some() && unreachable.is_none();
-    let transaction = transactional.then(|| producer.transaction_blocking()).transpose()?;
+    let transaction = transactional
+        .then(|| producer.transaction_blocking())
+        .transpose()?;
     let stops_at_a_gap = transactional || producer.config().stop_on_failure;
 
     let (sender, pending) = mpsc::sync_channel(PENDING_RECORDS);
-    let feed = Arc::new(Feed::new(topic.clone(), (shape, stops_at_a_gap), sender, unreachable));
+    let feed = Arc::new(Feed::new(
+        topic.clone(),
+        (shape, stops_at_a_gap),
+        sender,
+        unreachable,
+    ));
     let (interrupted_feed, closing) = (feed.clone(), producer.clone());
     ctrlc::set_handler(move || {
         if interrupted_feed.interrupt() {
@@ -121,15 +155,24 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let typing = file.is_none() && io::stdin().is_terminal();
     let progress = Progress::new(!(typing || report && io::stdout().is_terminal()));
     let mut tally = Tally::new(&producer, &topic);
-    let reported = tally.collect(&pending, report.then(|| BufWriter::new(io::stdout())), progress);
+    let reported = tally.collect(
+        &pending,
+        report.then(|| BufWriter::new(io::stdout())),
+        progress,
+    );
     let read = feed.take_result();
     let interrupted = signalled.load(SeqCst) || feed.was_interrupted();
     let whole = read.is_ok() && reported.is_ok() && tally.failed() == 0 && !interrupted;
-    let ended = transaction.map(|transaction| conclude(transaction, whole)).transpose();
+    let ended = transaction
+        .map(|transaction| conclude(transaction, whole))
+        .transpose();
     // Each failure is already in the tally.
     let _ = producer.close_blocking(INTERRUPT_FLUSH * transactional.into());
     if let Err(error) = ended {
-        let cause = read.err().map(|error| format!("; {error:#}")).unwrap_or_default();
+        let cause = read
+            .err()
+            .map(|error| format!("; {error:#}"))
+            .unwrap_or_default();
         bail!("{error}{cause}{}", tally.causes());
     }
     let summarized = match report {
@@ -137,12 +180,22 @@ pub fn run(arguments: Arguments) -> Result<()> {
         false => tally.summarize(&mut io::stdout(), arguments.json),
     };
     if tally.failed() > 0 {
-        let stop = read.err().map(|error| format!(" ({error:#})")).unwrap_or_default();
-        bail!("{} failed{stop}{}", counted(tally.failed(), "record"), tally.causes());
+        let stop = read
+            .err()
+            .map(|error| format!(" ({error:#})"))
+            .unwrap_or_default();
+        bail!(
+            "{} failed{stop}{}",
+            counted(tally.failed(), "record"),
+            tally.causes()
+        );
     }
     read?;
     if interrupted && file.is_some() {
-        bail!("interrupted; lines after {} were not sent", tally.last_line());
+        bail!(
+            "interrupted; lines after {} were not sent",
+            tally.last_line()
+        );
     }
     reported.map_err(|error| anyhow!("cannot write the report: {error}"))?;
     // After a commit, a failure would invite a second run.

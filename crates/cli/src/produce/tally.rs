@@ -41,12 +41,23 @@ impl Report {
                     Fate::NotWritten => Outcome::NotWritten,
                     Fate::MaybeWritten => Outcome::MaybeWritten,
                 };
-                (outcome, failure.partition(), None, Some(failure.cause().to_string()))
+                (
+                    outcome,
+                    failure.partition(),
+                    None,
+                    Some(failure.cause().to_string()),
+                )
             }
             Ok(Err(other)) => (Outcome::MaybeWritten, None, None, Some(other.to_string())),
             Err(refusal) => (Outcome::NotWritten, None, None, Some(refusal)),
         };
-        Self { line, outcome, partition, offset, error }
+        Self {
+            line,
+            outcome,
+            partition,
+            offset,
+            error,
+        }
     }
 }
 
@@ -78,7 +89,15 @@ pub struct Tally<'a> {
 impl<'a> Tally<'a> {
     pub fn new(producer: &'a Producer, topic: &'a Topic) -> Self {
         let (partitions, causes, started) = (BTreeMap::new(), Vec::new(), Instant::now());
-        Self { producer, topic, started, counts: [0; 3], last_line: 0, partitions, causes }
+        Self {
+            producer,
+            topic,
+            started,
+            counts: [0; 3],
+            last_line: 0,
+            partitions,
+            causes,
+        }
     }
 
     /// Takes every outcome, in the order of the lines. It goes on if the report cannot be written.
@@ -96,7 +115,9 @@ impl<'a> Tally<'a> {
             if next.as_ref().is_none_or(is_unsettled) {
                 written = written.and_then(|()| report.as_mut().map_or(Ok(()), Write::flush));
             }
-            let Some(next) = next.or_else(|| pending.recv().ok()) else { return written };
+            let Some(next) = next.or_else(|| pending.recv().ok()) else {
+                return written;
+            };
             let outcome = Report::wait_for(next);
             if let (Some(out), Ok(())) = (&mut report, &written) {
                 written = json_line(out, &outcome);
@@ -111,17 +132,35 @@ impl<'a> Tally<'a> {
         }
     }
 
-    fn add(&mut self, Report { line, outcome, partition, offset, error }: Report) {
+    fn add(
+        &mut self,
+        Report {
+            line,
+            outcome,
+            partition,
+            offset,
+            error,
+        }: Report,
+    ) {
         self.counts[outcome as usize] += 1;
         self.last_line = line;
         if let Some(text) = error {
             if let Some(known) = self.causes.iter_mut().find(|known| known.text == text) {
                 known.records += 1;
             } else if self.causes.len() < CAUSES_SHOWN {
-                self.causes.push(Cause { text, first_line: line, records: 1 });
+                self.causes.push(Cause {
+                    text,
+                    first_line: line,
+                    records: 1,
+                });
             }
         } else if let Some(partition) = partition {
-            let new = Landed { partition, records: 0, first_offset: None, last_offset: None };
+            let new = Landed {
+                partition,
+                records: 0,
+                first_offset: None,
+                last_offset: None,
+            };
             let landed = self.partitions.entry(partition).or_insert(new);
             landed.records += 1;
             landed.first_offset = landed.first_offset.or(offset);
@@ -139,9 +178,16 @@ impl<'a> Tally<'a> {
 
     /// The first few causes, each on a line of its own.
     pub fn causes(&self) -> String {
-        let describe = |Cause { text, first_line, records }: &Cause| match records {
+        let describe = |Cause {
+                            text,
+                            first_line,
+                            records,
+                        }: &Cause| match records {
             1 => format!("\n  line {first_line}: {text}"),
-            _ => format!("\n  line {first_line} and {} more: {text}", grouped(records - 1)),
+            _ => format!(
+                "\n  line {first_line} and {} more: {text}",
+                grouped(records - 1)
+            ),
         };
         self.causes.iter().map(describe).collect()
     }
@@ -149,7 +195,11 @@ impl<'a> Tally<'a> {
     pub fn summarize(&self, out: &mut impl Write, json: bool) -> io::Result<()> {
         let [written, not_written, maybe_written] = self.counts;
         let (topic, config) = (self.topic.name(), self.producer.config());
-        let hash = if config.ignore_keys { "none" } else { config.key_hash.name() };
+        let hash = if config.ignore_keys {
+            "none"
+        } else {
+            config.key_hash.name()
+        };
         if json {
             let summary = json!({
                 "topic": topic,
@@ -161,7 +211,11 @@ impl<'a> Tally<'a> {
             });
             return json_line(out, &summary);
         }
-        write!(out, "Wrote {} to {topic} (key hash: {hash})", counted(written, "record"))?;
+        write!(
+            out,
+            "Wrote {} to {topic} (key hash: {hash})",
+            counted(written, "record")
+        )?;
         if self.failed() > 0 {
             write!(
                 out,
@@ -173,10 +227,19 @@ impl<'a> Tally<'a> {
         writeln!(out, ".")?;
         let rows = self.partitions.values().map(|landed| {
             let offsets = landed.first_offset.zip(landed.last_offset);
-            let offsets =
-                offsets.map_or("unknown".to_owned(), |(first, last)| format!("{first}-{last}"));
-            vec![landed.partition.to_string(), grouped(landed.records), offsets]
+            let offsets = offsets.map_or("unknown".to_owned(), |(first, last)| {
+                format!("{first}-{last}")
+            });
+            vec![
+                landed.partition.to_string(),
+                grouped(landed.records),
+                offsets,
+            ]
         });
-        if written > 0 { table(out, &["partition", "records", "offsets"], 0, rows) } else { Ok(()) }
+        if written > 0 {
+            table(out, &["partition", "records", "offsets"], 0, rows)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -16,14 +16,24 @@ struct Ran {
 
 impl Ran {
     fn json_lines(&self) -> Vec<Value> {
-        self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.out
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 }
 
 fn start(arguments: &str) -> Child {
     let mut command = Command::new(env!("CARGO_BIN_EXE_kurier"));
-    command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).args(arguments.split(' '));
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    command
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
+        .args(arguments.split(' '));
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap()
 }
 
 fn kurier(arguments: &str, input: &[u8]) -> Ran {
@@ -34,7 +44,11 @@ fn kurier(arguments: &str, input: &[u8]) -> Ran {
         child.wait_with_output().unwrap()
     });
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ran { status: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+    Ran {
+        status: output.status.code(),
+        out: text(output.stdout),
+        err: text(output.stderr),
+    }
 }
 
 fn cluster() -> (MockCluster, String) {
@@ -47,18 +61,34 @@ fn cluster() -> (MockCluster, String) {
 #[test]
 fn the_readmes_first_command_prints_what_the_readme_shows() {
     let readme = include_str!("../../../../README.md");
-    let command = readme.lines().find_map(|line| line.strip_prefix("cargo run -- ")).unwrap();
+    let command = readme
+        .lines()
+        .find_map(|line| line.strip_prefix("cargo run -- "))
+        .unwrap();
     let ran = kurier(command, b"");
     assert_eq!(ran.status, Some(0), "{}", ran.err);
-    assert!(ran.out.contains("murmur2") && readme.contains(&ran.out), "{}", ran.out);
+    assert!(
+        ran.out.contains("murmur2") && readme.contains(&ran.out),
+        "{}",
+        ran.out
+    );
 }
 
 #[test]
 fn with_a_transactional_id_the_whole_input_is_committed_or_none_of_it() {
     let (cluster, flags) = cluster();
-    let produce = |input| kurier(&format!("produce {flags} -K : -X transactional.id=t"), input);
+    let produce = |input| {
+        kurier(
+            &format!("produce {flags} -K : -X transactional.id=t"),
+            input,
+        )
+    };
     let aborted = produce(b"a:1\nno key\nb:2");
-    assert!(aborted.status == Some(1) && aborted.err.contains("was aborted"), "{}", aborted.err);
+    assert!(
+        aborted.status == Some(1) && aborted.err.contains("was aborted"),
+        "{}",
+        aborted.err
+    );
     assert_eq!(produce(b"c:3\nd:4").status, Some(0));
     assert_eq!(cluster.committed_records("t").unwrap().len(), 2);
     assert_eq!(kurier(&format!("consume {flags} -e"), b"").out, "3\n4\n");
@@ -68,16 +98,29 @@ fn with_a_transactional_id_the_whole_input_is_committed_or_none_of_it() {
 fn flags_shape_the_record_and_its_bytes_are_kept() {
     let (cluster, flags) = cluster();
     let input = b"k\t\xff\tv \r\n\n\t\nplain";
-    let ran = kurier(&format!("produce {flags} -K \\t -k other -Z -H a=1 -H a -z LZ4"), input);
+    let ran = kurier(
+        &format!("produce {flags} -K \\t -k other -Z -H a=1 -H a -z LZ4"),
+        input,
+    );
     assert_eq!(ran.status, Some(0), "{}", ran.err);
     let records = cluster.records("t").unwrap();
-    let read: Vec<_> = records.iter().map(|record| (record.key(), record.value())).collect();
+    let read: Vec<_> = records
+        .iter()
+        .map(|record| (record.key(), record.value()))
+        .collect();
     let bytes = |bytes: &'static [u8]| Some(bytes);
     assert_eq!(
         read,
-        [(bytes(b"k"), bytes(b"\xff\tv ")), (None, None), (bytes(b"other"), bytes(b"plain"))]
+        [
+            (bytes(b"k"), bytes(b"\xff\tv ")),
+            (None, None),
+            (bytes(b"other"), bytes(b"plain"))
+        ]
     );
-    assert_eq!(records[0].headers().collect::<Vec<_>>(), [("a", bytes(b"1")), ("a", None)]);
+    assert_eq!(
+        records[0].headers().collect::<Vec<_>>(),
+        [("a", bytes(b"1")), ("a", None)]
+    );
 }
 
 #[test]
@@ -90,11 +133,18 @@ fn the_report_has_each_lines_outcome_and_a_bad_line_fails_alone() {
         report[0],
         json!({"line": 1, "outcome": "written", "partition": 0, "offset": 0, "error": null})
     );
-    let brief: Vec<_> =
-        report.iter().map(|line| format!("{} {}", line["line"], line["outcome"])).collect();
+    let brief: Vec<_> = report
+        .iter()
+        .map(|line| format!("{} {}", line["line"], line["outcome"]))
+        .collect();
     assert_eq!(
         brief,
-        [r#"1 "written""#, r#"3 "not_written""#, r#"4 "not_written""#, r#"5 "written""#]
+        [
+            r#"1 "written""#,
+            r#"3 "not_written""#,
+            r#"4 "not_written""#,
+            r#"5 "written""#
+        ]
     );
     assert_eq!(ran.status, Some(1));
     assert!(
@@ -107,7 +157,10 @@ fn a_record_in_doubt_is_reported_so() {
     let (cluster, flags) = cluster();
     cluster.inject(Fault::error_after_append(ErrorCode::UNKNOWN_SERVER_ERROR));
     let ran = kurier(&format!("produce {flags} --report"), b"x");
-    assert_eq!((ran.status, &ran.json_lines()[0]["outcome"]), (Some(1), &json!("maybe_written")));
+    assert_eq!(
+        (ran.status, &ran.json_lines()[0]["outcome"]),
+        (Some(1), &json!("maybe_written"))
+    );
 }
 
 #[test]
@@ -119,7 +172,11 @@ fn a_wrong_call_exits_with_2_and_a_failure_with_1() {
         ("produce --embedded -t a/b".to_owned(), 2, "a/b"),
         (format!("produce {flags} -X lingr.ms=1"), 2, "linger.ms"),
         (format!("produce {flags} -X hunter2"), 2, "KEY=VALUE"),
-        (format!("produce {flags} -l no-such-file"), 1, "no-such-file"),
+        (
+            format!("produce {flags} -l no-such-file"),
+            1,
+            "no-such-file",
+        ),
         (format!("produce {flags}"), 1, "cannot connect"),
     ] {
         let ran = kurier(&arguments, b"x\n");
@@ -137,7 +194,11 @@ fn a_line_is_sent_and_reported_as_it_arrives() {
     let (_cluster, flags) = cluster();
     let mut child = start(&format!("produce {flags} --report"));
     writeln!(child.stdin.as_ref().unwrap(), "first").unwrap();
-    let report = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let report = BufReader::new(child.stdout.take().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap();
     assert!(report.contains(r#""outcome":"written""#));
     assert!(child.wait().unwrap().success());
 }
@@ -148,8 +209,9 @@ fn ctrl_c_flushes_what_was_read() {
     use rustix::process::{Pid, Signal, kill_process};
 
     let (cluster, flags) = cluster();
-    let mut child =
-        start(&format!("produce {flags} -K : -X linger.ms=50000 -X batch.num.messages=2"));
+    let mut child = start(&format!(
+        "produce {flags} -K : -X linger.ms=50000 -X batch.num.messages=2"
+    ));
     let mut stdin = child.stdin.take().unwrap();
     // The first two fill a batch. Once the pipe has taken a megabyte more, the third has been read.
     stdin.write_all(b"a:1\nb:2\n").unwrap();
@@ -157,7 +219,9 @@ fn ctrl_c_flushes_what_was_read() {
         assert!(child.try_wait().unwrap().is_none());
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
-    stdin.write_all(&[&b"c:3"[..], &[b'\n'; 1 << 20]].concat()).unwrap();
+    stdin
+        .write_all(&[&b"c:3"[..], &[b'\n'; 1 << 20]].concat())
+        .unwrap();
     assert_eq!(cluster.records("t").unwrap().len(), 2);
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
     let output = child.wait_with_output().unwrap();
@@ -168,8 +232,12 @@ fn ctrl_c_flushes_what_was_read() {
 #[test]
 fn topic_commands_print_the_topic() {
     let (cluster, _) = cluster();
-    let topic =
-        |arguments| kurier(&format!("topic {arguments} -b {} --json", cluster.bootstrap()), b"");
+    let topic = |arguments| {
+        kurier(
+            &format!("topic {arguments} -b {} --json", cluster.bootstrap()),
+            b"",
+        )
+    };
     let count = |ran: Ran| ran.json_lines()[0]["partitions"].as_array().unwrap().len();
     assert_eq!(count(topic("create u --partitions 2")), 2);
     assert_eq!(count(topic("grow u --partitions 5")), 5);
@@ -185,14 +253,23 @@ fn bench_runs_each_partitioner_under_each_load() {
         b"",
     );
     let results = ran.json_lines()[0]["results"].as_array().unwrap().clone();
-    assert_eq!(results.iter().map(|run| &run["records"]).collect::<Vec<_>>(), [100; 4]);
+    assert_eq!(
+        results
+            .iter()
+            .map(|run| &run["records"])
+            .collect::<Vec<_>>(),
+        [100; 4]
+    );
     assert_eq!(results[2]["records_by_partition"], json!([25, 25, 25, 25]));
 }
 
 #[test]
 fn bench_takes_from_the_settings_what_no_flag_gives() {
     let settings = "-X linger.ms=7 -X batch.size=999 -X compression.type=lz4 --batch-size 500";
-    let ran = kurier(&format!("bench --json --seconds 0.01 --partitioner hashed {settings}"), b"");
+    let ran = kurier(
+        &format!("bench --json --seconds 0.01 --partitioner hashed {settings}"),
+        b"",
+    );
     let load = &ran.json_lines()[0]["results"][0]["load"];
     let taken = json!([load["linger_ms"], load["batch_size"], load["compression"]]);
     assert_eq!(taken, json!([7, 500, "lz4"]));
@@ -200,15 +277,30 @@ fn bench_takes_from_the_settings_what_no_flag_gives() {
 
 #[test]
 fn bench_says_when_it_could_not_keep_up() {
-    let ran = kurier("bench --seconds 0.01 --rate 4000000000 --partitioner adaptive", b"");
-    assert!(ran.out.contains("adaptive-sticky could not keep up: 39,"), "{}{}", ran.out, ran.err);
+    let ran = kurier(
+        "bench --seconds 0.01 --rate 4000000000 --partitioner adaptive",
+        b"",
+    );
+    assert!(
+        ran.out.contains("adaptive-sticky could not keep up: 39,"),
+        "{}{}",
+        ran.out,
+        ran.err
+    );
 }
 
 #[test]
 fn bench_reports_the_runs_before_one_that_fails() {
     let sizes = "--record-size 10,5000 -X max.request.size=2000";
-    let ran = kurier(&format!("bench --json --seconds 0.01 --partitioner hashed {sizes}"), b"");
-    assert!(ran.status == Some(1) && ran.err.contains("max.request.size"), "{}", ran.err);
+    let ran = kurier(
+        &format!("bench --json --seconds 0.01 --partitioner hashed {sizes}"),
+        b"",
+    );
+    assert!(
+        ran.status == Some(1) && ran.err.contains("max.request.size"),
+        "{}",
+        ran.err
+    );
     assert_eq!(ran.json_lines()[0]["results"].as_array().unwrap().len(), 1);
 }
 
@@ -218,9 +310,19 @@ fn bench_charts_a_sweep_in_a_page_that_loads_nothing() {
     let (page, charts) = (folder.path().join("a.html"), folder.path().join("charts"));
     let load =
         "--seconds 0.1 --rate 900 --partitions 3 --slow-broker-ms 0,1 --partitioner round-robin";
-    let ran =
-        kurier(&format!("bench {load} --html {} --svg {}", page.display(), charts.display()), b"");
-    assert!(ran.out.contains("slow %") && ran.out.contains("33.3"), "{}", ran.out);
+    let ran = kurier(
+        &format!(
+            "bench {load} --html {} --svg {}",
+            page.display(),
+            charts.display()
+        ),
+        b"",
+    );
+    assert!(
+        ran.out.contains("slow %") && ran.out.contains("33.3"),
+        "{}",
+        ran.out
+    );
     let page = std::fs::read_to_string(page).unwrap();
     for name in ["batch", "slow-share", "shares-2"] {
         assert!(
@@ -234,12 +336,23 @@ fn bench_charts_a_sweep_in_a_page_that_loads_nothing() {
 fn check_names_the_stage_that_fails() {
     let (cluster, flags) = cluster();
     let ran = kurier(&format!("check {flags}"), b"");
-    assert!(ran.status == Some(0) && ran.out.contains("DNS, TCP, versions"), "{}", ran.out);
+    assert!(
+        ran.status == Some(0) && ran.out.contains("DNS, TCP, versions"),
+        "{}",
+        ran.out
+    );
     let failed = |flags: &str| {
         let ran = kurier(&format!("check {flags} --json"), b"");
-        assert_eq!((ran.status, &ran.json_lines()[0]["ok"]), (Some(1), &json!(false)));
+        assert_eq!(
+            (ran.status, &ran.json_lines()[0]["ok"]),
+            (Some(1), &json!(false))
+        );
         let steps = ran.json_lines()[0]["steps"].as_array().unwrap().clone();
-        steps.iter().find(|step| step["status"] == "failed").unwrap()["stage"].clone()
+        steps
+            .iter()
+            .find(|step| step["status"] == "failed")
+            .unwrap()["stage"]
+            .clone()
     };
     assert_eq!(failed(&format!("{flags}-missing")), "metadata");
     cluster.stop_broker(1).unwrap();

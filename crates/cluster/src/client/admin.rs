@@ -49,7 +49,9 @@ pub struct Placement {
 
 impl Placement {
     fn brokers(&self) -> impl Iterator<Item = Vec<BrokerId>> {
-        self.replicas.iter().map(|ids| ids.iter().copied().map(BrokerId).collect())
+        self.replicas
+            .iter()
+            .map(|ids| ids.iter().copied().map(BrokerId).collect())
     }
 }
 
@@ -57,7 +59,13 @@ impl NewTopic {
     /// A topic with this name.
     pub fn new(name: impl Into<String>) -> Self {
         let (partitions, replication_factor, configs, placement) = Default::default();
-        Self { name: name.into(), partitions, replication_factor, configs, placement }
+        Self {
+            name: name.into(),
+            partitions,
+            replication_factor,
+            configs,
+            placement,
+        }
     }
 
     #[doc(hidden)]
@@ -67,12 +75,18 @@ impl NewTopic {
 
     /// Sets the number of partitions.
     pub fn partitions(self, partitions: u32) -> Self {
-        Self { partitions: Some(partitions), ..self }
+        Self {
+            partitions: Some(partitions),
+            ..self
+        }
     }
 
     /// Sets the number of brokers that hold each partition.
     pub fn replication_factor(self, replicas: u16) -> Self {
-        Self { replication_factor: Some(replicas), ..self }
+        Self {
+            replication_factor: Some(replicas),
+            ..self
+        }
     }
 
     /// Adds a topic setting, such as `cleanup.policy`.
@@ -100,18 +114,28 @@ impl Admin {
             default_partitions = 1;
             default_replicas = self.metadata().await?.brokers.len().min(3) as i16;
         }
-        let replicas = topic.replication_factor.map(|n| i16::try_from(n).unwrap_or(i16::MAX));
+        let replicas = topic
+            .replication_factor
+            .map(|n| i16::try_from(n).unwrap_or(i16::MAX));
         let configs = topic.configs.into_iter().map(|(key, value)| {
-            CreatableTopicConfig::default().with_name(key.into()).with_value(Some(value.into()))
+            CreatableTopicConfig::default()
+                .with_name(key.into())
+                .with_value(Some(value.into()))
         });
-        let assignments = (0..).zip(topic.placement.brokers()).map(|(partition, brokers)| {
-            (CreatableReplicaAssignment::default().with_partition_index(partition))
-                .with_broker_ids(brokers)
-        });
+        let assignments = (0..)
+            .zip(topic.placement.brokers())
+            .map(|(partition, brokers)| {
+                (CreatableReplicaAssignment::default().with_partition_index(partition))
+                    .with_broker_ids(brokers)
+            });
         let entry = CreatableTopic::default()
             .with_assignments(assignments.collect())
             .with_name(wire_topic_name(&self.topic))
-            .with_num_partitions(topic.partitions.map_or(Ok(default_partitions), partition_count)?)
+            .with_num_partitions(
+                topic
+                    .partitions
+                    .map_or(Ok(default_partitions), partition_count)?,
+            )
             .with_replication_factor(replicas.unwrap_or(default_replicas))
             .with_configs(configs.collect());
         let request = CreateTopicsRequest::default()
@@ -119,7 +143,10 @@ impl Admin {
             .with_topics(vec![entry])
             .with_timeout_ms(self.timeout_ms());
         self.change("create", &request, |mut response| {
-            response.topics.pop().map(|topic| (topic.error_code, topic.error_message))
+            response
+                .topics
+                .pop()
+                .map(|topic| (topic.error_code, topic.error_message))
         })
         .await?;
         if !topic.placement.dry_run {
@@ -140,7 +167,10 @@ impl Admin {
             .with_topics(vec![entry])
             .with_timeout_ms(self.timeout_ms());
         self.change("grow", &request, |mut response| {
-            response.results.pop().map(|topic| (topic.error_code, topic.error_message))
+            response
+                .results
+                .pop()
+                .map(|topic| (topic.error_code, topic.error_message))
         })
         .await?;
         if !placement.dry_run {
@@ -154,7 +184,10 @@ impl Admin {
             .with_topic_names(vec![wire_topic_name(&self.topic)])
             .with_timeout_ms(self.timeout_ms());
         self.change("delete", &request, |mut response| {
-            response.responses.pop().map(|topic| (topic.error_code, topic.error_message))
+            response
+                .responses
+                .pop()
+                .map(|topic| (topic.error_code, topic.error_message))
         })
         .await?;
         self.await_partitions(None).await;
@@ -190,11 +223,15 @@ impl Admin {
         loop {
             let mut controller = self.dial_controller().await?;
             let session = controller.as_mut().unwrap_or(&mut self.entry);
-            let response = session.call(request).await.map_err(|error| error.at(Stage::Admin))?;
+            let response = session
+                .call(request)
+                .await
+                .map_err(|error| error.at(Stage::Admin))?;
             let (code, words) = verdict(response).ok_or_else(|| {
-                session
-                    .address
-                    .blame(Error::new(ErrorKind::Protocol, "the response omits the topic"))
+                session.address.blame(Error::new(
+                    ErrorKind::Protocol,
+                    "the response omits the topic",
+                ))
             })?;
             match ErrorCode::new(code) {
                 ErrorCode::NONE => return Ok(()),
@@ -215,13 +252,20 @@ impl Admin {
     /// `None` leaves the request to the bootstrap server, which in a KRaft cluster forwards it.
     async fn dial_controller(&mut self) -> Result<Option<Session>, Error> {
         let metadata = self.metadata().await?;
-        let controller = metadata.brokers.iter().find(|b| b.node_id == metadata.controller_id);
+        let controller = metadata
+            .brokers
+            .iter()
+            .find(|b| b.node_id == metadata.controller_id);
         let Some(address) =
             controller.and_then(|b| Address::advertised(*b.node_id, &b.host, b.port))
         else {
             return Ok(None);
         };
-        Ok(dial(self.config.clone(), address, self.config.setup_timeout.base).await.ok())
+        Ok(
+            dial(self.config.clone(), address, self.config.setup_timeout.base)
+                .await
+                .ok(),
+        )
     }
 
     /// Waits for at least this many partitions with leaders, or for the topic to be gone, so that

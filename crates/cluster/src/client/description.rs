@@ -16,7 +16,10 @@ impl BrokerDescription {
         let mut brokers: Vec<_> = (metadata.brokers.iter())
             .filter_map(|broker| {
                 let id = *broker.node_id;
-                Some(Self { id, address: Address::advertised(id, &broker.host, broker.port)? })
+                Some(Self {
+                    id,
+                    address: Address::advertised(id, &broker.host, broker.port)?,
+                })
             })
             .collect();
         brokers.sort_by_key(Self::id);
@@ -69,7 +72,10 @@ impl TopicDescription {
             })
             .collect();
         partitions.sort_by_key(|partition| partition.partition);
-        Self { name: name.to_owned(), partitions }
+        Self {
+            name: name.to_owned(),
+            partitions,
+        }
     }
 
     /// The topic's name.

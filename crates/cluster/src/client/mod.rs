@@ -32,14 +32,19 @@ pub struct Client {
 impl Client {
     #[doc(hidden)]
     pub fn start(config: Arc<ClientConfig>) -> Result<Self, Error> {
-        Ok(Self { config, thread: Arc::new(IoThread::start("kurier-client")?) })
+        Ok(Self {
+            config,
+            thread: Arc::new(IoThread::start("kurier-client")?),
+        })
     }
 
     /// The brokers that the cluster lists, by id.
     pub fn brokers(&self) -> Pending<Vec<BrokerDescription>> {
         let config = self.config.clone();
         self.spawn(async move {
-            Ok(BrokerDescription::list(&bootstrap(&config).await?.metadata(&[]).await?))
+            Ok(BrokerDescription::list(
+                &bootstrap(&config).await?.metadata(&[]).await?,
+            ))
         })
     }
 
@@ -88,7 +93,12 @@ impl Client {
         self.spawn(async move {
             check_topic_name(&topic).map_err(|why| Error::new(ErrorKind::InvalidTopic, why))?;
             let entry = bootstrap(&config).await?;
-            work(admin::Admin { config, entry, topic }).await
+            work(admin::Admin {
+                config,
+                entry,
+                topic,
+            })
+            .await
         })
     }
 
@@ -158,6 +168,8 @@ impl<T> Future for Pending<T> {
         if self.0.is_terminated() {
             return Poll::Ready(Err(stopped()));
         }
-        Pin::new(&mut self.0).poll(cx).map(|result| result.unwrap_or_else(|_| Err(stopped())))
+        Pin::new(&mut self.0)
+            .poll(cx)
+            .map(|result| result.unwrap_or_else(|_| Err(stopped())))
     }
 }

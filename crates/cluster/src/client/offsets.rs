@@ -18,7 +18,11 @@ impl Admin {
         };
         let metadata = self.entry.metadata(&[name]).await?;
         let topic = TopicDescription::read(name, &metadata)?;
-        let Some(found) = topic.partitions().iter().find(|p| p.partition() == partition) else {
+        let Some(found) = topic
+            .partitions()
+            .iter()
+            .find(|p| p.partition() == partition)
+        else {
             let message = format!("topic {name:?} has no partition {partition}");
             return Err(Error::new(ErrorKind::UnknownPartition, message));
         };
@@ -28,7 +32,10 @@ impl Admin {
         let patience = self.config.setup_timeout.base;
         let mut session = dial(Arc::clone(&self.config), leader.address, patience).await?;
         let mut find = async |point| {
-            let found = session.list_offsets(name, [(partition, point)], false).await?.pop_first();
+            let found = session
+                .list_offsets(name, [(partition, point)], false)
+                .await?
+                .pop_first();
             let found = found.map_or(Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION), |(_, at)| at);
             found.map_err(refused)
         };

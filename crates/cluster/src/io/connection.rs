@@ -29,7 +29,12 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(crate) fn new(stream: Box<dyn Stream>) -> Self {
-        Self { stream, outgoing: VecDeque::new(), incoming: BytesMut::new(), holds_bytes: false }
+        Self {
+            stream,
+            outgoing: VecDeque::new(),
+            incoming: BytesMut::new(),
+            holds_bytes: false,
+        }
     }
 
     pub(crate) fn enqueue(&mut self, frame: Frame) {
@@ -100,5 +105,9 @@ fn broken(error: io::Error) -> Error {
     if let Some(explained) = crate::security::explain_tls(&error) {
         return explained;
     }
-    Error::new(ErrorKind::Connection, format!("the connection broke: {error}")).at(Stage::Tcp)
+    Error::new(
+        ErrorKind::Connection,
+        format!("the connection broke: {error}"),
+    )
+    .at(Stage::Tcp)
 }

@@ -27,7 +27,12 @@ pub async fn dial(
     patience: Duration,
 ) -> Result<Session, Error> {
     let deadline = Instant::now() + patience.min(LONGEST_SETUP);
-    let silent = || Error::new(ErrorKind::Connection, format!("no answer in {patience:.1?}"));
+    let silent = || {
+        Error::new(
+            ErrorKind::Connection,
+            format!("no answer in {patience:.1?}"),
+        )
+    };
     let found = resolve(&config, &address, deadline).await?;
     let stream = connect_any(&config, &address, &found, deadline).await?;
     let protected = timeout_at(deadline, protect(&config, &address.host, stream)).await;
@@ -36,16 +41,25 @@ pub async fn dial(
         .map_err(|error| address.blame(error))?;
     let mut session = Session::new(connection, address, config);
     let negotiated = timeout_at(deadline, session.negotiate()).await;
-    negotiated.unwrap_or_else(|_| Err(silent())).map_err(|error| match error.kind() {
-        // Under TLS 1.3, a broker refuses a client's certificate after the handshake.
-        ErrorKind::Tls => session.address.blame(error),
-        _ => {
-            let error = error.within("connected, but could not agree on protocol versions");
-            let advice = "check that this port is a Kafka listener and matches security.protocol";
-            session.address.blame(error).at(Stage::ApiVersions).advising(advice)
-        }
-    })?;
-    session.log_in(deadline.duration_since(Instant::now())).await?;
+    negotiated
+        .unwrap_or_else(|_| Err(silent()))
+        .map_err(|error| match error.kind() {
+            // Under TLS 1.3, a broker refuses a client's certificate after the handshake.
+            ErrorKind::Tls => session.address.blame(error),
+            _ => {
+                let error = error.within("connected, but could not agree on protocol versions");
+                let advice =
+                    "check that this port is a Kafka listener and matches security.protocol";
+                session
+                    .address
+                    .blame(error)
+                    .at(Stage::ApiVersions)
+                    .advising(advice)
+            }
+        })?;
+    session
+        .log_in(deadline.duration_since(Instant::now()))
+        .await?;
     Ok(session)
 }
 
@@ -57,10 +71,15 @@ async fn protect(
 ) -> Result<Connection, Error> {
     #[cfg(feature = "tls")]
     if let Some(tls) = &config.security.connector {
-        return Ok(Connection::new(Box::new(tls.clone().connect(host, stream).await?)));
+        return Ok(Connection::new(Box::new(
+            tls.clone().connect(host, stream).await?,
+        )));
     }
     if config.security.protocol().has_tls() {
-        return Err(Error::new(ErrorKind::Config, "TLS was asked for, and has not been set up"));
+        return Err(Error::new(
+            ErrorKind::Config,
+            "TLS was asked for, and has not been set up",
+        ));
     }
     Ok(Connection::new(Box::new(stream)))
 }
@@ -69,8 +88,10 @@ async fn protect(
 pub async fn bootstrap(config: &Arc<ClientConfig>) -> Result<Session, Error> {
     let mut last = Error::new(ErrorKind::Config, "bootstrap.servers is empty");
     let learned = config.learned().clone();
-    let (mut untried, mut dials) =
-        (config.bootstrap.iter().cloned().chain(learned), JoinSet::new());
+    let (mut untried, mut dials) = (
+        config.bootstrap.iter().cloned().chain(learned),
+        JoinSet::new(),
+    );
     loop {
         if let Some(address) = untried.next() {
             dials.spawn(dial(config.clone(), address, config.setup_timeout.base));
@@ -86,7 +107,9 @@ pub async fn bootstrap(config: &Arc<ClientConfig>) -> Result<Session, Error> {
     }
     Err(match config.bootstrap.len() {
         0 | 1 => last,
-        count => last.within(format_args!("all {count} bootstrap servers failed; one of them")),
+        count => last.within(format_args!(
+            "all {count} bootstrap servers failed; one of them"
+        )),
     })
 }
 
@@ -95,14 +118,21 @@ async fn resolve(
     address: &Address,
     deadline: Instant,
 ) -> Result<Vec<SocketAddr>, Error> {
-    let reason =
-        match timeout_at(deadline, config.resolver.resolve(&address.host, address.port)).await {
-            Ok(Ok(found)) if !found.is_empty() => return Ok(found),
-            Ok(Ok(_)) => "it has no address".to_owned(),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => "the look-up timed out".to_owned(),
-        };
-    Err(address.unreachable(Stage::Dns, format_args!("cannot resolve the host name: {reason}")))
+    let reason = match timeout_at(
+        deadline,
+        config.resolver.resolve(&address.host, address.port),
+    )
+    .await
+    {
+        Ok(Ok(found)) if !found.is_empty() => return Ok(found),
+        Ok(Ok(_)) => "it has no address".to_owned(),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "the look-up timed out".to_owned(),
+    };
+    Err(address.unreachable(
+        Stage::Dns,
+        format_args!("cannot resolve the host name: {reason}"),
+    ))
 }
 
 /// Tries every address, each with a share of the time, so that a silent one cannot use it all.
@@ -120,17 +150,34 @@ async fn connect_any(
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("no answer in {share:.1?}"),
         };
-        failures.push(if found.len() > 1 { format!("{target}: {reason}") } else { reason });
+        failures.push(if found.len() > 1 {
+            format!("{target}: {reason}")
+        } else {
+            reason
+        });
     }
-    Err(address.unreachable(Stage::Tcp, format_args!("cannot connect: {}", failures.join(", "))))
+    Err(address.unreachable(
+        Stage::Tcp,
+        format_args!("cannot connect: {}", failures.join(", ")),
+    ))
 }
 
 async fn connect(config: &ClientConfig, target: SocketAddr) -> io::Result<TcpStream> {
-    let socket = if target.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if target.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     let options = SockRef::from(&socket);
     options.set_tcp_nodelay(true)?;
     options.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))?;
-    config.send_buffer.map(|bytes| options.set_send_buffer_size(bytes)).transpose()?;
-    config.receive_buffer.map(|bytes| options.set_recv_buffer_size(bytes)).transpose()?;
+    config
+        .send_buffer
+        .map(|bytes| options.set_send_buffer_size(bytes))
+        .transpose()?;
+    config
+        .receive_buffer
+        .map(|bytes| options.set_recv_buffer_size(bytes))
+        .transpose()?;
     socket.connect(target).await
 }

@@ -45,7 +45,12 @@ impl Session {
             .with_replica_id((-1).into())
             .with_isolation_level(committed.into())
             .with_topics(vec![topic]);
-        let answers = self.call(&request).await?.topics.into_iter().flat_map(|t| t.partitions);
+        let answers = self
+            .call(&request)
+            .await?
+            .topics
+            .into_iter()
+            .flat_map(|t| t.partitions);
         let found = answers.map(|answer| match ErrorCode::new(answer.error_code) {
             ErrorCode::NONE => (answer.partition_index as u32, Ok(answer.offset)),
             code => (answer.partition_index as u32, Err(code)),

@@ -40,9 +40,10 @@ impl IoThread {
         let spawned = thread::Builder::new().name(name.to_owned()).spawn(run);
         match spawned.and_then(|_| starting.recv().map_err(std::io::Error::other)?) {
             Ok(handle) => Ok(Self { handle, _stop }),
-            Err(error) => {
-                Err(Error::new(ErrorKind::System, format!("cannot start the I/O thread: {error}")))
-            }
+            Err(error) => Err(Error::new(
+                ErrorKind::System,
+                format!("cannot start the I/O thread: {error}"),
+            )),
         }
     }
 
@@ -74,7 +75,10 @@ pub fn block_on_with_checks<F: Future, E>(
     // Inside a Tokio task its budget would run out, and only the blocked task can renew it.
     let mut future = pin!(tokio::task::coop::unconstrained(future));
     // Most calls finish at once, and then need no waker to be allocated.
-    if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+    if let Poll::Ready(output) = future
+        .as_mut()
+        .poll(&mut Context::from_waker(Waker::noop()))
+    {
         return Ok(output);
     }
     let waker = Waker::from(Arc::new(Unpark(thread::current())));

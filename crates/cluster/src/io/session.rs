@@ -29,14 +29,23 @@ pub struct Session {
 
 impl std::fmt::Debug for Session {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Session").field("address", &self.address).finish_non_exhaustive()
+        f.debug_struct("Session")
+            .field("address", &self.address)
+            .finish_non_exhaustive()
     }
 }
 
 impl Session {
     pub(super) fn new(connection: Connection, address: Address, config: Arc<ClientConfig>) -> Self {
         let versions = ApiVersions::default();
-        Self { connection, versions, address, config, last_correlation_id: 0, login: None }
+        Self {
+            connection,
+            versions,
+            address,
+            config,
+            last_correlation_id: 0,
+            login: None,
+        }
     }
 
     pub(super) async fn negotiate(&mut self) -> Result<(), Error> {
@@ -52,7 +61,9 @@ impl Session {
                 ErrorCode::NONE => return Ok(()),
                 // From Kafka 2.4 the refusal names a range. The version falls each time round.
                 ErrorCode::UNSUPPORTED_VERSION if version > 0 => {
-                    let older = self.versions.highest_within::<ApiVersionsRequest>(0..=version - 1);
+                    let older = self
+                        .versions
+                        .highest_within::<ApiVersionsRequest>(0..=version - 1);
                     version = older.unwrap_or(0);
                 }
                 code => return Err(Error::rejected("ApiVersions was refused", code, None)),
@@ -62,11 +73,15 @@ impl Session {
 
     /// Logs in, if the settings ask for it. Nothing else may be under way on the connection.
     pub(super) async fn log_in(&mut self, patience: Duration) -> Result<(), Error> {
-        let Some(login) = self.config.security.login.clone() else { return Ok(()) };
-        let lifetime = timeout(patience, login.run(self)).await.unwrap_or_else(|_| {
-            let message = format!("the login did not end in {patience:.1?}");
-            Err(Error::new(ErrorKind::Connection, message).caused_by(login.trouble()))
-        });
+        let Some(login) = self.config.security.login.clone() else {
+            return Ok(());
+        };
+        let lifetime = timeout(patience, login.run(self))
+            .await
+            .unwrap_or_else(|_| {
+                let message = format!("the login did not end in {patience:.1?}");
+                Err(Error::new(ErrorKind::Connection, message).caused_by(login.trouble()))
+            });
         let lifetime = lifetime.map_err(|error| self.address.blame(error).at(Stage::Sasl))?;
         tracing::debug!(?lifetime, "logged in");
         // Early enough for requests that are still on their way, and not in step with other clients.
@@ -89,7 +104,9 @@ impl Session {
         let version = self.versions.highest::<MetadataRequest>()?;
         let mut request = metadata_request(topics.into_iter().flatten().copied(), create, version);
         request.topics = request.topics.filter(|_| topics.is_some());
-        self.call(&request).await.map_err(|error| error.at(Stage::Metadata))
+        self.call(&request)
+            .await
+            .map_err(|error| error.at(Stage::Metadata))
     }
 
     /// Sends `request` at the highest shared version and waits for the response.
@@ -103,28 +120,44 @@ impl Session {
             None => {}
         }
         let silent = |_| {
-            let message = format!("no answer to {} in {patience:?} (request.timeout.ms)", A::NAME);
+            let message = format!(
+                "no answer to {} in {patience:?} (request.timeout.ms)",
+                A::NAME
+            );
             Err(Error::new(ErrorKind::TimedOut, message))
         };
-        let answer = timeout(patience, self.ask(request)).await.unwrap_or_else(silent);
+        let answer = timeout(patience, self.ask(request))
+            .await
+            .unwrap_or_else(silent);
         answer.map_err(|error| self.address.blame(self.config.explain_closing(error)))
     }
 
     /// [`Session::call`], with no time limit and no login.
     pub(crate) async fn ask<A: Api>(&mut self, request: &A) -> Result<A::Response, Error> {
         let version = self.versions.highest::<A>()?;
-        Ok(frame::decode_response::<A>(&self.exchange(request, version).await?, version)?)
+        Ok(frame::decode_response::<A>(
+            &self.exchange(request, version).await?,
+            version,
+        )?)
     }
 
     async fn exchange<A: Api>(&mut self, request: &A, version: i16) -> Result<Bytes, Error> {
         self.last_correlation_id = self.last_correlation_id.wrapping_add(1);
         let correlation_id = self.last_correlation_id;
-        let header = RequestHeader { version, correlation_id, client_id: &self.config.client_id };
-        self.connection.enqueue(frame::encode_request(header, request)?);
+        let header = RequestHeader {
+            version,
+            correlation_id,
+            client_id: &self.config.client_id,
+        };
+        self.connection
+            .enqueue(frame::encode_request(header, request)?);
         poll_fn(|cx| self.connection.poll_write(cx)).await?;
         let reply = poll_fn(|cx| self.connection.poll_read(cx)).await?;
         if frame::correlation_id(&reply)? != correlation_id {
-            return Err(Error::new(ErrorKind::Protocol, "the response is for another request"));
+            return Err(Error::new(
+                ErrorKind::Protocol,
+                "the response is for another request",
+            ));
         }
         Ok(reply)
     }

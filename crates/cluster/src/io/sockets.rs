@@ -37,21 +37,37 @@ pub struct Sockets {
 impl Sockets {
     /// No sockets yet.
     pub fn new(config: Arc<ClientConfig>) -> Self {
-        Self { config, sockets: Vec::new() }
+        Self {
+            config,
+            sockets: Vec::new(),
+        }
     }
 
     /// Takes an action. Bytes move only in [`Sockets::poll`].
     pub fn apply(&mut self, action: Action) {
         match action {
-            Action::Connect { id, address, patience } => {
+            Action::Connect {
+                id,
+                address,
+                patience,
+            } => {
                 let span = tracing::debug_span!("connection", to = %address);
                 let dialing = dial(self.config.clone(), address.clone(), patience);
                 let phase = Phase::Dialing(Box::pin(dialing.instrument(span.clone())));
-                self.sockets.push(Socket { id, address, phase, span });
+                self.sockets.push(Socket {
+                    id,
+                    address,
+                    phase,
+                    span,
+                });
             }
             Action::Write { id, frame } => {
                 let socket = self.sockets.iter_mut().find(|socket| socket.id == id);
-                if let Some(Socket { phase: Phase::Open(session), .. }) = socket {
+                if let Some(Socket {
+                    phase: Phase::Open(session),
+                    ..
+                }) = socket
+                {
                     session.connection.enqueue(frame);
                 }
             }
@@ -75,7 +91,9 @@ impl Sockets {
     pub fn poll(&mut self, cx: &mut Context<'_>, report: &mut impl FnMut(ConnectionId, Input)) {
         self.sockets.retain_mut(|socket| {
             let id = socket.id;
-            let Err(error) = socket.poll(cx, &mut |input| report(id, input)) else { return true };
+            let Err(error) = socket.poll(cx, &mut |input| report(id, input)) else {
+                return true;
+            };
             tracing::debug!(parent: &socket.span, %error, "connection ended");
             report(id, Input::Failed(error));
             false
@@ -93,7 +111,10 @@ impl Socket {
                 if let Poll::Ready(session) = polled? {
                     tracing::debug!(parent: &self.span, "connected");
                     report(Input::Connected(session.versions.clone()));
-                    session.login.iter().for_each(|&(_, usable)| report(Input::LoginLasts(usable)));
+                    session
+                        .login
+                        .iter()
+                        .for_each(|&(_, usable)| report(Input::LoginLasts(usable)));
                     self.phase = Phase::Open(Box::new(session));
                 }
                 Ok(())
@@ -119,14 +140,22 @@ fn exchange(
     }
     // Read even after a failed write: each answer that has arrived spares a batch some doubt.
     for _ in 0..FRAMES_PER_POLL {
-        let Poll::Ready(frame) = connection.poll_read(cx)? else { break };
+        let Poll::Ready(frame) = connection.poll_read(cx)? else {
+            break;
+        };
         report(Input::Received(frame));
     }
-    if let Poll::Ready(written) = writing { written } else { Ok(()) }
+    if let Poll::Ready(written) = writing {
+        written
+    } else {
+        Ok(())
+    }
 }
 
 impl fmt::Debug for Sockets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.sockets.iter().map(|socket| &socket.address)).finish()
+        f.debug_list()
+            .entries(self.sockets.iter().map(|socket| &socket.address))
+            .finish()
     }
 }

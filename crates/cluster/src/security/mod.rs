@@ -96,7 +96,9 @@ impl Security {
 
     /// Gives later logins another user and password.
     pub fn replace_credentials(&self, user: &str, password: &str) {
-        self.login.iter().for_each(|login| login.replace_credentials(user, password));
+        self.login
+            .iter()
+            .for_each(|login| login.replace_credentials(user, password));
     }
 
     fn check_is_meant(&self) -> Result<(), String> {
@@ -105,7 +107,11 @@ impl Security {
             return Err("a prefix in bootstrap.servers differs from security.protocol".to_owned());
         }
         let unused = [
-            (self.sasl.is_set() && !protocol.has_sasl(), "SASL", "sasl_ssl"),
+            (
+                self.sasl.is_set() && !protocol.has_sasl(),
+                "SASL",
+                "sasl_ssl",
+            ),
             (self.tls.is_set() && !protocol.has_tls(), "TLS", "ssl"),
         ];
         for (_, layer, fix) in unused.into_iter().filter(|&(unused, ..)| unused) {
@@ -123,7 +129,9 @@ impl Security {
 
 impl fmt::Debug for Security {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Security").field("protocol", &self.protocol()).finish_non_exhaustive()
+        f.debug_struct("Security")
+            .field("protocol", &self.protocol())
+            .finish_non_exhaustive()
     }
 }
 
@@ -134,12 +142,19 @@ impl ClientConfig {
         security.check_is_meant().map_err(wrong)?;
         if security.protocol().has_tls() {
             #[cfg(not(feature = "tls"))]
-            return Err(wrong("this security.protocol needs kurier's `tls` Cargo feature".into()));
+            return Err(wrong(
+                "this security.protocol needs kurier's `tls` Cargo feature".into(),
+            ));
             #[cfg(feature = "tls")]
-            security.connector.replace(Arc::new(Tls::new(security.tls.clone()).map_err(wrong)?));
+            security
+                .connector
+                .replace(Arc::new(Tls::new(security.tls.clone()).map_err(wrong)?));
         }
         if security.protocol().has_sasl() {
-            security.login = Some(Arc::new(Login::new(&security.sasl, self.setup_timeout.base)?));
+            security.login = Some(Arc::new(Login::new(
+                &security.sasl,
+                self.setup_timeout.base,
+            )?));
         }
         Ok(())
     }

@@ -78,7 +78,9 @@ impl<T> Link<T> {
         Self {
             id: ConnectionId { peer, serial: 0 },
             address,
-            phase: Phase::Down { retry_at: Time::ZERO },
+            phase: Phase::Down {
+                retry_at: Time::ZERO,
+            },
             in_flight: VecDeque::new(),
             written: 0,
             holding: false,
@@ -105,11 +107,18 @@ impl<T> Link<T> {
     }
 
     pub(super) fn unwritten(&self) -> impl Iterator<Item = &T> {
-        self.in_flight.iter().skip(self.written).map(|flying| &flying.request.context)
+        self.in_flight
+            .iter()
+            .skip(self.written)
+            .map(|flying| &flying.request.context)
     }
 
     pub(super) fn versions(&self) -> Option<&ApiVersions> {
-        if let Phase::Up { versions, .. } = &self.phase { Some(versions) } else { None }
+        if let Phase::Up { versions, .. } = &self.phase {
+            Some(versions)
+        } else {
+            None
+        }
     }
 
     pub(super) fn is_throttled(&self, now: Time) -> bool {
@@ -118,7 +127,9 @@ impl<T> Link<T> {
 
     /// Whether it is time to connect. If not yet, [`Link::deadline`] says when.
     pub(super) fn should_connect(&mut self, now: Time) -> bool {
-        let Phase::Down { retry_at } = self.phase else { return false };
+        let Phase::Down { retry_at } = self.phase else {
+            return false;
+        };
         self.awaited = now < retry_at;
         !self.awaited
     }
@@ -130,7 +141,11 @@ impl<T> Link<T> {
         self.count(out, |stats| {
             (stats.address, stats.connects) = (address.host_and_port(), stats.connects + 1)
         });
-        out.actions.push_back(Action::Connect { id, address, patience });
+        out.actions.push_back(Action::Connect {
+            id,
+            address,
+            patience,
+        });
     }
 
     /// Publishes a change in its counts, and its state as it is now.
@@ -156,7 +171,13 @@ impl<T> Link<T> {
         }
         let (action, phase) = match self.age(now) < SHORTEST_RENEWAL_GAP {
             true => (Action::Close { id: self.id }, Phase::Down { retry_at: now }),
-            false => (Action::LogInAgain { id: self.id, patience }, Phase::Connecting),
+            false => (
+                Action::LogInAgain {
+                    id: self.id,
+                    patience,
+                },
+                Phase::Connecting,
+            ),
         };
         out.actions.push_back(action);
         self.phase = phase;
@@ -172,7 +193,11 @@ impl<T> Link<T> {
     }
 
     pub(super) fn next_header<'a>(&self, version: i16, client_id: &'a str) -> RequestHeader<'a> {
-        RequestHeader { version, correlation_id: self.next_correlation_id, client_id }
+        RequestHeader {
+            version,
+            correlation_id: self.next_correlation_id,
+            client_id,
+        }
     }
 
     /// `frame` must have been made with [`Link::next_header`].
@@ -185,10 +210,18 @@ impl<T> Link<T> {
     ) {
         let correlation_id = self.next_correlation_id;
         self.next_correlation_id = correlation_id.wrapping_add(1) & i32::MAX;
-        self.in_flight.push_back(InFlight { request, correlation_id, sent_at: now });
+        self.in_flight.push_back(InFlight {
+            request,
+            correlation_id,
+            sent_at: now,
+        });
         self.count(out, |stats| {
             stats.requests += 1;
-            stats.bytes_sent += frame.pieces.iter().map(|piece| piece.len() as u64).sum::<u64>();
+            stats.bytes_sent += frame
+                .pieces
+                .iter()
+                .map(|piece| piece.len() as u64)
+                .sum::<u64>();
         });
         out.actions.push_back(Action::Write { id: self.id, frame });
     }
@@ -197,7 +230,9 @@ impl<T> Link<T> {
     pub(super) fn throttle(&mut self, millis: i32, now: Time, out: &Outbox<T>) {
         let pause = Duration::from_millis(millis.max(0) as u64).min(MAX_THROTTLE);
         self.throttled_until = self.throttled_until.max(now + pause);
-        self.count(out, |stats| stats.throttle_millis.add(pause.as_millis() as u64));
+        self.count(out, |stats| {
+            stats.throttle_millis.add(pause.as_millis() as u64)
+        });
     }
 
     /// An error means that the connection has to be closed.
@@ -209,14 +244,21 @@ impl<T> Link<T> {
     ) -> Result<(), Error> {
         match input {
             Input::Connected(versions) => {
-                self.phase = Phase::Up { versions, since: now };
+                self.phase = Phase::Up {
+                    versions,
+                    since: now,
+                };
                 (self.progress_at, self.renew_at) = (now, Time::NEVER);
                 self.count(out, |_| {});
             }
             Input::LoginLasts(usable) => self.renew_at = now + usable.max(SHORTEST_LOGIN),
             Input::Written(frames) => {
                 self.written += frames;
-                let left = self.in_flight.iter().skip(self.written - frames).take(frames);
+                let left = self
+                    .in_flight
+                    .iter()
+                    .skip(self.written - frames)
+                    .take(frames);
                 self.count(out, |stats| {
                     left.for_each(|f| stats.write_micros.add((now - f.sent_at).as_micros() as u64))
                 });
@@ -240,11 +282,16 @@ impl<T> Link<T> {
             let error = Error::new(ErrorKind::Protocol, "a response matches no request");
             return Err(self.address.blame(error));
         }
-        let (bytes, sent_at) = (frame.len() + 4, self.in_flight.front().map_or(now, |f| f.sent_at));
+        let (bytes, sent_at) = (
+            frame.len() + 4,
+            self.in_flight.front().map_or(now, |f| f.sent_at),
+        );
         self.finish_oldest(now, out, |version| Reply::Answer { frame, version });
         self.count(out, |stats| {
             stats.bytes_received += bytes as u64;
-            stats.round_trip_micros.add((now - sent_at).as_micros() as u64);
+            stats
+                .round_trip_micros
+                .add((now - sent_at).as_micros() as u64);
         });
         Ok(())
     }
@@ -253,7 +300,8 @@ impl<T> Link<T> {
         if let Some(InFlight { request, .. }) = self.in_flight.pop_front() {
             self.written -= 1;
             self.progress_at = now;
-            out.replies.push_back((self.id.peer, request.context, reply(request.version)));
+            out.replies
+                .push_back((self.id.peer, request.context, reply(request.version)));
         }
     }
 
@@ -265,7 +313,11 @@ impl<T> Link<T> {
 
     /// How long the connection has been up.
     pub(super) fn age(&self, now: Time) -> Duration {
-        if let Phase::Up { since, .. } = self.phase { now - since } else { Duration::ZERO }
+        if let Phase::Up { since, .. } = self.phase {
+            now - since
+        } else {
+            Duration::ZERO
+        }
     }
 
     /// Ends the connection and its requests.
@@ -275,8 +327,12 @@ impl<T> Link<T> {
         }
         let (written, unanswered) = (std::mem::take(&mut self.written), self.in_flight.len());
         for (index, lost) in self.in_flight.drain(..).enumerate() {
-            let reply = Reply::Lost { error: error.clone(), sent: index < written };
-            out.replies.push_back((self.id.peer, lost.request.context, reply));
+            let reply = Reply::Lost {
+                error: error.clone(),
+                sent: index < written,
+            };
+            out.replies
+                .push_back((self.id.peer, lost.request.context, reply));
         }
         self.phase = Phase::Down { retry_at };
         self.count(out, |stats| stats.lost += unanswered as u64);
@@ -287,7 +343,11 @@ impl<T> Link<T> {
     fn timeout_at(&self) -> Option<Time> {
         let oldest = self.in_flight.front()?;
         Some(
-            oldest.sent_at.max(self.progress_at).max(self.throttled_until) + oldest.request.timeout,
+            oldest
+                .sent_at
+                .max(self.progress_at)
+                .max(self.throttled_until)
+                + oldest.request.timeout,
         )
     }
 
@@ -309,24 +369,38 @@ impl<T> Link<T> {
             self.phase = Phase::Down { retry_at: now };
             self.count(out, |_| {});
         }
-        match self.in_flight.front().filter(|_| self.timeout_at() <= Some(now)) {
+        match self
+            .in_flight
+            .front()
+            .filter(|_| self.timeout_at() <= Some(now))
+        {
             None => Ok(()),
             Some(oldest) => {
                 self.count(out, |stats| stats.timeouts += 1);
                 let waited = oldest.request.timeout;
                 let message = format!("no answer in {waited:.1?} (request.timeout.ms)");
-                Err(self.address.blame(Error::new(ErrorKind::TimedOut, message)).at(Stage::Tcp))
+                Err(self
+                    .address
+                    .blame(Error::new(ErrorKind::TimedOut, message))
+                    .at(Stage::Tcp))
             }
         }
     }
 
     fn awaited_at(&self) -> Time {
-        if let Phase::Down { retry_at } = self.phase { retry_at } else { self.throttled_until }
+        if let Phase::Down { retry_at } = self.phase {
+            retry_at
+        } else {
+            self.throttled_until
+        }
     }
 
     pub(super) fn deadline(&self, config: &ClientConfig) -> Time {
-        let timers =
-            [self.timeout_at(), self.idle_at(config), self.awaited.then(|| self.awaited_at())];
+        let timers = [
+            self.timeout_at(),
+            self.idle_at(config),
+            self.awaited.then(|| self.awaited_at()),
+        ];
         timers.into_iter().flatten().min().unwrap_or(Time::NEVER)
     }
 }

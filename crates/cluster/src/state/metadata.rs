@@ -108,7 +108,10 @@ impl Metadata {
         };
         let brokers: BTreeMap<_, _> = listed.iter().filter_map(entry).collect();
         if brokers.is_empty() {
-            return Err(Error::new(ErrorKind::Protocol, "its metadata lists no usable broker"));
+            return Err(Error::new(
+                ErrorKind::Protocol,
+                "its metadata lists no usable broker",
+            ));
         }
         Ok(std::mem::replace(&mut self.brokers, brokers) != self.brokers)
     }
@@ -121,10 +124,20 @@ impl Metadata {
         broker: i32,
         epoch: i32,
     ) -> bool {
-        let known = self.topics.get_mut(topic).and_then(|t| t.leaders.get_mut(partition as usize));
+        let known = self
+            .topics
+            .get_mut(topic)
+            .and_then(|t| t.leaders.get_mut(partition as usize));
         let newer = known.filter(|known| Some(epoch) > known.epoch && epoch >= 0);
         let usable = newer.filter(|_| self.brokers.contains_key(&broker));
-        usable.map(|known| *known = Leader { broker: Some(broker), epoch: Some(epoch) }).is_some()
+        usable
+            .map(|known| {
+                *known = Leader {
+                    broker: Some(broker),
+                    epoch: Some(epoch),
+                }
+            })
+            .is_some()
     }
 
     pub(super) fn apply_topic(
@@ -133,28 +146,44 @@ impl Metadata {
         answer: Option<&MetadataResponseTopic>,
         version: i16,
     ) -> Result<News, Error> {
-        let (id, mut leaders) =
-            self.read_topic(name, answer, version).map_err(|e| e.at(Stage::Metadata))?;
+        let (id, mut leaders) = self
+            .read_topic(name, answer, version)
+            .map_err(|e| e.at(Stage::Metadata))?;
         let Some(known) = self.topics.get_mut(name) else {
-            let topic = TopicMetadata { id, incarnation: 0, leaders, stale_answers: 0 };
+            let topic = TopicMetadata {
+                id,
+                incarnation: 0,
+                leaders,
+                stale_answers: 0,
+            };
             self.topics.insert(name.clone(), topic);
             return Ok(News::Changed);
         };
 
         let older = |new: &Leader, old: &Leader| new.epoch.is_some() && new.epoch < old.epoch;
         let stale = leaders.len() < known.leaders.len()
-            || leaders.iter().zip(&known.leaders).any(|(new, old)| older(new, old));
+            || leaders
+                .iter()
+                .zip(&known.leaders)
+                .any(|(new, old)| older(new, old));
         known.stale_answers = if stale { known.stale_answers + 1 } else { 0 };
         let new_id = id.zip(known.id).is_some_and(|(new, old)| new != old);
         known.id = id.or(known.id);
         if new_id || known.stale_answers >= STALE_ANSWERS_BELIEVED {
             let incarnation = known.incarnation.wrapping_add(1);
-            *known = TopicMetadata { id, incarnation, leaders, stale_answers: 0 };
+            *known = TopicMetadata {
+                id,
+                incarnation,
+                leaders,
+                stale_answers: 0,
+            };
             return Ok(News::Changed);
         }
 
-        for (new, old) in
-            leaders.iter_mut().zip(&known.leaders).filter(|(new, old)| older(new, old))
+        for (new, old) in leaders
+            .iter_mut()
+            .zip(&known.leaders)
+            .filter(|(new, old)| older(new, old))
         {
             *new = *old;
         }
@@ -223,12 +252,16 @@ mod tests {
 
     /// `leaders` are (broker, epoch) by partition, and are listed backwards.
     fn answer(metadata: &mut Metadata, id: u128, leaders: &[(i32, i32)]) -> News {
-        let partitions = leaders.iter().enumerate().rev().map(|(index, &(broker, epoch))| {
-            MetadataResponsePartition::default()
-                .with_partition_index(index as i32)
-                .with_leader_id(broker.into())
-                .with_leader_epoch(epoch)
-        });
+        let partitions = leaders
+            .iter()
+            .enumerate()
+            .rev()
+            .map(|(index, &(broker, epoch))| {
+                MetadataResponsePartition::default()
+                    .with_partition_index(index as i32)
+                    .with_leader_id(broker.into())
+                    .with_leader_epoch(epoch)
+            });
         let topic = MetadataResponseTopic::default()
             .with_topic_id(Uuid::from_u128(id))
             .with_partitions(partitions.collect());
@@ -237,7 +270,9 @@ mod tests {
 
     fn leaders(metadata: &Metadata) -> Vec<Option<i32>> {
         let topic = metadata.topic("t").unwrap();
-        (0..topic.partition_count()).map(|partition| topic.leader(partition)).collect()
+        (0..topic.partition_count())
+            .map(|partition| topic.leader(partition))
+            .collect()
     }
 
     #[test]
@@ -260,8 +295,19 @@ mod tests {
     fn without_ids_a_lower_epoch_is_believed_in_the_end() {
         let mut metadata = cache();
         answer(&mut metadata, 0, &[(1, 10)]);
-        let news: Vec<_> = (0..5).map(|_| answer(&mut metadata, 0, &[(3, 0)])).collect();
-        assert_eq!(news, [News::Stale, News::Stale, News::Stale, News::Stale, News::Changed]);
+        let news: Vec<_> = (0..5)
+            .map(|_| answer(&mut metadata, 0, &[(3, 0)]))
+            .collect();
+        assert_eq!(
+            news,
+            [
+                News::Stale,
+                News::Stale,
+                News::Stale,
+                News::Stale,
+                News::Changed
+            ]
+        );
         assert_eq!(leaders(&metadata), [Some(3)]);
     }
 

@@ -44,11 +44,18 @@ pub struct ConnectionId {
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Action {
     /// Connect and negotiate, and answer within `patience` with `Connected` or `Failed`.
-    Connect { id: ConnectionId, address: Address, patience: Duration },
+    Connect {
+        id: ConnectionId,
+        address: Address,
+        patience: Duration,
+    },
     /// Write a frame after those before it.
     Write { id: ConnectionId, frame: Frame },
     /// Log in again on a connection with nothing in flight, and answer as to `Connect`.
-    LogInAgain { id: ConnectionId, patience: Duration },
+    LogInAgain {
+        id: ConnectionId,
+        patience: Duration,
+    },
     /// Drop the connection and all that it has not written.
     Close { id: ConnectionId },
 }
@@ -88,9 +95,17 @@ pub enum Reply {
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Event<T> {
     /// The request that was sent with `context` has ended.
-    Reply { peer: Peer, context: T, reply: Reply },
+    Reply {
+        peer: Peer,
+        context: T,
+        reply: Reply,
+    },
     /// TLS or the login has failed with settings that have never worked, so waiting will not help.
     Refused { peer: Peer, error: Error },
     /// A broker was asked about a topic at `asked_at`; the cache holds what it said.
-    Topic { name: Arc<str>, asked_at: Time, error: Option<Error> },
+    Topic {
+        name: Arc<str>,
+        asked_at: Time,
+        error: Option<Error>,
+    },
 }

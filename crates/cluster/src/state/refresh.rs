@@ -107,7 +107,11 @@ impl Refresh {
         self.urgent = false;
         self.created_last = create;
         self.in_flight = true;
-        Question { topics, create, asked_at: now }
+        Question {
+            topics,
+            create,
+            asked_at: now,
+        }
     }
 
     pub(super) fn answered(
@@ -118,7 +122,11 @@ impl Refresh {
         random: &mut fastrand::Rng,
     ) {
         self.in_flight = false;
-        self.fruitless = if changed { 0 } else { self.fruitless.saturating_add(1) };
+        self.fruitless = if changed {
+            0
+        } else {
+            self.fruitless.saturating_add(1)
+        };
         self.not_before = now + config.retry_backoff.after(self.fruitless, random);
     }
 
@@ -126,6 +134,9 @@ impl Refresh {
     pub(super) fn ask_again(&mut self, question: &Question) {
         self.in_flight = false;
         self.want_all();
-        question.topics.iter().for_each(|topic| self.want(topic, question.create));
+        question
+            .topics
+            .iter()
+            .for_each(|topic| self.want(topic, question.create));
     }
 }

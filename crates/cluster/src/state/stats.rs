@@ -39,15 +39,27 @@ pub struct LinkBoard(Arc<Mutex<BTreeMap<Peer, LinkStats>>>);
 impl LinkBoard {
     /// A copy.
     pub fn read(&self) -> BTreeMap<Peer, LinkStats> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     #[inline(never)]
     pub(super) fn update(&self, peer: Peer, change: impl FnOnce(&mut LinkStats)) {
-        change(self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(peer).or_default());
+        change(
+            self.0
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .entry(peer)
+                .or_default(),
+        );
     }
 
     pub(super) fn remove(&self, peer: Peer) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(&peer);
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .remove(&peer);
     }
 }

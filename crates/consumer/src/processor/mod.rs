@@ -111,28 +111,47 @@ impl Processor {
     /// Keeps in sequence the records for which `key` is equal, in place of those with equal keys.
     pub fn order_by<K: Hash>(self, key: impl Fn(&Message) -> K + Send + Sync + 'static) -> Self {
         let hasher = RandomState::new();
-        Self { lane_of: Box::new(move |message| hasher.hash_one(key(message))), ..self }
+        Self {
+            lane_of: Box::new(move |message| hasher.hash_one(key(message))),
+            ..self
+        }
     }
 
     /// How many handlers may run at once (64; at least 1).
     pub fn concurrency(self, handlers: usize) -> Self {
-        Self { concurrency: handlers.max(1), ..self }
+        Self {
+            concurrency: handlers.max(1),
+            ..self
+        }
     }
 
     /// Reading pauses while this many records, or bytes of them, are not done (10,000 and 32 MiB).
     /// A key that is stuck therefore halts the others once its own records fill that room.
     pub fn max_pending(self, records: usize, bytes: usize) -> Self {
-        Self { max_records: records.max(1), max_bytes: bytes.max(1), ..self }
+        Self {
+            max_records: records.max(1),
+            max_bytes: bytes.max(1),
+            ..self
+        }
     }
 
     /// Ends with an error when a record has failed this often. By default it is tried for ever.
     pub fn max_attempts(self, attempts: u32) -> Self {
-        Self { max_attempts: Some(attempts), ..self }
+        Self {
+            max_attempts: Some(attempts),
+            ..self
+        }
     }
 
     /// The wait before a record's first retry, and the most that it doubles to (100 ms and 10 s).
     pub fn retry_backoff(self, first: Duration, longest: Duration) -> Self {
-        Self { backoff: Backoff { base: first, max: longest }, ..self }
+        Self {
+            backoff: Backoff {
+                base: first,
+                max: longest,
+            },
+            ..self
+        }
     }
 
     /// Works until a partition's checkpoint moves, and returns it; or `None` when all is done.
@@ -207,16 +226,24 @@ impl Processor {
             let (handler, message, attempt) =
                 (self.handler.clone(), next.message.clone(), next.attempts);
             // Called within the task, so that a panic before its first await is caught too.
-            let task = self.running.spawn(async move { handler(message, attempt).await });
+            let task = self
+                .running
+                .spawn(async move { handler(message, attempt).await });
             self.running_lanes.insert(task.id(), lane);
         }
     }
 
     fn settle(&mut self, ended: Result<(task::Id, Result<(), String>), JoinError>) {
         let (task, result) = ended.unwrap_or_else(|error| (error.id(), Err(error.to_string())));
-        let Some(lane) = self.running_lanes.remove(&task) else { return };
-        let Err(error) = result else { return self.schedule.finish(lane) };
-        let Some(failed) = self.schedule.first(lane) else { return };
+        let Some(lane) = self.running_lanes.remove(&task) else {
+            return;
+        };
+        let Err(error) = result else {
+            return self.schedule.finish(lane);
+        };
+        let Some(failed) = self.schedule.first(lane) else {
+            return;
+        };
         let (topic, attempts) = (failed.message.topic(), failed.attempts);
         let (partition, offset) = (failed.message.partition(), failed.message.offset());
         if self.max_attempts.is_some_and(|most| attempts >= most) {
@@ -226,7 +253,14 @@ impl Processor {
             );
             return self.fail(Error::new(ErrorKind::Handler, message));
         }
-        tracing::warn!(topic, partition, offset, attempts, error, "the handler failed");
+        tracing::warn!(
+            topic,
+            partition,
+            offset,
+            attempts,
+            error,
+            "the handler failed"
+        );
         if !self.stopping {
             let wait = self.backoff.after(attempts, &mut self.random);
             self.retries.spawn(async move {

@@ -52,7 +52,12 @@ impl Schedule {
         (self.records, self.bytes) = (self.records + 1, self.bytes + bytes);
         let queue = self.lanes.entry(lane).or_default();
         self.arrivals += 1;
-        queue.push_back(Waiting { message, bytes, arrival: self.arrivals, attempts: 0 });
+        queue.push_back(Waiting {
+            message,
+            bytes,
+            arrival: self.arrivals,
+            attempts: 0,
+        });
         if queue.len() == 1 {
             self.release(lane);
         }
@@ -60,7 +65,8 @@ impl Schedule {
 
     /// Lets a lane's first record run.
     pub(super) fn release(&mut self, lane: Lane) {
-        self.ready.extend(self.first(lane).map(|first| (first.arrival, lane)));
+        self.ready
+            .extend(self.first(lane).map(|first| (first.arrival, lane)));
     }
 
     pub(super) fn first(&self, lane: Lane) -> Option<&Waiting> {
@@ -75,8 +81,12 @@ impl Schedule {
     }
 
     pub(super) fn finish(&mut self, lane: Lane) {
-        let Entry::Occupied(mut queue) = self.lanes.entry(lane) else { return };
-        let Some(Waiting { message, bytes, .. }) = queue.get_mut().pop_front() else { return };
+        let Entry::Occupied(mut queue) = self.lanes.entry(lane) else {
+            return;
+        };
+        let Some(Waiting { message, bytes, .. }) = queue.get_mut().pop_front() else {
+            return;
+        };
         if queue.get().is_empty() {
             queue.remove();
         } else if queue.get().len() < queue.get().capacity() / 4 {

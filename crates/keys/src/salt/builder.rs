@@ -26,7 +26,12 @@ enum Buckets {
 
 impl Default for SaltPlanBuilder {
     fn default() -> Self {
-        Self { keys: Vec::new(), separator: b"#".to_vec(), first_number: 0, layout: None }
+        Self {
+            keys: Vec::new(),
+            separator: b"#".to_vec(),
+            first_number: 0,
+            layout: None,
+        }
     }
 }
 
@@ -42,7 +47,10 @@ impl SaltPlanBuilder {
         key: impl AsRef<[u8]>,
         suffixes: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Self {
-        let suffixes = suffixes.into_iter().take(MAX_FORMS + 1).map(|s| s.as_ref().to_vec());
+        let suffixes = suffixes
+            .into_iter()
+            .take(MAX_FORMS + 1)
+            .map(|s| s.as_ref().to_vec());
         self.with(key.as_ref(), Buckets::Suffixes(suffixes.collect()))
     }
 
@@ -54,12 +62,18 @@ impl SaltPlanBuilder {
 
     /// What stands between a key and its number (`#`).
     pub fn separator(self, separator: impl AsRef<[u8]>) -> Self {
-        Self { separator: separator.as_ref().to_vec(), ..self }
+        Self {
+            separator: separator.as_ref().to_vec(),
+            ..self
+        }
     }
 
     /// The first bucket's number (0).
     pub fn first_number(self, first_number: u32) -> Self {
-        Self { first_number, ..self }
+        Self {
+            first_number,
+            ..self
+        }
     }
 
     /// Skips numbers until each of a key's buckets lands on a partition of its own, under this hash
@@ -67,7 +81,10 @@ impl SaltPlanBuilder {
     ///
     /// The plan keeps the suffixes and not the count: it stays the same when the topic grows.
     pub fn distinct_partitions(self, hash: KeyHash, partitions: u32) -> Self {
-        Self { layout: Some((hash, partitions)), ..self }
+        Self {
+            layout: Some((hash, partitions)),
+            ..self
+        }
     }
 
     /// Works out the suffixes.
@@ -83,9 +100,10 @@ impl SaltPlanBuilder {
                 &Buckets::Count(count) => {
                     draft.add(key, self.search(key, count as usize, |_| true)?)
                 }
-                Buckets::On(chosen) => {
-                    draft.add(key, self.search(key, chosen.len(), |p| chosen.contains(&p))?)
-                }
+                Buckets::On(chosen) => draft.add(
+                    key,
+                    self.search(key, chosen.len(), |p| chosen.contains(&p))?,
+                ),
             }?;
         }
         Ok(draft.finish())
@@ -116,8 +134,10 @@ impl SaltPlanBuilder {
             partition.is_some_and(|partition| wanted(partition) && taken.insert(partition))
         };
         let possible = buckets <= partitions as usize && partitions <= hash.max_partitions();
-        let found: Vec<_> =
-            suffixes.filter(is_new).take(if possible { buckets } else { 0 }).collect();
+        let found: Vec<_> = suffixes
+            .filter(is_new)
+            .take(if possible { buckets } else { 0 })
+            .collect();
         if found.len() < buckets {
             return Err(SaltError(format!(
                 "{buckets} buckets cannot each have one of {partitions} partitions under {hash}; \
@@ -143,7 +163,10 @@ mod tests {
     fn partitions_reached(builder: SaltPlanBuilder, hash: KeyHash, partitions: u32) -> usize {
         let plan = builder.build().unwrap();
         let forms = plan.salted_forms(b"cust-big");
-        forms.map(|form| hash.partition(Some(form), partitions)).collect::<HashSet<_>>().len()
+        forms
+            .map(|form| hash.partition(Some(form), partitions))
+            .collect::<HashSet<_>>()
+            .len()
     }
 
     #[test]
@@ -153,9 +176,17 @@ mod tests {
         for &hash in KeyHash::ALL {
             for (buckets, partitions) in [(8, 12), (1, 1), (256, 256)] {
                 let chosen = plain(buckets).distinct_partitions(hash, partitions);
-                assert_eq!(partitions_reached(chosen, hash, partitions), buckets as usize);
+                assert_eq!(
+                    partitions_reached(chosen, hash, partitions),
+                    buckets as usize
+                );
             }
         }
-        assert!(plain(13).distinct_partitions(KeyHash::Murmur2, 12).build().is_err());
+        assert!(
+            plain(13)
+                .distinct_partitions(KeyHash::Murmur2, 12)
+                .build()
+                .is_err()
+        );
     }
 }

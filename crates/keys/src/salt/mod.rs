@@ -69,7 +69,9 @@ impl SaltPlan {
         key: &'a (impl AsRef<[u8]> + ?Sized),
         sub_key: &(impl SubKey + ?Sized),
     ) -> Result<&'a [u8], SaltError> {
-        self.salt(key.as_ref(), |buckets| bucket_of(sub_key.java_hash_code(), buckets))
+        self.salt(key.as_ref(), |buckets| {
+            bucket_of(sub_key.java_hash_code(), buckets)
+        })
     }
 
     /// The key to send. A hot key gets a suffix at random, so its records are **in no order**.
@@ -102,7 +104,10 @@ impl SaltPlan {
         &'a self,
         key: &[u8],
     ) -> impl ExactSizeIterator<Item = &'a [u8]> + use<'a> {
-        self.forms(key).unwrap_or_default().iter().map(Vec::as_slice)
+        self.forms(key)
+            .unwrap_or_default()
+            .iter()
+            .map(Vec::as_slice)
     }
 
     /// A hot key's form for a sub-key's hash code, which is asked for only if the key is hot.
@@ -165,9 +170,15 @@ impl Draft {
             forms.push(form);
         }
         if forms.is_empty() {
-            return Err(SaltError(format!("hot key {} needs at least one bucket", index + 1)));
+            return Err(SaltError(format!(
+                "hot key {} needs at least one bucket",
+                index + 1
+            )));
         }
-        self.entries.push(Entry { key: key.to_vec(), forms });
+        self.entries.push(Entry {
+            key: key.to_vec(),
+            forms,
+        });
         Ok(())
     }
 
@@ -180,19 +191,28 @@ impl Draft {
             Role::Hot(entry) => format!("hot key {}", entry + 1),
             Role::Salted(entry) => format!("a salted form of hot key {}", entry + 1),
         };
-        self.roles.insert(bytes.to_vec(), role).map_or(Ok(()), |earlier| {
-            let (this, that) = (describe(role), describe(earlier));
-            Err(SaltError(format!("{this} equals {that}; list each key and each suffix once")))
-        })
+        self.roles
+            .insert(bytes.to_vec(), role)
+            .map_or(Ok(()), |earlier| {
+                let (this, that) = (describe(role), describe(earlier));
+                Err(SaltError(format!(
+                    "{this} equals {that}; list each key and each suffix once"
+                )))
+            })
     }
 
     fn finish(self) -> SaltPlan {
-        SaltPlan(Arc::new(Tables { entries: self.entries, roles: self.roles }))
+        SaltPlan(Arc::new(Tables {
+            entries: self.entries,
+            roles: self.roles,
+        }))
     }
 }
 
 fn too_large() -> SaltError {
-    SaltError(format!("a plan holds at most {MAX_FORMS} salted forms, of {MAX_BYTES} bytes in all"))
+    SaltError(format!(
+        "a plan holds at most {MAX_FORMS} salted forms, of {MAX_BYTES} bytes in all"
+    ))
 }
 
 impl PartialEq for SaltPlan {
@@ -206,7 +226,9 @@ impl Eq for SaltPlan {}
 /// Leaves the keys out: they can be personal data.
 impl fmt::Debug for SaltPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SaltPlan").field("hot_keys", &self.0.entries.len()).finish_non_exhaustive()
+        f.debug_struct("SaltPlan")
+            .field("hot_keys", &self.0.entries.len())
+            .finish_non_exhaustive()
     }
 }
 
@@ -243,10 +265,18 @@ mod tests {
 
     #[test]
     fn random_salting_uses_every_bucket_with_the_chosen_separator_and_first_number() {
-        let plan = SaltPlan::builder().hot_key("MEGA", 5).separator("_").first_number(1);
+        let plan = SaltPlan::builder()
+            .hot_key("MEGA", 5)
+            .separator("_")
+            .first_number(1);
         let plan = plan.build().unwrap();
-        let seen: BTreeSet<_> = (0..1000).map(|_| plan.salt_unordered("MEGA").unwrap()).collect();
-        assert!(seen.into_iter().eq([b"MEGA_1", b"MEGA_2", b"MEGA_3", b"MEGA_4", b"MEGA_5"]));
+        let seen: BTreeSet<_> = (0..1000)
+            .map(|_| plan.salt_unordered("MEGA").unwrap())
+            .collect();
+        assert!(
+            seen.into_iter()
+                .eq([b"MEGA_1", b"MEGA_2", b"MEGA_3", b"MEGA_4", b"MEGA_5"])
+        );
     }
 
     #[test]

@@ -46,7 +46,10 @@ impl FromStr for SaltPlan {
     fn from_str(text: &str) -> Result<Self, SaltError> {
         let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
         let mut lines = lines.filter(|(_, line)| !line.trim_ascii().is_empty());
-        let title = lines.next().map(|(_, line)| line.to_ascii_lowercase()).unwrap_or_default();
+        let title = lines
+            .next()
+            .map(|(_, line)| line.to_ascii_lowercase())
+            .unwrap_or_default();
         match title.split_ascii_whitespace().collect::<Vec<_>>()[..] {
             [TITLE, VERSION] => {}
             [TITLE, version] if version.parse::<u32>().is_ok() => {
@@ -54,10 +57,17 @@ impl FromStr for SaltPlan {
                     format!("the plan has version {version}; read it with a newer kurier");
                 return Err(SaltError(message));
             }
-            _ => return Err(SaltError(format!("a plan's first line is `{TITLE} {VERSION}`"))),
+            _ => {
+                return Err(SaltError(format!(
+                    "a plan's first line is `{TITLE} {VERSION}`"
+                )));
+            }
         }
         let (mut draft, mut lines) = (Draft::default(), lines.collect::<Vec<_>>());
-        let last = lines.pop().map(|(_, line)| line.to_ascii_lowercase()).unwrap_or_default();
+        let last = lines
+            .pop()
+            .map(|(_, line)| line.to_ascii_lowercase())
+            .unwrap_or_default();
         for (number, line) in lines {
             let fields: Result<Vec<_>, _> = line.split_ascii_whitespace().map(decode).collect();
             (fields.and_then(|fields| draft.add(&fields[0], &fields[1..])))
@@ -79,9 +89,9 @@ fn decode(field: &str) -> Result<Vec<u8>, SaltError> {
     match field {
         EMPTY => Ok(Vec::new()),
         // Taken as part of the key, they would leave the real one unsalted without a word.
-        _ if field.contains('"') => {
-            Err(SaltError("a field takes no quotes; write a space as %20, a quote as %22".into()))
-        }
+        _ if field.contains('"') => Err(SaltError(
+            "a field takes no quotes; write a space as %20, a quote as %22".into(),
+        )),
         _ => Ok(percent_decode_str(field).collect()),
     }
 }
@@ -95,16 +105,24 @@ mod tests {
     fn version_1_is_written_and_read_for_good() {
         let stored =
             "kurier-salt-plan 1\ncust-big #0 #1 #2\n\"\" -a\na%20b%25%0A%C3%A9%FF %00\nend 5\n";
-        let plan = (SaltPlan::builder().hot_key("cust-big", 3).hot_key_with_suffixes("", ["-a"]))
-            .hot_key_with_suffixes(b"a b%\n\xC3\xA9\xFF", [[0]]);
+        let plan = (SaltPlan::builder()
+            .hot_key("cust-big", 3)
+            .hot_key_with_suffixes("", ["-a"]))
+        .hot_key_with_suffixes(b"a b%\n\xC3\xA9\xFF", [[0]]);
         let plan = plan.build().unwrap();
-        assert_eq!((plan.to_string().as_str(), stored.parse()), (stored, Ok(plan)));
+        assert_eq!(
+            (plan.to_string().as_str(), stored.parse()),
+            (stored, Ok(plan))
+        );
     }
 
     #[test]
     fn chosen_suffixes_never_change() {
         let plan = SaltPlan::builder().hot_key("cust-big", 8);
-        let plan = plan.distinct_partitions(KeyHash::Murmur2, 12).build().unwrap();
+        let plan = plan
+            .distinct_partitions(KeyHash::Murmur2, 12)
+            .build()
+            .unwrap();
         assert_eq!(
             plan.to_string(),
             "kurier-salt-plan 1\ncust-big #0 #1 #2 #4 #5 #7 #8 #14\nend 8\n"
@@ -123,8 +141,12 @@ mod tests {
         assert!(refusal("kurier-salt-plan 2\n").contains("newer kurier"));
         assert!(refusal("kurier-salt-plan 1\n\na,#0,#1\nend 2").starts_with("line 3"));
         assert!(refusal("kurier-salt-plan 1\n\"a b\" #0\nend 1").contains("%20"));
-        let whole =
-            SaltPlan::builder().hot_key("a", 11).hot_key("end", 1).build().unwrap().to_string();
+        let whole = SaltPlan::builder()
+            .hot_key("a", 11)
+            .hot_key("end", 1)
+            .build()
+            .unwrap()
+            .to_string();
         (0..whole.len() - 1).for_each(|len| _ = refusal(&whole[..len]));
         assert!(refusal(&whole.replace("a #0", "# hot customers\na #0")).contains("no comments"));
     }

@@ -18,7 +18,10 @@ impl Model {
         topic: &str,
         change: impl FnOnce(&mut Self) -> Result<(), Denial>,
     ) -> (i16, Option<StrBytes>) {
-        match self.scripted(call, Some(topic), None).map(|()| change(self)) {
+        match self
+            .scripted(call, Some(topic), None)
+            .map(|()| change(self))
+        {
             Ok(Ok(())) => (0, None),
             Ok(Err((code, words))) => (code.number(), Some(words.into())),
             Err(code) => (code.number(), None),
@@ -79,10 +82,15 @@ impl Model {
     ) -> Option<Answer> {
         let results = request.topics.into_iter().map(|topic| {
             let (code, words) = self.change(call, &topic.name, |model| {
-                let old = model.topics.get(&**topic.name).map_or(0, |old| old.partitions.len());
+                let old = model
+                    .topics
+                    .get(&**topic.name)
+                    .map_or(0, |old| old.partitions.len());
                 model.grow_topic(&topic.name, topic.count.max(0) as u32)?;
-                if let Some(topic) =
-                    model.topics.get_mut(&**topic.name).filter(|_| request.validate_only)
+                if let Some(topic) = model
+                    .topics
+                    .get_mut(&**topic.name)
+                    .filter(|_| request.validate_only)
                 {
                     topic.partitions.truncate(old);
                 }

@@ -30,7 +30,9 @@ fn number<T>(result: &Result<T, ErrorCode>, knows_fenced: bool) -> i16 {
 impl Model {
     fn coordinates(&mut self, call: Call) -> Result<(), ErrorCode> {
         self.scripted(call, None, None)?;
-        (call.broker == self.coordinator).then_some(()).ok_or(ErrorCode::NOT_COORDINATOR)
+        (call.broker == self.coordinator)
+            .then_some(())
+            .ok_or(ErrorCode::NOT_COORDINATOR)
     }
 
     pub(super) fn find_coordinator(
@@ -56,7 +58,9 @@ impl Model {
         let claimed =
             Some((*request.producer_id, request.producer_epoch)).filter(|&(id, _)| id >= 0);
         let result = match &request.transactional_id {
-            None => self.scripted(call, None, None).map(|()| self.new_identity(self.first_epoch)),
+            None => self
+                .scripted(call, None, None)
+                .map(|()| self.new_identity(self.first_epoch)),
             Some(id) => (self.coordinates(call))
                 .and_then(|()| self.init_transactions(id, request.transaction_timeout_ms, claimed)),
         };
@@ -76,13 +80,23 @@ impl Model {
         request: AddPartitionsToTxnRequest,
     ) -> Option<Answer> {
         let topics = &request.v3_and_below_topics;
-        let asked =
-            || topics.iter().flat_map(|t| t.partitions.iter().map(|&p| (t.name.to_string(), p)));
-        let missing: Vec<_> =
-            asked().filter(|(t, p)| self.partition(t, *p as u32).is_err()).collect();
-        let identity = (*request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
+        let asked = || {
+            topics
+                .iter()
+                .flat_map(|t| t.partitions.iter().map(|&p| (t.name.to_string(), p)))
+        };
+        let missing: Vec<_> = asked()
+            .filter(|(t, p)| self.partition(t, *p as u32).is_err())
+            .collect();
+        let identity = (
+            *request.v3_and_below_producer_id,
+            request.v3_and_below_producer_epoch,
+        );
         let result = self.coordinates(call).and_then(|()| {
-            missing.is_empty().then_some(()).ok_or(ErrorCode::OPERATION_NOT_ATTEMPTED)?;
+            missing
+                .is_empty()
+                .then_some(())
+                .ok_or(ErrorCode::OPERATION_NOT_ATTEMPTED)?;
             let transaction = self.owned(&request.v3_and_below_transactional_id, identity)?;
             transaction.begin(call.now_millis, false);
             transaction.partitions.extend(asked());
@@ -91,8 +105,11 @@ impl Model {
         let results = topics.iter().map(|topic| {
             let each = topic.partitions.iter().map(|&index| {
                 let is_missing = missing.contains(&(topic.name.to_string(), index));
-                let own =
-                    if is_missing { Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) } else { result };
+                let own = if is_missing {
+                    Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+                } else {
+                    result
+                };
                 AddPartitionsToTxnPartitionResult::default()
                     .with_partition_index(index)
                     .with_partition_error_code(number(&own, call.version >= 2))
@@ -114,8 +131,10 @@ impl Model {
         request: AddOffsetsToTxnRequest,
     ) -> Option<Answer> {
         let result = self.coordinates(call).and_then(|()| {
-            let transaction = self
-                .owned(&request.transactional_id, (*request.producer_id, request.producer_epoch))?;
+            let transaction = self.owned(
+                &request.transactional_id,
+                (*request.producer_id, request.producer_epoch),
+            )?;
             transaction.begin(call.now_millis, false);
             Ok(transaction.groups.insert(request.group_id.to_string()))
         });
@@ -134,8 +153,10 @@ impl Model {
     ) -> Option<Answer> {
         let (group, has_kip_890) = (request.group_id.to_string(), call.version >= KIP_890_SINCE);
         let result = self.coordinates(call).and_then(|()| {
-            let transaction = self
-                .owned(&request.transactional_id, (*request.producer_id, request.producer_epoch))?;
+            let transaction = self.owned(
+                &request.transactional_id,
+                (*request.producer_id, request.producer_epoch),
+            )?;
             if !has_kip_890 && !transaction.groups.contains(&group) {
                 return Err(ErrorCode::INVALID_TXN_STATE);
             }
@@ -143,7 +164,10 @@ impl Model {
             for topic in &request.topics {
                 let key = |index| (group.clone(), topic.name.to_string(), index);
                 (transaction.offsets).extend(
-                    topic.partitions.iter().map(|p| (key(p.partition_index), p.committed_offset)),
+                    topic
+                        .partitions
+                        .iter()
+                        .map(|p| (key(p.partition_index), p.committed_offset)),
                 );
             }
             Ok(())
@@ -164,8 +188,10 @@ impl Model {
     }
 
     pub(super) fn end_txn(&mut self, call: Call, request: EndTxnRequest) -> Option<Answer> {
-        let claimed =
-            (request.transactional_id.as_str(), (*request.producer_id, request.producer_epoch));
+        let claimed = (
+            request.transactional_id.as_str(),
+            (*request.producer_id, request.producer_epoch),
+        );
         let has_kip_890 = call.version >= KIP_890_SINCE;
         let result = (self.coordinates(call))
             .and_then(|()| self.end_transaction(claimed, request.committed, has_kip_890));
@@ -188,8 +214,9 @@ impl Model {
         if !self.verifies_transactions {
             return Ok(());
         }
-        let transaction =
-            self.owned(id, (stamp.producer_id, stamp.epoch)).map_err(|code| match code {
+        let transaction = self
+            .owned(id, (stamp.producer_id, stamp.epoch))
+            .map_err(|code| match code {
                 ErrorCode::PRODUCER_FENCED => ErrorCode::INVALID_PRODUCER_EPOCH,
                 other => other,
             })?;

@@ -24,7 +24,11 @@ const MAX_TIMESTAMP: i64 = -3;
 
 /// How far a reader at this isolation level may read.
 fn visible_end(log: &Log, isolation_level: i8) -> i64 {
-    if isolation_level == 0 { log.end_offset() } else { log.stable_offset() }
+    if isolation_level == 0 {
+        log.end_offset()
+    } else {
+        log.stable_offset()
+    }
 }
 
 impl Model {
@@ -36,7 +40,9 @@ impl Model {
     ) -> Result<&Log, ErrorCode> {
         let log = &self.led(call.broker, topic, at.partition)?.0.log;
         let kept = log.start_offset()..=log.end_offset();
-        kept.contains(&at.fetch_offset).then_some(log).ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)
+        kept.contains(&at.fetch_offset)
+            .then_some(log)
+            .ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)
     }
 
     /// How long the request may wait, if there is nothing to tell yet.
@@ -47,8 +53,11 @@ impl Model {
                     .is_ok_and(|log| visible_end(log, request.isolation_level) <= at.fetch_offset)
             })
         });
-        let wait = u64::try_from(request.max_wait_ms).ok().filter(|&millis| millis > 0);
-        wait.filter(|_| idle && request.min_bytes > 0).map(Duration::from_millis)
+        let wait = u64::try_from(request.max_wait_ms)
+            .ok()
+            .filter(|&millis| millis > 0);
+        wait.filter(|_| idle && request.min_bytes > 0)
+            .map(Duration::from_millis)
     }
 
     pub(super) fn fetch(&mut self, call: Call, request: FetchRequest) -> Option<Answer> {
@@ -65,18 +74,26 @@ impl Model {
                         return data.with_error_code(code.number()).with_high_watermark(-1);
                     }
                 };
-                let room = limit.saturating_sub(sent).min(at.partition_max_bytes.max(0) as usize);
+                let room = limit
+                    .saturating_sub(sent)
+                    .min(at.partition_max_bytes.max(0) as usize);
                 let mut bytes = Vec::new();
                 let offsets = at.fetch_offset..visible_end(log, request.isolation_level);
-                let aborted = log.aborted_within(offsets.clone()).map(|(producer_id, first)| {
-                    AbortedTransaction::default()
-                        .with_producer_id(producer_id.into())
-                        .with_first_offset(first)
-                });
+                let aborted = log
+                    .aborted_within(offsets.clone())
+                    .map(|(producer_id, first)| {
+                        AbortedTransaction::default()
+                            .with_producer_id(producer_id.into())
+                            .with_first_offset(first)
+                    });
                 for batch in log.batches_in(offsets) {
                     // A response's first batch goes whole, and a later one is cut off at the limit.
                     let first = sent == 0 && bytes.is_empty();
-                    let left = if first { batch.len() } else { room.saturating_sub(bytes.len()) };
+                    let left = if first {
+                        batch.len()
+                    } else {
+                        room.saturating_sub(bytes.len())
+                    };
                     bytes.extend_from_slice(&batch[..left.min(batch.len())]);
                     if bytes.len() >= room {
                         break;

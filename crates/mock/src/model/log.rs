@@ -50,12 +50,18 @@ impl Log {
 
     /// The first offset of a transaction that is still open, or else the end.
     pub fn stable_offset(&self) -> i64 {
-        self.producers.first_open_offset().unwrap_or(self.end_offset).max(self.start_offset)
+        self.producers
+            .first_open_offset()
+            .unwrap_or(self.end_offset)
+            .max(self.start_offset)
     }
 
     /// The producer and first offset of each aborted transaction that reaches into these offsets.
     pub(super) fn aborted_within(&self, offsets: Range<i64>) -> impl Iterator<Item = (i64, i64)> {
-        let ending_later = self.aborted.range(offsets.start..).map(|(_, &aborted)| aborted);
+        let ending_later = self
+            .aborted
+            .range(offsets.start..)
+            .map(|(_, &aborted)| aborted);
         ending_later.filter(move |&(_, first)| first < offsets.end)
     }
 
@@ -79,10 +85,16 @@ impl Log {
         let (offset, records) = (self.end_offset, header.count);
         let BatchHeader { max_timestamp, .. } = header;
         if !replicated {
-            self.unreplicated.push_back((offset, self.producers.clone()));
+            self.unreplicated
+                .push_back((offset, self.producers.clone()));
         }
         if let Some(stamp) = header.stamp {
-            let batch = Remembered { sequence: stamp.sequence, records, offset, max_timestamp };
+            let batch = Remembered {
+                sequence: stamp.sequence,
+                records,
+                offset,
+                max_timestamp,
+            };
             self.producers.remember(stamp, batch);
         }
         self.end_offset += i64::from(records);
@@ -90,7 +102,13 @@ impl Log {
         self.stats.batches += 1;
         self.stats.bytes += batch.bytes().len() as u64;
         if keep {
-            self.keep(BatchHeader { base_offset: offset, ..header }, batch.body());
+            self.keep(
+                BatchHeader {
+                    base_offset: offset,
+                    ..header
+                },
+                batch.body(),
+            );
         } else {
             self.start_offset = self.end_offset;
         }
@@ -99,7 +117,10 @@ impl Log {
 
     fn keep(&mut self, header: BatchHeader, body: &[u8]) -> usize {
         let bytes = Bytes::from([&header.encode(body), body].concat());
-        let transaction_of = header.stamp.filter(|s| s.transactional).map(|s| s.producer_id);
+        let transaction_of = header
+            .stamp
+            .filter(|s| s.transactional)
+            .map(|s| s.producer_id);
         let (BatchHeader { max_timestamp, .. }, len) = (header, bytes.len());
         self.stored_bytes += len;
         self.batches.push_back(Stored {
@@ -118,17 +139,32 @@ impl Log {
         committed: bool,
     ) -> usize {
         let (base_offset, mut body) = (self.end_offset, Vec::new());
-        let first = self.producers.end_transaction(producer_id, epoch).filter(|_| !committed);
-        self.aborted.extend(first.map(|first| (base_offset, (producer_id, first))));
+        let first = self
+            .producers
+            .end_transaction(producer_id, epoch)
+            .filter(|_| !committed);
+        self.aborted
+            .extend(first.map(|first| (base_offset, (producer_id, first))));
         self.first_asked.remove(&producer_id);
         self.unreplicated.clear();
         self.end_offset += 1;
         // The key is a version and the marker's kind; the value, a version and the coordinator's epoch.
         let key = [0, 0, 0, committed.into()];
         SizedRecord::new(&Record::new(&[0; 6]).key(&key)).write(&mut body, 0, 0);
-        let stamp = Some(Stamp { producer_id, epoch, sequence: Sequence(-1), transactional: true });
+        let stamp = Some(Stamp {
+            producer_id,
+            epoch,
+            sequence: Sequence(-1),
+            transactional: true,
+        });
         self.keep(
-            BatchHeader { base_offset, control: true, stamp, count: 1, ..BatchHeader::default() },
+            BatchHeader {
+                base_offset,
+                control: true,
+                stamp,
+                count: 1,
+                ..BatchHeader::default()
+            },
             &body,
         )
     }
@@ -140,7 +176,9 @@ impl Log {
 
     /// A follower that lacks the unreplicated batches takes over. Returns whether any were lost.
     pub fn lose_unreplicated(&mut self) -> bool {
-        let Some((offset, producers)) = self.unreplicated.drain(..).next() else { return false };
+        let Some((offset, producers)) = self.unreplicated.drain(..).next() else {
+            return false;
+        };
         (self.end_offset, self.producers) = (offset, producers);
         self.batches.retain(|batch| batch.end_offset <= offset);
         self.start_offset = self.start_offset.min(offset);
@@ -180,7 +218,9 @@ impl Log {
 
     /// The batches from the one that holds the first of these offsets.
     pub(super) fn batches_in(&self, offsets: Range<i64>) -> impl Iterator<Item = &Bytes> {
-        let first = self.batches.partition_point(|batch| batch.end_offset <= offsets.start);
+        let first = self
+            .batches
+            .partition_point(|batch| batch.end_offset <= offsets.start);
         self.batches
             .range(first..)
             .take_while(move |b| b.end_offset <= offsets.end)
@@ -190,7 +230,11 @@ impl Log {
     /// [`Log::for_each_record`], as a reader of committed records sees them.
     pub fn for_each_committed(&self, mut visit: impl FnMut(i64, &Record<'_>)) {
         let stable = self.stable_offset();
-        for batch in self.batches.iter().take_while(|batch| batch.end_offset <= stable) {
+        for batch in self
+            .batches
+            .iter()
+            .take_while(|batch| batch.end_offset <= stable)
+        {
             let mut aborted = self.aborted_within(batch.end_offset - 1..batch.end_offset);
             if !aborted.any(|(producer_id, _)| batch.transaction_of == Some(producer_id)) {
                 batch.for_each_record(&mut visit);
@@ -200,13 +244,18 @@ impl Log {
 
     /// Shows `visit` each record with its offset.
     pub fn for_each_record(&self, mut visit: impl FnMut(i64, &Record<'_>)) {
-        self.batches.iter().for_each(|batch| batch.for_each_record(&mut visit));
+        self.batches
+            .iter()
+            .for_each(|batch| batch.for_each_record(&mut visit));
     }
 
     /// The offset and time of the first record at or after `millis`.
     pub(super) fn first_at(&self, millis: i64) -> Option<(i64, i64)> {
         let mut found = None;
-        let batch = self.batches.iter().find(|batch| batch.max_timestamp >= millis)?;
+        let batch = self
+            .batches
+            .iter()
+            .find(|batch| batch.max_timestamp >= millis)?;
         batch.for_each_record(&mut |offset, record| {
             let time = record.timestamp_millis().filter(|&time| time >= millis);
             found = found.or(time.map(|time| (offset, time)));
@@ -227,7 +276,11 @@ impl Stored {
             && !batch.header.control
             && let Ok(body) = batch.decompress(MAX_DECOMPRESSED_LEN)
         {
-            batch.header.records(&body).flatten().for_each(|(at, record)| visit(at, &record));
+            batch
+                .header
+                .records(&body)
+                .flatten()
+                .for_each(|(at, record)| visit(at, &record));
         }
     }
 }

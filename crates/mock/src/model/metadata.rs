@@ -21,13 +21,23 @@ type Leader = (Option<i32>, i32);
 pub(super) struct View(BTreeMap<String, (Uuid, Vec<Leader>)>);
 
 fn outline(topic: &Topic) -> (Uuid, Vec<Leader>) {
-    (topic.id, topic.partitions.iter().map(|p| (p.leader, p.leader_epoch)).collect())
+    (
+        topic.id,
+        topic
+            .partitions
+            .iter()
+            .map(|p| (p.leader, p.leader_epoch))
+            .collect(),
+    )
 }
 
 impl Model {
     /// Makes a broker go on describing the topics as they are now, or lets it catch up.
     pub fn freeze_metadata(&mut self, broker: i32, frozen: bool) -> Result<(), Error> {
-        let topics = self.topics.iter().map(|(name, topic)| (name.clone(), outline(topic)));
+        let topics = self
+            .topics
+            .iter()
+            .map(|(name, topic)| (name.clone(), outline(topic)));
         self.broker(broker)?.frozen = frozen.then(|| View(topics.collect()));
         Ok(())
     }
@@ -50,9 +60,10 @@ impl Model {
     pub(super) fn metadata(&mut self, call: Call, request: MetadataRequest) -> Option<Answer> {
         let mut names: Vec<String> = match &request.topics {
             None => self.topics.keys().cloned().collect(),
-            Some(asked) => {
-                asked.iter().filter_map(|t| Some(t.name.as_ref()?.to_string())).collect()
-            }
+            Some(asked) => asked
+                .iter()
+                .filter_map(|t| Some(t.name.as_ref()?.to_string()))
+                .collect(),
         };
         names.sort_unstable();
         names.dedup();
@@ -88,7 +99,9 @@ impl Model {
         create: bool,
     ) -> Result<(Uuid, Vec<MetadataResponsePartition>), ErrorCode> {
         self.scripted(call, Some(name), None)?;
-        self.topic_errors.get(name).map_or(Ok(()), |&code| Err(code))?;
+        self.topic_errors
+            .get(name)
+            .map_or(Ok(()), |&code| Err(code))?;
         let Some((id, leaders)) = self.topic_seen_by(call.broker, name) else {
             // As in Kafka, the answer that creates a topic does not yet show it.
             if create && self.auto_create_partitions > 0 && !self.topics.contains_key(name) {

@@ -34,7 +34,11 @@ use crate::{Error, Fault, RequestKind, Verdict};
 pub enum Answer {
     /// Waits for `delay`, writes the frame, and then reads nothing for `pause`.
     #[allow(missing_docs)]
-    Reply { frame: Bytes, delay: Duration, pause: Duration },
+    Reply {
+        frame: Bytes,
+        delay: Duration,
+        pause: Duration,
+    },
     /// Writes nothing and goes on, as with `acks=0`.
     Nothing,
     /// Closes the connection.
@@ -122,7 +126,11 @@ impl Call {
 
     fn reply<A: Api<Response: Encodable>>(self, response: &A::Response) -> Option<Answer> {
         let frame = encode_response::<A>(self.correlation_id, self.version, response).ok()?;
-        Some(Answer::Reply { frame, delay: Duration::ZERO, pause: Duration::ZERO })
+        Some(Answer::Reply {
+            frame,
+            delay: Duration::ZERO,
+            pause: Duration::ZERO,
+        })
     }
 }
 
@@ -196,20 +204,32 @@ impl Model {
 
     /// How many such requests all brokers have read.
     pub fn requests(&self, kind: RequestKind) -> u64 {
-        self.brokers.values().filter_map(|broker| broker.requests.get(&kind)).sum()
+        self.brokers
+            .values()
+            .filter_map(|broker| broker.requests.get(&kind))
+            .sum()
     }
 
     /// A broker, or the error for an id that is none.
     pub fn broker(&mut self, id: i32) -> Result<&mut Broker, Error> {
         let count = self.brokers.len();
-        let missing = || Error(format!("there is no broker {id}; they are numbered 1 to {count}"));
+        let missing = || {
+            Error(format!(
+                "there is no broker {id}; they are numbered 1 to {count}"
+            ))
+        };
         self.brokers.get_mut(&id).ok_or_else(missing)
     }
 
     /// What a broker that has just started remembers: each producer's last batch alone.
     pub fn restart(&mut self, broker: i32) {
-        let partitions = self.topics.values_mut().flat_map(|topic| &mut topic.partitions);
-        partitions.filter(|p| p.leader == Some(broker)).for_each(|p| p.log.shrink_windows());
+        let partitions = self
+            .topics
+            .values_mut()
+            .flat_map(|topic| &mut topic.partitions);
+        partitions
+            .filter(|p| p.leader == Some(broker))
+            .for_each(|p| p.log.shrink_windows());
     }
 
     /// What a broker says in answer to ApiVersions.
@@ -222,8 +242,9 @@ impl Model {
                 .with_max_version(*range.end())
         };
         let feature = FinalizedFeatureKey::default().with_name("transaction.version".into());
-        let features =
-            self.has_kip_890.then(|| feature.with_min_version_level(2).with_max_version_level(2));
+        let features = self
+            .has_kip_890
+            .then(|| feature.with_min_version_level(2).with_max_version_level(2));
         ApiVersionsResponse::default()
             .with_api_keys(offered.map(entry).collect())
             .with_finalized_features(features.into_iter().collect())
@@ -232,7 +253,8 @@ impl Model {
     /// Handles a frame that `broker` has read. `overdue` says that [`Answer::Wait`] has run out.
     pub fn handle(&mut self, broker: i32, frame: &Bytes, now_millis: i64, overdue: bool) -> Answer {
         // Kafka closes the connection on whatever it cannot parse or does not serve.
-        self.try_handle(broker, frame, now_millis, overdue).unwrap_or(Answer::HangUp)
+        self.try_handle(broker, frame, now_millis, overdue)
+            .unwrap_or(Answer::HangUp)
     }
 
     fn try_handle(
@@ -243,7 +265,12 @@ impl Model {
         overdue: bool,
     ) -> Option<Answer> {
         let request = IncomingRequest::parse(frame).ok()?;
-        let IncomingRequest { key, version, correlation_id, .. } = request;
+        let IncomingRequest {
+            key,
+            version,
+            correlation_id,
+            ..
+        } = request;
         let kind = RequestKind::from_key(key)?;
         let mut call = Call {
             kind,
@@ -266,9 +293,18 @@ impl Model {
         {
             return Some(Answer::Wait(wait));
         }
-        *self.brokers.get_mut(&broker)?.requests.entry(kind).or_default() += 1;
+        *self
+            .brokers
+            .get_mut(&broker)?
+            .requests
+            .entry(kind)
+            .or_default() += 1;
 
-        match self.verdicts.get_mut(&kind).and_then(|queue| queue.pop_front()) {
+        match self
+            .verdicts
+            .get_mut(&kind)
+            .and_then(|queue| queue.pop_front())
+        {
             Some(Verdict::HangUp) => return None,
             Some(Verdict::Refuse(code)) => call.refusal = Some(code),
             Some(Verdict::Serve) | None => {}
@@ -277,7 +313,9 @@ impl Model {
             RequestKind::Produce => Some(self.name_topics(call, request.decode().ok()?)),
             _ => None,
         };
-        let mishap = self.script.mishap(call.at(), produce.iter().flat_map(produce::entries));
+        let mishap = self
+            .script
+            .mishap(call.at(), produce.iter().flat_map(produce::entries));
         match mishap {
             Some(Mishap::LoseRequest) => return None,
             Some(Mishap::Throttle(pause)) => {
@@ -316,7 +354,10 @@ impl Model {
             RequestKind::EndTxn => self.end_txn(call, request.decode().ok()?),
             RequestKind::ApiVersions => {
                 request.decode::<ApiVersionsRequest>().ok()?;
-                let code = self.scripted(call, None, None).err().unwrap_or(ErrorCode::NONE);
+                let code = self
+                    .scripted(call, None, None)
+                    .err()
+                    .unwrap_or(ErrorCode::NONE);
                 let response = self.api_versions().with_error_code(code.number());
                 call.reply::<ApiVersionsRequest>(&response)
             }
@@ -330,7 +371,8 @@ impl Model {
         topic: Option<&str>,
         partition: Option<u32>,
     ) -> Result<(), ErrorCode> {
-        self.struck(call, topic, partition).map_or(Ok(()), |fault| Err(fault.code))
+        self.struck(call, topic, partition)
+            .map_or(Ok(()), |fault| Err(fault.code))
     }
 
     fn struck(
@@ -339,7 +381,10 @@ impl Model {
         topic: Option<&str>,
         partition: Option<u32>,
     ) -> Option<Refusal> {
-        let whole = call.refusal.map(|code| Refusal { code, after_append: false });
+        let whole = call.refusal.map(|code| Refusal {
+            code,
+            after_append: false,
+        });
         whole.or_else(|| self.script.refusal(call.at(), topic, partition))
     }
 }

@@ -19,7 +19,10 @@ const HINTS_SINCE: i16 = 10;
 /// The topic and partition of each batch.
 pub(super) fn entries(request: &ProduceRequest) -> impl Iterator<Item = (&str, u32)> + Clone {
     request.topic_data.iter().flat_map(|topic| {
-        topic.partition_data.iter().map(|entry| (topic.name.as_str(), entry.index as u32))
+        topic
+            .partition_data
+            .iter()
+            .map(|entry| (topic.name.as_str(), entry.index as u32))
     })
 }
 
@@ -28,7 +31,10 @@ impl Model {
     pub(super) fn name_topics(&self, call: Call, mut request: ProduceRequest) -> ProduceRequest {
         if call.version >= ProduceEnvelope::TOPIC_IDS_SINCE {
             for entry in &mut request.topic_data {
-                let known = self.topics.iter().find(|(_, topic)| topic.id == entry.topic_id);
+                let known = self
+                    .topics
+                    .iter()
+                    .find(|(_, topic)| topic.id == entry.topic_id);
                 entry.name = wire_topic_name(known.map_or("", |(name, _)| name));
             }
         }
@@ -36,7 +42,10 @@ impl Model {
     }
 
     pub(super) fn produce(&mut self, call: Call, request: ProduceRequest) -> Option<Answer> {
-        let mut batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+        let mut batches = request
+            .topic_data
+            .iter()
+            .flat_map(|topic| &topic.partition_data);
         if batches.any(|entry| entry.records.is_none()) {
             return Some(Answer::Nothing);
         }
@@ -54,20 +63,32 @@ impl Model {
             };
             let answers = batches.into_iter().rev().map(answer).collect();
             let entry = TopicProduceResponse::default().with_partition_responses(answers);
-            response.responses.push(entry.with_name(topic.name).with_topic_id(topic.topic_id));
+            response
+                .responses
+                .push(entry.with_name(topic.name).with_topic_id(topic.topic_id));
         }
 
-        let answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+        let answers = response
+            .responses
+            .iter()
+            .flat_map(|topic| &topic.partition_responses);
         if request.acks == 0 {
             // Closing the connection is the only way to tell such a client of an error.
-            return answers.clone().all(|answer| answer.error_code == 0).then_some(Answer::Nothing);
+            return answers
+                .clone()
+                .all(|answer| answer.error_code == 0)
+                .then_some(Answer::Nothing);
         }
-        let hinted: BTreeSet<i32> =
-            answers.map(|answer| *answer.current_leader.leader_id).collect();
+        let hinted: BTreeSet<i32> = answers
+            .map(|answer| *answer.current_leader.leader_id)
+            .collect();
         for (&id, broker) in self.brokers.iter().filter(|(id, _)| hinted.contains(id)) {
             let endpoint = NodeEndpoint::default().with_node_id(id.into());
-            (response.node_endpoints)
-                .push(endpoint.with_host(broker.host.clone().into()).with_port(broker.port.into()));
+            (response.node_endpoints).push(
+                endpoint
+                    .with_host(broker.host.clone().into())
+                    .with_port(broker.port.into()),
+            );
         }
         call.reply::<ProduceRequest>(&response)
     }
@@ -89,14 +110,24 @@ impl Model {
         if let Some(fault) = fault.filter(|fault| !fault.after_append) {
             return Err(fault.code.into());
         }
-        let Self { discard, refuse_unknown_producers, stored_bytes, retention_bytes, .. } = *self;
+        let Self {
+            discard,
+            refuse_unknown_producers,
+            stored_bytes,
+            retention_bytes,
+            ..
+        } = *self;
         let revoked = self.revoked;
         // DUPLICATE_SEQUENCE_NUMBER is the one error that vouches for the batch.
         let replicated = fault.is_none_or(|f| f.code == ErrorCode::DUPLICATE_SEQUENCE_NUMBER)
             && (acks == -1 || !self.followers_lag);
         let config = self.led(call.broker, topic, index)?.1;
         let batch = check_header(call, bytes, &config)?;
-        let header = if discard { batch.header } else { check_records(call, &batch, &config)? };
+        let header = if discard {
+            batch.header
+        } else {
+            check_records(call, &batch, &config)?
+        };
         header
             .stamp
             .map(|stamp| self.admit(call, (transactional_id, stamp), (topic, index)))
@@ -107,13 +138,20 @@ impl Model {
         {
             return Err(code.into());
         }
-        let judge = |stamp| log.producers.judge(stamp, header.count, refuse_unknown_producers);
+        let judge = |stamp| {
+            log.producers
+                .judge(stamp, header.count, refuse_unknown_producers)
+        };
         let held_before = log.stored_bytes();
         let (offset, time) = match header.stamp.map_or(Ok(None), judge)? {
             Some(duplicate) => (duplicate.offset, duplicate.max_timestamp),
             None => (
                 log.append(header, &batch, !discard, replicated),
-                if config.log_append_time { call.now_millis } else { -1 },
+                if config.log_append_time {
+                    call.now_millis
+                } else {
+                    -1
+                },
             ),
         };
         if replicated {
@@ -161,7 +199,9 @@ impl Model {
             _ => !verifies || lowest.sequence == stamp.sequence,
         };
         self.verify_write(call, (id, stamp), (topic.to_owned(), index))?;
-        in_order.then_some(()).ok_or(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
+        in_order
+            .then_some(())
+            .ok_or(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
     }
 
     fn refusal(
@@ -184,8 +224,9 @@ impl Model {
             && call.version >= HINTS_SINCE
             && let Some((Some(leader), epoch)) = self.leader_seen_by(call.broker, topic, index)
         {
-            response.current_leader =
-                LeaderIdAndEpoch::default().with_leader_id(leader.into()).with_leader_epoch(epoch);
+            response.current_leader = LeaderIdAndEpoch::default()
+                .with_leader_id(leader.into())
+                .with_leader_epoch(epoch);
         }
         response
     }

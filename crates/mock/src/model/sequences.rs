@@ -54,14 +54,22 @@ impl Producers {
                 return Ok(Some(duplicate));
             }
             let last = known.batches.back();
-            last.map_or(starts, |last| last.sequence.after(last.records) == stamp.sequence)
+            last.map_or(starts, |last| {
+                last.sequence.after(last.records) == stamp.sequence
+            })
         };
-        if follows { Ok(None) } else { Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER) }
+        if follows {
+            Ok(None)
+        } else {
+            Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
+        }
     }
 
     pub(super) fn remember(&mut self, stamp: Stamp, batch: Remembered) {
         let producer = self.at_epoch(stamp.producer_id, stamp.epoch);
-        producer.open_at = producer.open_at.or(stamp.transactional.then_some(batch.offset));
+        producer.open_at = producer
+            .open_at
+            .or(stamp.transactional.then_some(batch.offset));
         if producer.batches.len() == WINDOW {
             producer.batches.pop_front();
         }
@@ -74,7 +82,11 @@ impl Producers {
     }
 
     fn at_epoch(&mut self, producer_id: i64, epoch: i16) -> &mut Producer {
-        let fresh = || Producer { epoch, batches: VecDeque::new(), open_at: None };
+        let fresh = || Producer {
+            epoch,
+            batches: VecDeque::new(),
+            open_at: None,
+        };
         let producer = self.0.entry(producer_id).or_insert_with(fresh);
         if producer.epoch < epoch {
             (producer.epoch, producer.batches) = (epoch, VecDeque::new());
@@ -84,11 +96,16 @@ impl Producers {
 
     /// The epoch of a producer's open transaction.
     pub(super) fn open_epoch(&self, producer_id: i64) -> Option<i16> {
-        self.0.get(&producer_id).and_then(|producer| producer.open_at.map(|_| producer.epoch))
+        self.0
+            .get(&producer_id)
+            .and_then(|producer| producer.open_at.map(|_| producer.epoch))
     }
 
     pub(super) fn first_open_offset(&self) -> Option<i64> {
-        self.0.values().filter_map(|producer| producer.open_at).min()
+        self.0
+            .values()
+            .filter_map(|producer| producer.open_at)
+            .min()
     }
 
     /// One with an open transaction never expires.
@@ -120,11 +137,21 @@ mod tests {
         /// Offers two records, and returns their offset.
         fn offer(&mut self, epoch: i16, sequence: i32) -> Result<i64, ErrorCode> {
             let sequence = Sequence(sequence);
-            let stamp = Stamp { producer_id: 7, epoch, sequence, transactional: false };
+            let stamp = Stamp {
+                producer_id: 7,
+                epoch,
+                sequence,
+                transactional: false,
+            };
             if let Some(duplicate) = self.0.judge(stamp, 2, false)? {
                 return Ok(duplicate.offset);
             }
-            let batch = Remembered { sequence, records: 2, offset: self.1, max_timestamp: 0 };
+            let batch = Remembered {
+                sequence,
+                records: 2,
+                offset: self.1,
+                max_timestamp: 0,
+            };
             self.0.remember(stamp, batch);
             self.1 += 2;
             Ok(batch.offset)

@@ -91,13 +91,18 @@ impl Partition {
 impl Model {
     /// A topic, or the error for a name that is none.
     pub fn topic(&mut self, name: &str) -> Result<&mut Topic, Error> {
-        self.topics.get_mut(name).ok_or_else(|| Error(no_such_topic(name).1))
+        self.topics
+            .get_mut(name)
+            .ok_or_else(|| Error(no_such_topic(name).1))
     }
 
     /// A partition, or the error for one that does not exist.
     pub fn partition(&mut self, topic: &str, partition: u32) -> Result<&mut Partition, Error> {
         let missing = || Error(format!("topic {topic:?} has no partition {partition}"));
-        self.topic(topic)?.partitions.get_mut(partition as usize).ok_or_else(missing)
+        self.topic(topic)?
+            .partitions
+            .get_mut(partition as usize)
+            .ok_or_else(missing)
     }
 
     /// The partition, if `broker` leads it.
@@ -132,40 +137,67 @@ impl Model {
         let partitions = self.new_partitions(0, partitions)?;
         self.ids_given += 1;
         let id = Uuid::from_u64_pair(u64::from_be_bytes(*b"kurier\0\0"), self.ids_given as u64);
-        self.topics.insert(name.to_owned(), Topic { id, config, partitions });
+        self.topics.insert(
+            name.to_owned(),
+            Topic {
+                id,
+                config,
+                partitions,
+            },
+        );
         Ok(())
     }
 
     /// Adds partitions until there are this many.
     pub fn grow_topic(&mut self, name: &str, partitions: u32) -> Result<(), Denial> {
-        let old = self.topics.get(name).ok_or_else(|| no_such_topic(name))?.partitions.len();
+        let old = self
+            .topics
+            .get(name)
+            .ok_or_else(|| no_such_topic(name))?
+            .partitions
+            .len();
         let added = self.new_partitions(old, partitions)?;
-        self.topics.entry(name.to_owned()).and_modify(|topic| topic.partitions.extend(added));
+        self.topics
+            .entry(name.to_owned())
+            .and_modify(|topic| topic.partitions.extend(added));
         Ok(())
     }
 
     /// Removes a topic, and gives it back.
     pub fn delete_topic(&mut self, name: &str) -> Result<Topic, Denial> {
-        let topic = self.topics.remove(name).ok_or_else(|| no_such_topic(name))?;
+        let topic = self
+            .topics
+            .remove(name)
+            .ok_or_else(|| no_such_topic(name))?;
         let bytes: usize = topic.partitions.iter().map(|p| p.log.stored_bytes()).sum();
         self.stored_bytes = self.stored_bytes.saturating_sub(bytes);
         Ok(topic)
     }
 
     fn new_partitions(&self, old: usize, total: u32) -> Result<Vec<Partition>, Denial> {
-        let existing: usize = self.topics.values().map(|topic| topic.partitions.len()).sum();
+        let existing: usize = self
+            .topics
+            .values()
+            .map(|topic| topic.partitions.len())
+            .sum();
         let most = old + MAX_PARTITIONS.saturating_sub(existing);
         if !(old + 1..=most).contains(&(total as usize)) {
             let words = format!("the partition count must be from {} to {most}", old + 1);
             return Err((ErrorCode::INVALID_PARTITIONS, words));
         }
         let leader = |index: usize| Some(1 + index.checked_rem(self.brokers.len())? as i32);
-        let partition =
-            |index| Partition { leader: leader(index), leader_epoch: 0, log: Log::default() };
+        let partition = |index| Partition {
+            leader: leader(index),
+            leader_epoch: 0,
+            log: Log::default(),
+        };
         Ok((old..total as usize).map(partition).collect())
     }
 }
 
 fn no_such_topic(name: &str) -> Denial {
-    (ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, format!("there is no topic {name:?}"))
+    (
+        ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+        format!("there is no topic {name:?}"),
+    )
 }

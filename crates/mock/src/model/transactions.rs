@@ -40,7 +40,9 @@ pub(super) struct Transaction {
 impl Transaction {
     pub(super) fn begin(&mut self, now_millis: i64, has_kip_890: bool) {
         if !matches!(self.stage, Stage::Ongoing { .. }) {
-            self.stage = Stage::Ongoing { deadline: now_millis + i64::from(self.timeout_millis) };
+            self.stage = Stage::Ongoing {
+                deadline: now_millis + i64::from(self.timeout_millis),
+            };
             self.has_kip_890 = has_kip_890;
         }
     }
@@ -53,9 +55,14 @@ impl Model {
         id: &str,
         identity: Identity,
     ) -> Result<&mut Transaction, ErrorCode> {
-        let known = self.transactions.get_mut(id).filter(|known| known.identity.0 == identity.0);
+        let known = self
+            .transactions
+            .get_mut(id)
+            .filter(|known| known.identity.0 == identity.0);
         let known = known.ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
-        (known.identity == identity).then_some(known).ok_or(ErrorCode::PRODUCER_FENCED)
+        (known.identity == identity)
+            .then_some(known)
+            .ok_or(ErrorCode::PRODUCER_FENCED)
     }
 
     /// `claimed` is the caller's identity, if it asks only for a new epoch.
@@ -76,7 +83,10 @@ impl Model {
             {
                 return Err(ErrorCode::PRODUCER_FENCED);
             }
-            Some(Transaction { stage: Stage::Ongoing { .. }, .. }) => {
+            Some(Transaction {
+                stage: Stage::Ongoing { .. },
+                ..
+            }) => {
                 self.fence(id, false);
                 return Err(ErrorCode::CONCURRENT_TRANSACTIONS);
             }
@@ -116,7 +126,9 @@ impl Model {
         };
         if let Some(known) = self.transactions.get(id).filter(repeats) {
             let same = known.stage == Stage::Ended { committed };
-            return same.then_some(known.identity).ok_or(ErrorCode::INVALID_TXN_STATE);
+            return same
+                .then_some(known.identity)
+                .ok_or(ErrorCode::INVALID_TXN_STATE);
         }
         match (self.owned(id, claimed)?.stage, has_kip_890) {
             (Stage::Ongoing { .. }, _) => {}
@@ -124,17 +136,31 @@ impl Model {
             (stage, false) if stage == (Stage::Ended { committed }) => return Ok(claimed),
             _ => return Err(ErrorCode::INVALID_TXN_STATE),
         }
-        let next = if has_kip_890 { self.after(claimed) } else { claimed };
+        let next = if has_kip_890 {
+            self.after(claimed)
+        } else {
+            claimed
+        };
         let marker = (claimed.0, claimed.1.saturating_add(has_kip_890.into()));
-        self.finish(id, committed, marker, (next, has_kip_890.then_some(claimed)));
+        self.finish(
+            id,
+            committed,
+            marker,
+            (next, has_kip_890.then_some(claimed)),
+        );
         Ok(next)
     }
 
     /// Aborts the transactions that have outlasted their timeout.
     pub fn expire_transactions(&mut self, now_millis: i64) {
         let is_late = |t: &Transaction| matches!(t.stage, Stage::Ongoing { deadline } if deadline <= now_millis);
-        let late = self.transactions.iter().filter(|(_, transaction)| is_late(transaction));
-        for (id, has_kip_890) in late.map(|(id, t)| (id.clone(), t.has_kip_890)).collect::<Vec<_>>()
+        let late = self
+            .transactions
+            .iter()
+            .filter(|(_, transaction)| is_late(transaction));
+        for (id, has_kip_890) in late
+            .map(|(id, t)| (id.clone(), t.has_kip_890))
+            .collect::<Vec<_>>()
         {
             self.fence(&id, has_kip_890);
         }
@@ -147,7 +173,9 @@ impl Model {
 
     /// Aborts under a new epoch. If `may_recover`, the old one can still ask for that abort.
     fn fence(&mut self, id: &str, may_recover: bool) {
-        let Some(old) = self.transactions.get(id).map(|known| known.identity) else { return };
+        let Some(old) = self.transactions.get(id).map(|known| known.identity) else {
+            return;
+        };
         let next = self.after(old);
         self.finish(
             id,
@@ -164,14 +192,19 @@ impl Model {
         marker: Identity,
         next: (Identity, Option<Identity>),
     ) {
-        let Some(transaction) = self.transactions.get_mut(id) else { return };
+        let Some(transaction) = self.transactions.get_mut(id) else {
+            return;
+        };
         (transaction.identity, transaction.previous) = next;
         (transaction.stage, transaction.groups) = (Stage::Ended { committed }, BTreeSet::new());
         let offsets = std::mem::take(&mut transaction.offsets);
-        self.group_offsets.extend(offsets.into_iter().filter(|_| committed));
+        self.group_offsets
+            .extend(offsets.into_iter().filter(|_| committed));
         for (topic, index) in std::mem::take(&mut transaction.partitions) {
-            let partition =
-                self.topics.get_mut(&topic).and_then(|t| t.partitions.get_mut(index as usize));
+            let partition = self
+                .topics
+                .get_mut(&topic)
+                .and_then(|t| t.partitions.get_mut(index as usize));
             self.stored_bytes += partition.map_or(0, |p| p.log.append_marker(marker, committed));
         }
     }
@@ -182,11 +215,17 @@ impl Model {
     }
 
     fn after(&mut self, (producer_id, epoch): Identity) -> Identity {
-        if epoch < LAST_EPOCH - 1 { (producer_id, epoch + 1) } else { self.new_identity(0) }
+        if epoch < LAST_EPOCH - 1 {
+            (producer_id, epoch + 1)
+        } else {
+            self.new_identity(0)
+        }
     }
 
     /// The offset that committed transactions have stored for a group.
     pub fn group_offset(&self, group: &str, topic: &str, partition: u32) -> Option<i64> {
-        self.group_offsets.get(&(group.to_owned(), topic.to_owned(), partition as i32)).copied()
+        self.group_offsets
+            .get(&(group.to_owned(), topic.to_owned(), partition as i32))
+            .copied()
     }
 }

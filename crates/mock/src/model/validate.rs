@@ -18,7 +18,10 @@ pub(super) struct Rejection {
 
 impl From<ErrorCode> for Rejection {
     fn from(code: ErrorCode) -> Self {
-        Self { code, culprits: Vec::new() }
+        Self {
+            code,
+            culprits: Vec::new(),
+        }
     }
 }
 
@@ -64,8 +67,9 @@ pub(super) fn check_records(
     config: &TopicConfig,
 ) -> Result<BatchHeader, Rejection> {
     batch.verify().map_err(|_| ErrorCode::CORRUPT_MESSAGE)?;
-    let body =
-        batch.decompress(MAX_DECOMPRESSED_LEN).map_err(|_| ErrorCode::UNKNOWN_SERVER_ERROR)?;
+    let body = batch
+        .decompress(MAX_DECOMPRESSED_LEN)
+        .map_err(|_| ErrorCode::UNKNOWN_SERVER_ERROR)?;
     let mut rejection = Rejection::from(invalid(call));
     let mut max_timestamp = -1;
     for (index, record) in (0..).zip(batch.header.records(&body)) {
@@ -79,16 +83,30 @@ pub(super) fn check_records(
         let untimely =
             ahead > config.max_millis_after || ahead.saturating_neg() > config.max_millis_before;
         if config.compacted && record.key_bytes().is_none() {
-            rejection.culprits.push((index, "a compacted topic takes no record without a key"));
+            rejection
+                .culprits
+                .push((index, "a compacted topic takes no record without a key"));
         } else if untimely && time != -1 && !config.log_append_time {
             rejection.code = ErrorCode::INVALID_TIMESTAMP;
-            rejection.culprits.push((index, "the record's timestamp is out of range"));
+            rejection
+                .culprits
+                .push((index, "the record's timestamp is out of range"));
         }
     }
     if !rejection.culprits.is_empty() {
         return Err(rejection);
     }
-    let TopicConfig { log_append_time, .. } = *config;
-    let max_timestamp = if log_append_time { call.now_millis } else { max_timestamp };
-    Ok(BatchHeader { log_append_time, max_timestamp, ..batch.header })
+    let TopicConfig {
+        log_append_time, ..
+    } = *config;
+    let max_timestamp = if log_append_time {
+        call.now_millis
+    } else {
+        max_timestamp
+    };
+    Ok(BatchHeader {
+        log_append_time,
+        max_timestamp,
+        ..batch.header
+    })
 }

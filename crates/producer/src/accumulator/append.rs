@@ -105,14 +105,23 @@ impl<'a> Append<'a, '_, '_> {
         let record = self.incoming.record.record();
         let partitions = rules
             .count
-            .for_record(&self.accumulator.config, &self.topic.name, record, partitions)
+            .for_record(
+                &self.accumulator.config,
+                &self.topic.name,
+                record,
+                partitions,
+            )
             .map_err(Refusal::Invalid)?;
         let mut went_to = 0;
         let result = self.route_over(partitions, locks, &mut |partition, cell: &_, index| {
             went_to = partition;
             accepted(partition, cell, index)
         })?;
-        rules.note((self.accumulator, self.topic.index), record, (went_to, partitions));
+        rules.note(
+            (self.accumulator, self.topic.index),
+            record,
+            (went_to, partitions),
+        );
         Ok(result)
     }
 
@@ -125,13 +134,18 @@ impl<'a> Append<'a, '_, '_> {
     ) -> Result<T, Refusal> {
         let config = &self.accumulator.config;
         let record = self.incoming.record.record();
-        let chosen = match (record.explicit_partition(), self.origin, &config.partitioner) {
+        let chosen = match (
+            record.explicit_partition(),
+            self.origin,
+            &config.partitioner,
+        ) {
             (Some(partition), ..) if partition < partitions => Some(partition),
             (Some(partition), ..) => Some(self.unconfirmed(partition, partitions)?),
             (None, Origin::Waiter(Some(held_at)), _) if held_at < partitions => Some(held_at),
             (None, _, Some(partitioner)) => {
                 locks.release();
-                self.ask(&**partitioner, record, partitions).map_err(Refusal::Invalid)?
+                self.ask(&**partitioner, record, partitions)
+                    .map_err(Refusal::Invalid)?
             }
             (None, _, None) => None,
         };
@@ -163,7 +177,11 @@ impl<'a> Append<'a, '_, '_> {
             return Ok(partition);
         }
         self.accumulator.inbox.refresh(self.topic.index);
-        Err(Refusal::Invalid(no_such_partition(&self.topic.name, partition, partitions)))
+        Err(Refusal::Invalid(no_such_partition(
+            &self.topic.name,
+            partition,
+            partitions,
+        )))
     }
 
     fn ask(
@@ -173,7 +191,11 @@ impl<'a> Append<'a, '_, '_> {
         partitions: u32,
     ) -> Result<Option<u32>, Error> {
         let key_hash = self.accumulator.config.key_hash;
-        let view = TopicView { topic: self.topic, partitions, key_hash };
+        let view = TopicView {
+            topic: self.topic,
+            partitions,
+            key_hash,
+        };
         let failed = |message| Err(Error::new(ErrorKind::Partitioner, message));
         match catch_unwind(AssertUnwindSafe(|| partitioner.partition(record, &view))) {
             Ok(Some(partition)) if partition >= partitions => failed(format!(
@@ -215,7 +237,8 @@ impl<'a> Append<'a, '_, '_> {
         let stripe = self.topic.keyless.stripe(caller);
         let pick = |avoid| {
             stripe.set(
-                self.accumulator.pick_partition(self.topic, partitions, avoid),
+                self.accumulator
+                    .pick_partition(self.topic, partitions, avoid),
                 self.now_millis,
             )
         };
@@ -231,15 +254,26 @@ impl<'a> Append<'a, '_, '_> {
             {
                 caller.step_aside();
             }
-            if let Some(open) = locked.state.open.as_mut().filter(|open| self.is_easy(slot, open)) {
+            if let Some(open) = locked
+                .state
+                .open
+                .as_mut()
+                .filter(|open| self.is_easy(slot, open))
+            {
                 let before = open.len();
                 let index = open.push(self.incoming);
-                locked.state.sticky_bytes =
-                    locked.state.sticky_bytes.saturating_add(open.len() - before);
+                locked.state.sticky_bytes = locked
+                    .state
+                    .sticky_bytes
+                    .saturating_add(open.len() - before);
                 return Ok(accepted(slot.partition, &open.manifest.cell, index));
             }
 
-            let continues = locked.state.open.as_ref().filter(|open| self.fits(slot, open));
+            let continues = locked
+                .state
+                .open
+                .as_ref()
+                .filter(|open| self.fits(slot, open));
             let growth = continues.map(|open| open.len_with(self.incoming) - open.len());
             if growth.is_none()
                 && !just_picked
@@ -247,7 +281,8 @@ impl<'a> Append<'a, '_, '_> {
             {
                 self.close_open(slot, &mut locked);
                 let taken = std::mem::take(&mut locked.state.sticky_bytes);
-                self.accumulator.charge_for_turn(self.topic, slot.partition, taken);
+                self.accumulator
+                    .charge_for_turn(self.topic, slot.partition, taken);
                 let classic = config.keyless == KeylessStrategy::ClassicSticky;
                 (current, just_picked) = (Some(pick(classic.then_some(slot.partition))), true);
                 caller.rejoin();
@@ -281,13 +316,19 @@ impl<'a> Append<'a, '_, '_> {
         accepted: &mut impl Accepted<T>,
     ) -> Result<T, Refusal> {
         let len = self.incoming.record.encoded_len(0, 0);
-        let partition = self.accumulator.partition_with_room(self.topic, partitions, len);
+        let partition = self
+            .accumulator
+            .partition_with_room(self.topic, partitions, len);
         let partition = partition.ok_or(Refusal::Slot(STAGING))?;
-        self.topic.keyless.stripe(Caller::current()).set(partition, self.now_millis);
-        self.to_partition(partition, locks, accepted).map_err(|refusal| match refusal {
-            Refusal::Slot(_) => Refusal::Slot(STAGING),
-            other => other,
-        })
+        self.topic
+            .keyless
+            .stripe(Caller::current())
+            .set(partition, self.now_millis);
+        self.to_partition(partition, locks, accepted)
+            .map_err(|refusal| match refusal {
+                Refusal::Slot(_) => Refusal::Slot(STAGING),
+                other => other,
+            })
     }
 
     #[inline]
@@ -297,7 +338,11 @@ impl<'a> Append<'a, '_, '_> {
     }
 
     fn body_limit(&self, slot: &Slot) -> usize {
-        let floor = if slot.partition == STAGING { MIN_STAGED_BODY } else { 0 };
+        let floor = if slot.partition == STAGING {
+            MIN_STAGED_BODY
+        } else {
+            0
+        };
         self.topic.body_limit().max(floor)
     }
 
@@ -316,7 +361,10 @@ impl<'a> Append<'a, '_, '_> {
     ) -> Result<T, Refusal> {
         // A stop leaves no batch open, so the easy path never needs to ask.
         if self.accumulator.config.stop_on_failure {
-            self.topic.stops.check(slot.partition).map_err(Refusal::Invalid)?;
+            self.topic
+                .stops
+                .check(slot.partition)
+                .map_err(Refusal::Invalid)?;
         }
         if self.accumulator.config.trusts_metadata
             && !matches!(self.origin, Origin::Staged(_))
@@ -333,7 +381,11 @@ impl<'a> Append<'a, '_, '_> {
         if slot.held.load(Relaxed) > 0 && !may_pass {
             return Err(Refusal::Slot(slot.partition));
         }
-        let rolled = locked.state.open.as_ref().is_some_and(|open| !self.fits(slot, open));
+        let rolled = locked
+            .state
+            .open
+            .as_ref()
+            .is_some_and(|open| !self.fits(slot, open));
         if rolled {
             self.close_open(slot, &mut locked);
         }
@@ -377,32 +429,58 @@ impl<'a> Append<'a, '_, '_> {
 
     /// `busy` says that the batch is likely to be as large as the one before it.
     fn open(&self, slot: &Slot, locked: &mut Locked<'_>, busy: bool) -> Result<OpenBatch, Refusal> {
-        let RecordAccumulator { config, clock, ledger, inbox, pulse, .. } = self.accumulator;
+        let RecordAccumulator {
+            config,
+            clock,
+            ledger,
+            inbox,
+            pulse,
+            ..
+        } = self.accumulator;
         let len = self.incoming.record.encoded_len(0, 0);
         // Half as much again, as growing a buffer costs a copy.
-        let guess = (locked.state.last_len / 2).saturating_mul(3).min(self.body_limit(slot));
-        let need = if busy { Need::Normal } else { Need::Speculative };
+        let guess = (locked.state.last_len / 2)
+            .saturating_mul(3)
+            .min(self.body_limit(slot));
+        let need = if busy {
+            Need::Normal
+        } else {
+            Need::Speculative
+        };
         let buffer = self.reserve(slot, len, guess, need)?;
         let (lease, born) = match self.origin {
             Origin::Staged(staged) => (staged.lease.clone(), staged.born),
             _ => (
-                ledger.lease().ok_or_else(|| Refusal::Invalid(self.accumulator.shut_error()))?,
+                ledger
+                    .lease()
+                    .ok_or_else(|| Refusal::Invalid(self.accumulator.shut_error()))?,
                 clock.now(),
             ),
         };
         slot.queued.fetch_add(1, Relaxed);
         // Without a leader there is a request to make first, and that should not wait for linger.
-        let due = if slot.leader().is_some() { born + config.linger } else { born };
+        let due = if slot.leader().is_some() {
+            born + config.linger
+        } else {
+            born
+        };
         let waker = inbox.opened(self.notice(slot, locked), due);
         *locked.wake = waker.or(locked.wake.take());
-        Ok(OpenBatch::new(buffer, Cell::new(pulse.clone()), lease, born, self.incoming.timestamp))
+        Ok(OpenBatch::new(
+            buffer,
+            Cell::new(pulse.clone()),
+            lease,
+            born,
+            self.incoming.timestamp,
+        ))
     }
 
     fn grow(&self, slot: &Slot, open: &mut OpenBatch) -> Result<(), Refusal> {
         let len = open.len_with(self.incoming);
         if len > open.buffer.capacity {
             let doubled = (2 * open.buffer.capacity).min(self.body_limit(slot));
-            open.buffer.grow_into(self.reserve(slot, len, doubled, Need::Normal)?);
+            open.buffer
+                .grow_into(self.reserve(slot, len, doubled, Need::Normal)?);
         }
         Ok(())
     }
@@ -425,11 +503,17 @@ impl<'a> Append<'a, '_, '_> {
         {
             return Ok(buffer);
         }
-        let need = if let Origin::Staged(_) = self.origin { Need::Forced } else { Need::Normal };
-        budget.take(len, account, need).map_err(|shortage| match shortage {
-            Shortage::Budget => Refusal::Budget,
-            Shortage::Account => Refusal::Slot(slot.partition),
-        })
+        let need = if let Origin::Staged(_) = self.origin {
+            Need::Forced
+        } else {
+            Need::Normal
+        };
+        budget
+            .take(len, account, need)
+            .map_err(|shortage| match shortage {
+                Shortage::Budget => Refusal::Budget,
+                Shortage::Account => Refusal::Slot(slot.partition),
+            })
     }
 }
 

@@ -23,7 +23,11 @@ impl<'r, 'a> Incoming<'r, 'a> {
     #[inline(always)]
     pub(super) fn new(record: &'r Record<'a>, now_millis: i64, token: u64) -> Self {
         let timestamp = record.timestamp_millis().unwrap_or(now_millis);
-        Self { record: SizedRecord::new(record), timestamp, token }
+        Self {
+            record: SizedRecord::new(record),
+            timestamp,
+            token,
+        }
     }
 }
 
@@ -57,7 +61,10 @@ impl OpenBatch {
         born: Time,
         timestamp: i64,
     ) -> Self {
-        let header = BatchHeader { base_timestamp: timestamp, ..BatchHeader::default() };
+        let header = BatchHeader {
+            base_timestamp: timestamp,
+            ..BatchHeader::default()
+        };
         let manifest = Manifest {
             header,
             born,
@@ -67,7 +74,11 @@ impl OpenBatch {
             pins: Pins::default(),
             tokens: Vec::new(),
         };
-        Self { buffer, manifest, easy_until: 0 }
+        Self {
+            buffer,
+            manifest,
+            easy_until: 0,
+        }
     }
 
     #[inline]
@@ -91,13 +102,20 @@ impl OpenBatch {
     pub(super) fn len_with(&self, incoming: &Incoming<'_, '_>) -> usize {
         let header = &self.manifest.header;
         self.len()
-            + incoming.record.encoded_len(incoming.timestamp - header.base_timestamp, header.count)
+            + incoming
+                .record
+                .encoded_len(incoming.timestamp - header.base_timestamp, header.count)
     }
 
     /// Returns the record's index. The buffer must have room for [`OpenBatch::len_with`].
     #[inline(always)]
     pub(super) fn push(&mut self, incoming: &Incoming<'_, '_>) -> u32 {
-        let Manifest { header, pins, tokens, .. } = &mut self.manifest;
+        let Manifest {
+            header,
+            pins,
+            tokens,
+            ..
+        } = &mut self.manifest;
         let index = header.count;
         incoming.record.write(
             &mut self.buffer.bytes,
@@ -116,7 +134,10 @@ impl OpenBatch {
     pub(super) fn seal(mut self) -> SealedBatch {
         self.manifest.header.last_offset_delta = self.count() as i32 - 1;
         self.manifest.plain_len = self.len();
-        SealedBatch { body: Bytes::from_owner(self.buffer), manifest: self.manifest }
+        SealedBatch {
+            body: Bytes::from_owner(self.buffer),
+            manifest: self.manifest,
+        }
     }
 }
 
@@ -139,7 +160,11 @@ impl SealedBatch {
     }
 
     pub(super) fn contents(&self) -> Contents {
-        Contents::new(self.manifest.header, self.body.clone(), self.manifest.pins.clone())
+        Contents::new(
+            self.manifest.header,
+            self.body.clone(),
+            self.manifest.pins.clone(),
+        )
     }
 
     /// Hands each record to `relocate`, which puts it in another batch and says where, and then
@@ -152,7 +177,12 @@ impl SealedBatch {
         let mut forwarding = Forwarding::default();
         for index in 0..contents.count() {
             let record = contents.record(index);
-            let token = self.manifest.tokens.get(index as usize).copied().unwrap_or(0);
+            let token = self
+                .manifest
+                .tokens
+                .get(index as usize)
+                .copied()
+                .unwrap_or(0);
             let incoming = Incoming::new(&record, 0, token);
             relocate(&self.manifest, index, &incoming, &mut forwarding);
         }

@@ -79,7 +79,11 @@ impl Budget {
         Self {
             limit: config.buffer_memory,
             overhead: BATCH_OVERHEAD
-                + if config.buffer_memory < LARGE_BUDGET { 0 } else { HEAP_GAPS },
+                + if config.buffer_memory < LARGE_BUDGET {
+                    0
+                } else {
+                    HEAP_GAPS
+                },
             broker_limit: config.buffer_memory_per_broker,
             caps_staging: !config.trusts_metadata,
             record_limit: config.max_buffered_records,
@@ -112,7 +116,11 @@ impl Budget {
     fn capacity_for(&self, len: usize) -> usize {
         let len = len.max(MIN_CAPACITY);
         let rounded = len.next_multiple_of(1 << (len.ilog2() - 2));
-        if rounded + self.overhead <= self.limit { rounded } else { len }
+        if rounded + self.overhead <= self.limit {
+            rounded
+        } else {
+            len
+        }
     }
 
     /// A buffer for at least `len` bytes.
@@ -137,7 +145,11 @@ impl Budget {
             }
             if exceeds(
                 state.used,
-                if need == Need::Speculative { self.limit / 2 } else { self.limit },
+                if need == Need::Speculative {
+                    self.limit / 2
+                } else {
+                    self.limit
+                },
             ) {
                 return Err(Shortage::Budget);
             }
@@ -163,7 +175,10 @@ impl Budget {
             // A roomier buffer is better than freeing one to allocate another: allocators keep
             // freed memory for the thread that had it, so the process would outgrow the budget.
             let roomier = capacity..=(2 * capacity).max(SMALL_BUFFER);
-            let pooled = state.pool.range(roomier).find(|(_, buffers)| !buffers.is_empty());
+            let pooled = state
+                .pool
+                .range(roomier)
+                .find(|(_, buffers)| !buffers.is_empty());
             capacity = pooled.map_or(capacity, |(&capacity, _)| capacity);
         }
         let charge = capacity + self.overhead;
@@ -178,7 +193,12 @@ impl Budget {
         state.pooled -= reused.as_ref().map_or(0, |_| charge);
         state.shrink_pool(self.limit.saturating_sub(state.used), self.overhead);
         let bytes = reused.unwrap_or_else(|| Vec::with_capacity(capacity));
-        Buffer { bytes, capacity, account, budget: self.clone() }
+        Buffer {
+            bytes,
+            capacity,
+            account,
+            budget: self.clone(),
+        }
     }
 
     fn release(&self, mut bytes: Vec<u8>, capacity: usize, account: Account) {
@@ -205,8 +225,9 @@ impl Budget {
 
     /// The leaders whose cap leaves no room for a batch of `len` bytes.
     pub(super) fn full_brokers(&self, len: usize) -> Vec<Option<i32>> {
-        let room =
-            self.broker_limit.map(|cap| cap.saturating_sub(self.capacity_for(len) + self.overhead));
+        let room = self
+            .broker_limit
+            .map(|cap| cap.saturating_sub(self.capacity_for(len) + self.overhead));
         let full = |(account, &held): (&Account, &usize)| match *account {
             Account::Broker(leader) if held > room? => Some(leader),
             _ => None,
@@ -233,7 +254,9 @@ impl Budget {
     /// Counts one record against the exact limit on their number, if there is one.
     #[inline]
     pub(super) fn take_record(&self) -> bool {
-        let Some(limit) = self.record_limit else { return true };
+        let Some(limit) = self.record_limit else {
+            return true;
+        };
         let more = |held| (held < limit).then_some(held + 1);
         let take = || self.records.fetch_update(SeqCst, SeqCst, more).is_ok();
         // Tried again after the mark, as a count may have come back just before it.
@@ -296,6 +319,7 @@ impl Drop for Buffer {
             self.bytes.len() <= self.capacity,
             "a buffer outgrew what was charged for it"
         );
-        self.budget.release(std::mem::take(&mut self.bytes), self.capacity, self.account);
+        self.budget
+            .release(std::mem::take(&mut self.bytes), self.capacity, self.account);
     }
 }

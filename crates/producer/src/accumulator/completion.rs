@@ -48,7 +48,10 @@ impl CompletedBatch {
     pub fn outcome(&self, index: u32) -> Result<Ack, DeliveryError> {
         match &self.outcome {
             Ok(written) => Ok(written.ack(index)),
-            Err(failure) => Err(DeliveryError { failure: failure.clone(), index }),
+            Err(failure) => Err(DeliveryError {
+                failure: failure.clone(),
+                index,
+            }),
         }
     }
 
@@ -112,10 +115,18 @@ impl RecordAccumulator {
             tracing::warn!(topic = %topic.name, partition, records = header.count, %cause, "a batch {fate}");
             self.ledger.count_failure(fate, header.count, &cause);
         }
-        self.transactions.iter().for_each(|desk| desk.spoil(self, &cause));
+        self.transactions
+            .iter()
+            .for_each(|desk| desk.spoil(self, &cause));
         // A copy, so that a receipt that is kept for ever does not keep part of the budget.
         let contents = Contents::new(*header, Bytes::copy_from_slice(&batch.body), pins.clone());
-        let failure = Failure { topic: topic.name.clone(), partition, fate, cause, contents };
+        let failure = Failure {
+            topic: topic.name.clone(),
+            partition,
+            fate,
+            cause,
+            contents,
+        };
         self.complete(topic, batch, Err(Arc::new(failure)));
     }
 
@@ -126,12 +137,27 @@ impl RecordAccumulator {
         batch: SealedBatch,
         outcome: Result<Written, Arc<Failure>>,
     ) {
-        let SealedBatch { body, manifest: Manifest { header, cell, lease, pins, tokens, .. } } =
-            batch;
+        let SealedBatch {
+            body,
+            manifest:
+                Manifest {
+                    header,
+                    cell,
+                    lease,
+                    pins,
+                    tokens,
+                    ..
+                },
+        } = batch;
         let records = RecordQuota(self.budget.clone(), header.count);
-        let for_receipts = outcome.clone().map_or_else(Outcome::Failed, Outcome::Written);
-        let wanted =
-            self.hook.lock().as_ref().is_some_and(|hook| hook.successes || outcome.is_err());
+        let for_receipts = outcome
+            .clone()
+            .map_or_else(Outcome::Failed, Outcome::Written);
+        let wanted = self
+            .hook
+            .lock()
+            .as_ref()
+            .is_some_and(|hook| hook.successes || outcome.is_err());
         if !wanted {
             drop((body, records));
             cell.resolve(for_receipts);
@@ -139,8 +165,14 @@ impl RecordAccumulator {
         }
         cell.resolve(for_receipts);
         let (topic, contents) = (topic.name.clone(), Contents::new(header, body, pins));
-        let batch =
-            CompletedBatch { topic, outcome, contents, tokens, _records: records, _lease: lease };
+        let batch = CompletedBatch {
+            topic,
+            outcome,
+            contents,
+            tokens,
+            _records: records,
+            _lease: lease,
+        };
         if let Some(hook) = &*self.hook.lock() {
             (hook.deliver)(batch);
         }

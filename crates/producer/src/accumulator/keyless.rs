@@ -30,19 +30,27 @@ pub(super) struct Caller {
 impl Caller {
     #[inline(always)]
     pub(super) fn current() -> Self {
-        Some(CALLER.get()).filter(|caller| caller.id != 0).unwrap_or_else(Self::enrol)
+        Some(CALLER.get())
+            .filter(|caller| caller.id != 0)
+            .unwrap_or_else(Self::enrol)
     }
 
     #[cold]
     fn enrol() -> Self {
-        let caller = Self { id: CALLERS.fetch_add(1, Relaxed), stripe: 0 };
+        let caller = Self {
+            id: CALLERS.fetch_add(1, Relaxed),
+            stripe: 0,
+        };
         CALLER.set(caller);
         caller
     }
 
     /// It met another sender at its partition's lock.
     pub(super) fn step_aside(self) {
-        CALLER.set(Self { stripe: (self.stripe + 1) % STRIPES as u32, ..self });
+        CALLER.set(Self {
+            stripe: (self.stripe + 1) % STRIPES as u32,
+            ..self
+        });
     }
 
     /// Its partition's turn is over, so it tries sharing again.
@@ -84,7 +92,10 @@ impl Stripe {
         now_millis: i64,
     ) -> Option<u32> {
         // The wall clock can step back, so the distance counts in either direction.
-        let age = self.picked_at_millis.load(Relaxed).abs_diff(now_millis as u64);
+        let age = self
+            .picked_at_millis
+            .load(Relaxed)
+            .abs_diff(now_millis as u64);
         let expired =
             config.keyless == KeylessStrategy::TimedSticky && age >= config.sticky_linger_millis;
         Some(self.partition.load(Relaxed)).filter(|&partition| partition < partitions && !expired)
@@ -99,8 +110,10 @@ impl Stripe {
 
 impl Keyless {
     pub(super) fn new(seed: u64) -> Self {
-        let stripe =
-            |_| Stripe { partition: AtomicU32::new(UNSET), picked_at_millis: AtomicU64::new(0) };
+        let stripe = |_| Stripe {
+            partition: AtomicU32::new(UNSET),
+            picked_at_millis: AtomicU64::new(0),
+        };
         let random = fastrand::Rng::with_seed(seed);
         Self {
             stripes: std::array::from_fn(stripe),
@@ -128,7 +141,9 @@ impl Keyless {
     /// False if another sender has taken it.
     #[inline]
     pub(super) fn take_turn(&self, turn: u32) -> bool {
-        self.rotation.compare_exchange(turn, turn.wrapping_add(1), Relaxed, Relaxed).is_ok()
+        self.rotation
+            .compare_exchange(turn, turn.wrapping_add(1), Relaxed, Relaxed)
+            .is_ok()
     }
 
     pub(super) fn invalidate(&self) {
@@ -152,12 +167,22 @@ impl RecordAccumulator {
     /// partition sits out a pick for each whole window past the first, or it would be fed the most.
     pub(super) fn charge_for_turn(&self, topic: &TopicBuffer, partition: u32, bytes: usize) {
         use KeylessStrategy::{AdaptiveSticky, UniformSticky};
-        let Config { keyless, batch_size, sticky_window, .. } = self.config;
+        let Config {
+            keyless,
+            batch_size,
+            sticky_window,
+            ..
+        } = self.config;
         // The cap bounds the debt, and leaves KIP-794 as it is when the window is the batch size.
-        let windows = bytes.min(batch_size).checked_div(sticky_window).unwrap_or(0) as u32;
+        let windows = bytes
+            .min(batch_size)
+            .checked_div(sticky_window)
+            .unwrap_or(0) as u32;
         if windows > 1 && matches!(keyless, UniformSticky | AdaptiveSticky) {
-            let (turns_owed, at) =
-                (&mut topic.keyless.picker.lock().turns_owed, partition as usize);
+            let (turns_owed, at) = (
+                &mut topic.keyless.picker.lock().turns_owed,
+                partition as usize,
+            );
             turns_owed.resize(turns_owed.len().max(at + 1), 0);
             turns_owed[at] = windows - 1;
         }
@@ -177,9 +202,16 @@ impl RecordAccumulator {
                 (partitions, partitions.div_ceil(PARTITIONS_PER_PICK));
         }
         picker.picks_left -= 1;
-        let Picker { random, table, turns_owed, .. } = &mut *picker;
+        let Picker {
+            random,
+            table,
+            turns_owed,
+            ..
+        } = &mut *picker;
         loop {
-            let Some(&(_, total)) = table.last() else { return random.u32(..partitions) };
+            let Some(&(_, total)) = table.last() else {
+                return random.u32(..partitions);
+            };
             let point = random.u64(..total);
             let (partition, _) = table[table.partition_point(|&(_, sum)| sum <= point)];
             if let Some(owed @ 1..) = turns_owed.get_mut(partition as usize) {
@@ -203,7 +235,14 @@ impl RecordAccumulator {
                 slots.filter(|slot| slot.leader().is_some_and(|id| !unavailable.contains(&id)));
             table.clear();
             table.extend(usable.map(|slot| {
-                (slot.partition, if adaptive { slot.queued.load(Relaxed).into() } else { 0 })
+                (
+                    slot.partition,
+                    if adaptive {
+                        slot.queued.load(Relaxed).into()
+                    } else {
+                        0
+                    },
+                )
             }));
             if !table.is_empty() {
                 break;

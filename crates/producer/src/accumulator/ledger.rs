@@ -61,8 +61,15 @@ pub(super) struct Lease {
 
 impl Ledger {
     pub(super) fn new(inbox: Arc<Inbox>, paused: bool) -> Self {
-        let state = State { paused, ..State::default() };
-        Self { origin: state.latest.clone(), state: Mutex::new(state), inbox }
+        let state = State {
+            paused,
+            ..State::default()
+        };
+        Self {
+            origin: state.latest.clone(),
+            state: Mutex::new(state),
+            inbox,
+        }
     }
 
     /// `None` while closed or paused. So a record is either refused, or in a batch that a close or a
@@ -71,7 +78,10 @@ impl Ledger {
         let mut state = self.state.lock();
         let generation = Some(state.current).filter(|_| !state.closed && !state.paused)?;
         *state.unfinished.entry(generation).or_default() += 1;
-        Some(Lease { ledger: self.clone(), generation })
+        Some(Lease {
+            ledger: self.clone(),
+            generation,
+        })
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -93,9 +103,15 @@ impl Ledger {
     pub(super) fn finish(&self) {
         let mut state = self.state.lock();
         state.finished = true;
-        let waiting = [std::mem::take(&mut state.flushes), std::mem::take(&mut state.closes)];
+        let waiting = [
+            std::mem::take(&mut state.flushes),
+            std::mem::take(&mut state.closes),
+        ];
         drop(state);
-        waiting.into_iter().flat_map(BTreeMap::into_values).for_each(Waker::wake);
+        waiting
+            .into_iter()
+            .flat_map(BTreeMap::into_values)
+            .for_each(Waker::wake);
     }
 
     /// Waits for the batches that exist now.
@@ -128,13 +144,21 @@ impl Ledger {
 
     pub(super) fn count_failure(&self, fate: Fate, records: u32, cause: &Error) {
         let mut state = self.state.lock();
-        let Mark { mut not_written, mut maybe_written, ref next_cause } = *state.latest;
+        let Mark {
+            mut not_written,
+            mut maybe_written,
+            ref next_cause,
+        } = *state.latest;
         next_cause.get_or_init(|| cause.clone());
         match fate {
             Fate::NotWritten => not_written += u64::from(records),
             Fate::MaybeWritten => maybe_written += u64::from(records),
         }
-        state.latest = Arc::new(Mark { not_written, maybe_written, next_cause: OnceLock::new() });
+        state.latest = Arc::new(Mark {
+            not_written,
+            maybe_written,
+            next_cause: OnceLock::new(),
+        });
     }
 
     pub(crate) fn first_failure(&self) -> Option<Error> {
@@ -166,7 +190,9 @@ impl Ledger {
 
 impl State {
     fn oldest(&self) -> Generation {
-        self.unfinished.first_key_value().map_or(Generation::MAX, |(&generation, _)| generation)
+        self.unfinished
+            .first_key_value()
+            .map_or(Generation::MAX, |(&generation, _)| generation)
     }
 }
 
@@ -180,15 +206,20 @@ impl<'a> Wait<'a> {
     fn new(ledger: &'a Ledger) -> Self {
         let mut state = ledger.state.lock();
         state.current += 1;
-        Self { ledger, generation: state.current - 1 }
+        Self {
+            ledger,
+            generation: state.current - 1,
+        }
     }
 }
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
         let mut state = self.ledger.state.lock();
-        let _wakers =
-            (state.flushes.remove(&self.generation), state.closes.remove(&self.generation));
+        let _wakers = (
+            state.flushes.remove(&self.generation),
+            state.closes.remove(&self.generation),
+        );
         drop(state);
     }
 }
@@ -196,16 +227,28 @@ impl Drop for Wait<'_> {
 /// For a batch that takes over some of this one's records.
 impl Clone for Lease {
     fn clone(&self) -> Self {
-        *self.ledger.state.lock().unfinished.entry(self.generation).or_default() += 1;
-        Self { ledger: self.ledger.clone(), generation: self.generation }
+        *self
+            .ledger
+            .state
+            .lock()
+            .unfinished
+            .entry(self.generation)
+            .or_default() += 1;
+        Self {
+            ledger: self.ledger.clone(),
+            generation: self.generation,
+        }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
         let mut state = self.ledger.state.lock();
-        let left =
-            state.unfinished.entry(self.generation).and_modify(|left| *left -= 1).or_default();
+        let left = state
+            .unfinished
+            .entry(self.generation)
+            .and_modify(|left| *left -= 1)
+            .or_default();
         if *left > 0 {
             return;
         }

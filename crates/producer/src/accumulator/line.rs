@@ -66,8 +66,12 @@ impl Line {
         let mut state = self.state.lock();
         let ticket = state.next;
         state.next += 1;
-        let waiter =
-            Waiter { waker: Waker::noop().clone(), deadline, topic: topic.clone(), held_at: None };
+        let waiter = Waiter {
+            waker: Waker::noop().clone(),
+            deadline,
+            topic: topic.clone(),
+            held_at: None,
+        };
         state.waiters.insert(ticket, waiter);
         state.main.insert(ticket);
         self.publish(&state);
@@ -79,9 +83,13 @@ impl Line {
     pub(crate) fn wake_heads(&self) {
         if self.occupied.load(SeqCst) {
             let state = self.state.lock();
-            let heads =
-                [&state.main].into_iter().chain(state.held.values()).filter_map(BTreeSet::first);
-            let wakers = heads.map(|ticket| state.waiters[ticket].waker.clone()).collect();
+            let heads = [&state.main]
+                .into_iter()
+                .chain(state.held.values())
+                .filter_map(BTreeSet::first);
+            let wakers = heads
+                .map(|ticket| state.waiters[ticket].waker.clone())
+                .collect();
             self.wake_after(state, wakers);
         }
     }
@@ -91,7 +99,12 @@ impl Line {
         if !self.occupied.load(SeqCst) {
             return Time::NEVER;
         }
-        self.state.lock().waiters.values().next().map_or(Time::NEVER, |waiter| waiter.deadline)
+        self.state
+            .lock()
+            .waiters
+            .values()
+            .next()
+            .map_or(Time::NEVER, |waiter| waiter.deadline)
     }
 
     /// Sends away those whose deadline has come. They lose their place at once, so a future that
@@ -127,8 +140,12 @@ impl State {
     }
 
     fn leave_held(&mut self, ticket: Ticket, wakers: &mut Vec<Waker>) {
-        let Some(waiter) = self.waiters.get_mut(&ticket) else { return };
-        let Some(partition) = waiter.held_at.take() else { return };
+        let Some(waiter) = self.waiters.get_mut(&ticket) else {
+            return;
+        };
+        let Some(partition) = waiter.held_at.take() else {
+            return;
+        };
         waiter.topic.slot(partition).held.fetch_sub(1, SeqCst);
         let (key, keyless) = (waiter.topic.key(partition), waiter.topic.key(STAGING));
         let line = self.held.entry(key).or_default();
@@ -158,14 +175,32 @@ fn step_out(line: &mut BTreeSet<Ticket>, ticket: Ticket) -> Option<Ticket> {
 impl Place<'_> {
     /// Registers `waker`, and says whose turn it is.
     pub(super) fn turn(&self, waker: &Waker) -> Turn {
-        let State { waiters, main, held, dismissed, .. } = &mut *self.line.state.lock();
+        let State {
+            waiters,
+            main,
+            held,
+            dismissed,
+            ..
+        } = &mut *self.line.state.lock();
         let Some(waiter) = waiters.get_mut(&self.ticket) else {
-            return Turn::Never(dismissed.remove(&self.ticket).unwrap_or_else(super::closed_error));
+            return Turn::Never(
+                dismissed
+                    .remove(&self.ticket)
+                    .unwrap_or_else(super::closed_error),
+            );
         };
         waiter.waker.clone_from(waker);
-        let own_line = waiter.held_at.and_then(|partition| held.get(&waiter.topic.key(partition)));
-        let line = own_line.filter(|_| !main.contains(&self.ticket)).unwrap_or(main);
-        if line.first() == Some(&self.ticket) { Turn::Now(waiter.held_at) } else { Turn::NotYet }
+        let own_line = waiter
+            .held_at
+            .and_then(|partition| held.get(&waiter.topic.key(partition)));
+        let line = own_line
+            .filter(|_| !main.contains(&self.ticket))
+            .unwrap_or(main);
+        if line.first() == Some(&self.ticket) {
+            Turn::Now(waiter.held_at)
+        } else {
+            Turn::NotYet
+        }
     }
 
     /// The whole budget is short: stand in the main line, at the place that its arrival earned.
@@ -180,7 +215,9 @@ impl Place<'_> {
     /// Only a cap is in the way: step aside. Returns whether this is a new line for it.
     pub(super) fn await_slot(&self, partition: u32) -> bool {
         let (mut state, mut wakers) = (self.line.state.lock(), Vec::new());
-        let Some(waiter) = state.waiters.get(&self.ticket) else { return true };
+        let Some(waiter) = state.waiters.get(&self.ticket) else {
+            return true;
+        };
         let moved = waiter.held_at != Some(partition);
         if moved {
             // Counted in the new line before it leaves the old, so that no newcomer slips between.
@@ -188,7 +225,10 @@ impl Place<'_> {
             let key = waiter.topic.key(partition);
             state.leave_held(self.ticket, &mut wakers);
             state.held.entry(key).or_default().insert(self.ticket);
-            state.waiters.entry(self.ticket).and_modify(|waiter| waiter.held_at = Some(partition));
+            state
+                .waiters
+                .entry(self.ticket)
+                .and_modify(|waiter| waiter.held_at = Some(partition));
         }
         state.leave_main(self.ticket, &mut wakers);
         self.line.wake_after(state, wakers);

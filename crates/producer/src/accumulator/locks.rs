@@ -22,29 +22,43 @@ pub(super) struct Locked<'l> {
 impl<'a, const N: usize> Locks<'a, N> {
     #[inline]
     pub(super) fn new() -> Self {
-        Self { held: [const { None }; N], wake: None }
+        Self {
+            held: [const { None }; N],
+            wake: None,
+        }
     }
 
     /// All slots must be of one topic. It never waits while holding a lock, so it cannot deadlock.
     #[inline]
     pub(super) fn get(&mut self, slot: &'a Slot) -> Locked<'_> {
         let way = slot.partition as usize % N;
-        let kept = self.held[way].take().filter(|(partition, _)| *partition == slot.partition);
-        let guard = kept.map(|(_, guard)| guard).or_else(|| slot.state.try_lock());
+        let kept = self.held[way]
+            .take()
+            .filter(|(partition, _)| *partition == slot.partition);
+        let guard = kept
+            .map(|(_, guard)| guard)
+            .or_else(|| slot.state.try_lock());
         let contended = guard.is_none();
         let guard = guard.unwrap_or_else(|| {
             self.release();
             slot.lock()
         });
         let (_, state) = self.held[way].insert((slot.partition, guard));
-        Locked { state, wake: &mut self.wake, contended }
+        Locked {
+            state,
+            wake: &mut self.wake,
+            contended,
+        }
     }
 
     /// [`Locks::get`], unless another thread has the lock.
     #[inline(always)]
     pub(super) fn try_get(&mut self, slot: &'a Slot) -> Option<&mut SlotState> {
         let held = &mut self.held[slot.partition as usize % N];
-        if held.as_ref().is_none_or(|(partition, _)| *partition != slot.partition) {
+        if held
+            .as_ref()
+            .is_none_or(|(partition, _)| *partition != slot.partition)
+        {
             *held = Some((slot.partition, slot.state.try_lock()?));
         }
         held.as_mut().map(|(_, state)| &mut **state)

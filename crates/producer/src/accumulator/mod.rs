@@ -112,7 +112,10 @@ impl RecordAccumulator {
     }
 
     pub(crate) fn refuse_records(&self) -> bool {
-        let in_transaction = self.transactions.as_ref().is_some_and(|desk| desk.close(self));
+        let in_transaction = self
+            .transactions
+            .as_ref()
+            .is_some_and(|desk| desk.close(self));
         self.shut.store(true, SeqCst);
         self.ledger.close();
         self.budget.line.dismiss(Time::NEVER, closed_error);
@@ -123,23 +126,31 @@ impl RecordAccumulator {
     pub(crate) fn set_gate(&self, refusal: Option<Error>) {
         self.shut.store(refusal.is_some(), SeqCst);
         self.ledger.set_paused(refusal.is_some());
-        refusal.into_iter().for_each(|error| self.budget.line.dismiss(Time::NEVER, || error));
+        refusal
+            .into_iter()
+            .for_each(|error| self.budget.line.dismiss(Time::NEVER, || error));
     }
 
     /// Why it is shut.
     #[cold]
     fn shut_error(&self) -> Error {
-        self.transactions.as_ref().map_or_else(closed_error, |desk| desk.lock().refusal())
+        self.transactions
+            .as_ref()
+            .map_or_else(closed_error, |desk| desk.lock().refusal())
     }
 
     /// A transaction that lacks one of its records must not commit.
     #[cold]
     pub(crate) fn note_refusal(&self, error: Error) -> Error {
         // One that met a shut gate is no part of a transaction that has begun since.
-        let was_shut = matches!(error.kind(), ErrorKind::TransactionState | ErrorKind::Aborted);
+        let was_shut = matches!(
+            error.kind(),
+            ErrorKind::TransactionState | ErrorKind::Aborted
+        );
         let spoils = self.config.refusals_spoil_transactions && !was_shut;
         let desk = self.transactions.as_ref().filter(|_| spoils);
-        desk.into_iter().for_each(|desk| desk.spoil_open(self, &error));
+        desk.into_iter()
+            .for_each(|desk| desk.spoil_open(self, &error));
         error
     }
 
@@ -147,7 +158,9 @@ impl RecordAccumulator {
     pub(crate) fn finish(&self) {
         let hook = self.hook.lock().take();
         drop(hook);
-        self.transactions.iter().for_each(|desk| desk.die(self, closed_error()));
+        self.transactions
+            .iter()
+            .for_each(|desk| desk.die(self, closed_error()));
         self.budget.stop_pooling();
         self.ledger.finish();
     }

@@ -42,20 +42,31 @@ impl RecordAccumulator {
         let mut locks = Locks::<1>::new();
         batch.move_records(contents, |staged, _, incoming, forwarding| {
             let origin = Origin::Staged(staged);
-            let append = Append { accumulator: self, topic, incoming, origin, now_millis };
+            let append = Append {
+                accumulator: self,
+                topic,
+                incoming,
+                origin,
+                now_millis,
+            };
             let mut accepted = |_, cell: &Arc<Cell>, index| forwarding.push(cell, index);
             let error = match append.route(partitions, &mut locks, &mut accepted) {
                 Ok(()) => return,
                 Err(Refusal::Invalid(error)) => error,
                 Err(Refusal::Budget | Refusal::Slot(_)) => self.full_error.clone(),
             };
-            let unplaced =
-                matches!(error.kind(), ErrorKind::Partitioner | ErrorKind::PartitionCountChanged);
+            let unplaced = matches!(
+                error.kind(),
+                ErrorKind::Partitioner | ErrorKind::PartitionCountChanged
+            );
             if self.config.stop_on_failure && unplaced {
                 topic.stops.add(None, &error);
             }
             let account = Account::Broker(None);
-            if refused.last().is_none_or(|(last, _)| last.to_string() != error.to_string()) {
+            if refused
+                .last()
+                .is_none_or(|(last, _)| last.to_string() != error.to_string())
+            {
                 refused.push((error, self.start_piece(staged, incoming, account)));
             }
             if let Some((_, piece)) = refused.last_mut() {
@@ -95,9 +106,17 @@ impl RecordAccumulator {
         first: &Incoming<'_, '_>,
         account: Account,
     ) -> OpenBatch {
-        let buffer = self.budget.overdraw(first.record.encoded_len(0, 0), account);
+        let buffer = self
+            .budget
+            .overdraw(first.record.encoded_len(0, 0), account);
         let cell = Cell::new(self.pulse.clone());
-        OpenBatch::new(buffer, cell, whole.lease.clone(), whole.born, first.timestamp)
+        OpenBatch::new(
+            buffer,
+            cell,
+            whole.lease.clone(),
+            whole.born,
+            first.timestamp,
+        )
     }
 
     fn add_to_piece(

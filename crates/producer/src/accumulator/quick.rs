@@ -50,7 +50,10 @@ impl RecordAccumulator {
     pub(super) fn prefetch_slot(&self, topic: &TopicBuffer, record: &Record<'_>) {
         let partitions = topic.partition_count();
         if partitions > NARROW
-            && let Some(partition) = self.config.key_hash.partition(record.key_bytes(), partitions)
+            && let Some(partition) = self
+                .config
+                .key_hash
+                .partition(record.key_bytes(), partitions)
         {
             prefetch_whole(topic.slot(partition));
         }
@@ -93,12 +96,19 @@ impl RecordAccumulator {
             (None, _) => {
                 let caller = Caller::current();
                 (
-                    topic.keyless.stripe(caller).partition(config, partitions, now_millis)?,
+                    topic
+                        .keyless
+                        .stripe(caller)
+                        .partition(config, partitions, now_millis)?,
                     Reason::Sticky(caller),
                 )
             }
         };
-        (partition < partitions).then(|| Route { slot: topic.slot(partition), partitions, reason })
+        (partition < partitions).then(|| Route {
+            slot: topic.slot(partition),
+            partitions,
+            reason,
+        })
     }
 
     /// `state` is that of the route's slot.

@@ -38,7 +38,10 @@ impl Registry {
         config: &Config,
     ) -> Result<(Arc<TopicBuffer>, bool), Error> {
         let mut state = self.0.lock();
-        if let Some(topic) = state.indexes.get(name).and_then(|&i| state.topics[i as usize].clone())
+        if let Some(topic) = state
+            .indexes
+            .get(name)
+            .and_then(|&i| state.topics[i as usize].clone())
         {
             return Ok((topic, false));
         }
@@ -54,7 +57,12 @@ impl Registry {
             state.topics.push(None);
             state.topics.len() as u32 - 1
         });
-        let topic = Arc::new(TopicBuffer::new(name.into(), index, config, state.random.u64(..)));
+        let topic = Arc::new(TopicBuffer::new(
+            name.into(),
+            index,
+            config,
+            state.random.u64(..),
+        ));
         state.indexes.insert(topic.name.clone(), index);
         state.topics[index as usize] = Some(topic.clone());
         Ok((topic, true))
@@ -80,11 +88,19 @@ impl Registry {
 
     /// Removes the topics that have no handle, record, stop or held count. No handle can appear meanwhile.
     pub(crate) fn remove_unused(&self, mut removed: impl FnMut(&TopicBuffer)) {
-        let State { indexes, topics, vacant, .. } = &mut *self.0.lock();
+        let State {
+            indexes,
+            topics,
+            vacant,
+            ..
+        } = &mut *self.0.lock();
         let unused = |topic: &mut Arc<TopicBuffer>| {
             Arc::strong_count(topic) == 1
                 && topic.stops.is_empty()
-                && topic.key_rules.as_ref().is_none_or(|rules| rules.count.held().is_none())
+                && topic
+                    .key_rules
+                    .as_ref()
+                    .is_none_or(|rules| rules.count.held().is_none())
                 && topic.slots().all(|slot| slot.lock().oldest().is_none())
         };
         for topic in topics.iter_mut().filter_map(|entry| entry.take_if(unused)) {

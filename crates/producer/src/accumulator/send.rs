@@ -52,7 +52,10 @@ impl RecordAccumulator {
     }
 
     #[inline]
-    #[allow(clippy::manual_async_fn, reason = "an async fn would copy the record a second time")]
+    #[allow(
+        clippy::manual_async_fn,
+        reason = "an async fn would copy the record a second time"
+    )]
     pub(crate) fn send<'a>(
         &'a self,
         topic: &'a Arc<TopicBuffer>,
@@ -72,14 +75,17 @@ impl RecordAccumulator {
         record: &Record<'_>,
     ) -> Result<Receipt, Error> {
         let attempt = |origin| {
-            self.send_one(topic, (record, 0), origin, Receipt::issue).map(|(receipt, _)| receipt)
+            self.send_one(topic, (record, 0), origin, Receipt::issue)
+                .map(|(receipt, _)| receipt)
         };
         match attempt(Origin::Newcomer) {
             Ok(receipt) => return Ok(receipt),
             Err(Refusal::Invalid(error)) => return Err(self.note_refusal(error)),
             Err(Refusal::Budget | Refusal::Slot(_)) => {}
         }
-        self.wait_for_room(topic, attempt).await.map_err(|error| self.note_refusal(error))
+        self.wait_for_room(topic, attempt)
+            .await
+            .map_err(|error| self.note_refusal(error))
     }
 
     pub(crate) async fn send_all(
@@ -110,7 +116,10 @@ impl RecordAccumulator {
     ) -> Result<Receipts, SendAllError> {
         match sent {
             Ok(()) => Ok(receipts),
-            Err(cause) => Err(SendAllError { receipts, cause: self.note_refusal(cause) }),
+            Err(cause) => Err(SendAllError {
+                receipts,
+                cause: self.note_refusal(cause),
+            }),
         }
     }
 
@@ -131,13 +140,21 @@ impl RecordAccumulator {
                 self.prefetch_slot(topic, later);
             }
             let incoming = Incoming::new(record, now_millis, 0);
-            let route = self.quick_route(topic, record, now_millis).filter(|_| is_newcomer);
+            let route = self
+                .quick_route(topic, record, now_millis)
+                .filter(|_| is_newcomer);
             let pushed = route.and_then(|route| {
                 let locked = locks.try_get(route.slot)?;
                 self.quick_push(topic, (route, locked), &incoming, &mut accepted)
             });
             if pushed.is_none() {
-                self.admit(topic, (&incoming, now_millis), origin, &mut locks, &mut accepted)?;
+                self.admit(
+                    topic,
+                    (&incoming, now_millis),
+                    origin,
+                    &mut locks,
+                    &mut accepted,
+                )?;
             }
         }
         Ok(())
@@ -157,7 +174,11 @@ impl RecordAccumulator {
         token: u64,
     ) -> Incoming<'r, 'a> {
         let known = record.timestamp_millis().or(now);
-        Incoming::new(record, known.unwrap_or_else(|| self.clock.wall_millis()), token)
+        Incoming::new(
+            record,
+            known.unwrap_or_else(|| self.clock.wall_millis()),
+            token,
+        )
     }
 
     #[inline(always)]
@@ -174,14 +195,18 @@ impl RecordAccumulator {
         route.prefetch();
         let incoming = self.stamp(record, now, token);
         let locked = (route, &mut *route.slot.state.try_lock()?);
-        Some((self.quick_push(topic, locked, &incoming, &mut accepted)?, incoming.timestamp))
+        Some((
+            self.quick_push(topic, locked, &incoming, &mut accepted)?,
+            incoming.timestamp,
+        ))
     }
 
     /// The quick way for a receipt. It is one function, which returns in registers.
     #[inline(never)]
     fn issue_quickly(&self, topic: &TopicBuffer, record: &Record<'_>) -> Option<(Arc<Cell>, u32)> {
         let issue = |_, cell: &Arc<Cell>, index| (cell.clone(), index);
-        self.send_quickly(topic, record, 0, issue).map(|(parts, _)| parts)
+        self.send_quickly(topic, record, 0, issue)
+            .map(|(parts, _)| parts)
     }
 
     #[inline(never)]
@@ -194,8 +219,14 @@ impl RecordAccumulator {
     ) -> Result<(T, i64), Refusal> {
         let now = self.now_for_routing();
         let (incoming, mut locks) = (self.stamp(record, now, token), Locks::<1>::new());
-        self.admit(topic, (&incoming, now.unwrap_or(0)), origin, &mut locks, &mut accepted)
-            .map(|made| (made, incoming.timestamp))
+        self.admit(
+            topic,
+            (&incoming, now.unwrap_or(0)),
+            origin,
+            &mut locks,
+            &mut accepted,
+        )
+        .map(|made| (made, incoming.timestamp))
     }
 
     #[inline(never)]
@@ -216,8 +247,16 @@ impl RecordAccumulator {
         if newcomer && self.budget.line.is_busy() || !self.budget.take_record() {
             return Err(Refusal::Budget);
         }
-        let append = Append { accumulator: self, topic, incoming, origin, now_millis };
-        append.run(locks, accepted).inspect_err(|_| self.budget.return_records(1))
+        let append = Append {
+            accumulator: self,
+            topic,
+            incoming,
+            origin,
+            now_millis,
+        };
+        append
+            .run(locks, accepted)
+            .inspect_err(|_| self.budget.return_records(1))
     }
 
     #[cold]

@@ -72,7 +72,9 @@ impl SlotState {
     }
 
     fn take_open(&mut self) -> Option<OpenBatch> {
-        self.open.take().inspect(|batch| self.last_len = batch.len())
+        self.open
+            .take()
+            .inspect(|batch| self.last_len = batch.len())
     }
 
     /// When the open batch got its first record.
@@ -82,7 +84,10 @@ impl SlotState {
 
     /// When the oldest batch here got its first record.
     pub(crate) fn oldest(&self) -> Option<Time> {
-        self.full.front().map(|batch| batch.manifest.born).or(self.open_born())
+        self.full
+            .front()
+            .map(|batch| batch.manifest.born)
+            .or(self.open_born())
     }
 
     pub(crate) fn amount(&self) -> Amount {
@@ -98,7 +103,8 @@ impl SlotState {
 
     /// The oldest batch, open or not.
     pub(crate) fn pop_oldest(&mut self) -> Option<SealedBatch> {
-        self.pop_full().or_else(|| self.take_open().map(OpenBatch::seal))
+        self.pop_full()
+            .or_else(|| self.take_open().map(OpenBatch::seal))
     }
 
     /// The core has seen the slot as it is now; the next change must tell it again.

@@ -40,7 +40,11 @@ struct State {
 
 impl Stops {
     pub(super) fn add(&self, partition: Option<u32>, cause: &Error) {
-        self.0.lock().causes.entry(partition).or_insert_with(|| cause.clone());
+        self.0
+            .lock()
+            .causes
+            .entry(partition)
+            .or_insert_with(|| cause.clone());
     }
 
     pub(super) fn set_placing(&self, placing: bool) {
@@ -59,7 +63,10 @@ impl Stops {
     }
 
     pub(crate) fn list(&self) -> Vec<Stop> {
-        let stop = |(&partition, cause): (_, &Error)| Stop { partition, cause: cause.clone() };
+        let stop = |(&partition, cause): (_, &Error)| Stop {
+            partition,
+            cause: cause.clone(),
+        };
         self.0.lock().causes.iter().map(stop).collect()
     }
 
@@ -68,7 +75,9 @@ impl Stops {
         let state = self.0.lock();
         let mut causes = [None, Some(partition)].into_iter();
         let stop = causes.find_map(|key| Some((key, state.causes.get(&key)?)));
-        stop.map_or(Ok(()), |(partition, cause)| Err(stopped_error(partition, cause)))
+        stop.map_or(Ok(()), |(partition, cause)| {
+            Err(stopped_error(partition, cause))
+        })
     }
 }
 

@@ -67,7 +67,10 @@ impl TopicBuffer {
     }
 
     pub(crate) fn key(&self, partition: u32) -> LaneKey {
-        LaneKey { topic: self.index, partition }
+        LaneKey {
+            topic: self.index,
+            partition,
+        }
     }
 
     #[inline]
@@ -100,12 +103,18 @@ impl TopicBuffer {
         }
         let bits = (partition + (1 << FIRST_BITS)).ilog2();
         let first = (1 << bits) - (1 << FIRST_BITS);
-        let make = || (first..(first + (1 << bits)).min(MAX_PARTITIONS)).map(Slot::new).collect();
+        let make = || {
+            (first..(first + (1 << bits)).min(MAX_PARTITIONS))
+                .map(Slot::new)
+                .collect()
+        };
         &self.segments[(bits - FIRST_BITS) as usize].get_or_init(make)[(partition - first) as usize]
     }
 
     /// The staging slot, and then every partition's slot that exists.
     pub(crate) fn slots(&self) -> impl Iterator<Item = &Slot> {
-        [&self.staging].into_iter().chain(self.segments.iter().filter_map(OnceLock::get).flatten())
+        [&self.staging]
+            .into_iter()
+            .chain(self.segments.iter().filter_map(OnceLock::get).flatten())
     }
 }

@@ -32,7 +32,11 @@ impl Dialect {
 
 impl fmt::Display for Dialect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(if *self == Self::Java { "the Java client" } else { "librdkafka" })
+        f.pad(if *self == Self::Java {
+            "the Java client"
+        } else {
+            "librdkafka"
+        })
     }
 }
 
@@ -50,10 +54,15 @@ impl Config {
         }
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let lines = (1..).zip(text.split(['\n', '\r']));
-        let mut lines = if dialect == Dialect::Java { java(lines) } else { librdkafka(lines) };
+        let mut lines = if dialect == Dialect::Java {
+            java(lines)
+        } else {
+            librdkafka(lines)
+        };
         // In Java, a partitioner's class wins over the other keys, wherever it stands.
         lines.sort_by_key(|(_, line)| {
-            line.as_ref().is_ok_and(|(key, _)| key == "partitioner.class")
+            line.as_ref()
+                .is_ok_and(|(key, _)| key == "partitioner.class")
         });
 
         self.has_java_file |= dialect == Dialect::Java;
@@ -74,17 +83,23 @@ impl Config {
 /// A value is all that follows the first `=`, with no escapes.
 fn librdkafka<'a>(lines: impl Iterator<Item = (usize, &'a str)>) -> Vec<Line> {
     let read = |line: &str| {
-        let (key, value) = line.split_once('=').ok_or("it has no `=`; start a comment with #")?;
+        let (key, value) = line
+            .split_once('=')
+            .ok_or("it has no `=`; start a comment with #")?;
         Ok((key.trim().to_owned(), value.to_owned()))
     };
     let settings =
         lines.filter(|(_, line)| !line.trim().is_empty() && !line.trim().starts_with('#'));
-    settings.map(|(number, line)| (number, read(line))).collect()
+    settings
+        .map(|(number, line)| (number, read(line)))
+        .collect()
 }
 
 fn java<'a>(lines: impl Iterator<Item = (usize, &'a str)>) -> Vec<Line> {
-    let (mut lines, mut read) =
-        (lines.map(|(number, line)| (number, line.trim_start())), Vec::new());
+    let (mut lines, mut read) = (
+        lines.map(|(number, line)| (number, line.trim_start())),
+        Vec::new(),
+    );
     while let Some((number, mut last)) = lines.next() {
         if last.is_empty() || last.starts_with(['#', '!']) {
             continue;

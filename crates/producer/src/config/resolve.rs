@@ -34,7 +34,10 @@ impl Config {
         {
             let needed = obstacle.or((self.idempotence == Some(false)).then_some("idempotence"));
             if let Some(needed) = needed {
-                return Err(Error::new(ErrorKind::Config, format!("{key} needs {needed}")));
+                return Err(Error::new(
+                    ErrorKind::Config,
+                    format!("{key} needs {needed}"),
+                ));
             }
             self.idempotence = Some(true);
         }
@@ -50,14 +53,21 @@ impl Config {
             };
         }
         // Half the buffer leaves room for a batch to grow beside its old memory.
-        self.batch_size = self.batch_size.min(self.max_request_size).min(self.buffer_memory / 2);
+        self.batch_size = self
+            .batch_size
+            .min(self.max_request_size)
+            .min(self.buffer_memory / 2);
 
         let idempotent = self.idempotence != Some(false);
         let problem = if self.client.bootstrap.is_empty() && !self.waits_for_cluster {
             "bootstrap.servers is empty; give at least one host:port".to_owned()
         } else if self.client.client_id.len() > i16::MAX as usize {
             format!("client.id is longer than {} bytes", i16::MAX)
-        } else if self.transactional_id.as_ref().is_some_and(|id| id.len() > i16::MAX as usize) {
+        } else if self
+            .transactional_id
+            .as_ref()
+            .is_some_and(|id| id.len() > i16::MAX as usize)
+        {
             format!("transactional.id is longer than {} bytes", i16::MAX)
         } else if transactional.is_some() && self.stop_on_failure {
             "a failed record already ends its transaction; remove stop.on.failure".to_owned()
@@ -83,7 +93,10 @@ impl Config {
         } else if let Some(why) = self.pinned_partitions.iter().find_map(pin_problem) {
             format!("partitioner.pinned.partitions: {why}")
         } else if !self.compression.is_available() {
-            format!("compression.type={0} needs kurier's `{0}` Cargo feature", self.compression)
+            format!(
+                "compression.type={0} needs kurier's `{0}` Cargo feature",
+                self.compression
+            )
         } else {
             return self.client.secure().map(|()| self);
         };

@@ -24,17 +24,24 @@ impl<'a> Value<'a> {
     /// An empty value undoes only a file, so that it cannot swap given CAs for the system's.
     pub(super) fn file(self, place: &mut Option<Material>) {
         let text = place.take().filter(|old| matches!(old, Material::Text(_)));
-        *place = (!self.0.is_empty()).then(|| Material::File(self.0.into())).or(text);
+        *place = (!self.0.is_empty())
+            .then(|| Material::File(self.0.into()))
+            .or(text);
     }
 
     /// As [`Value::file`], for text.
     pub(super) fn pem(self, place: &mut Option<Material>) {
         let file = place.take().filter(|old| matches!(old, Material::File(_)));
-        *place = (!self.0.is_empty()).then(|| Material::Text(self.0.into())).or(file);
+        *place = (!self.0.is_empty())
+            .then(|| Material::Text(self.0.into()))
+            .or(file);
     }
 
     fn items(self) -> impl Iterator<Item = &'a str> {
-        self.0.split(',').map(str::trim).filter(|item| !item.is_empty())
+        self.0
+            .split(',')
+            .map(str::trim)
+            .filter(|item| !item.is_empty())
     }
 
     pub(super) fn lists(self, name: &str) -> bool {
@@ -59,23 +66,34 @@ impl<'a> Value<'a> {
     }
 
     pub(super) fn count(self) -> Result<usize, String> {
-        self.number(0..=usize::MAX / 2).map_err(|_| "a whole number, with no unit".to_owned())
+        self.number(0..=usize::MAX / 2)
+            .map_err(|_| "a whole number, with no unit".to_owned())
     }
 
     /// A count for which 0 or -1 means that there is none.
     pub(super) fn optional_count(self) -> Result<Option<usize>, String> {
-        if matches!(self.0, "0" | "-1") { Ok(None) } else { self.count().map(Some) }
+        if matches!(self.0, "0" | "-1") {
+            Ok(None)
+        } else {
+            self.count().map(Some)
+        }
     }
 
     pub(super) fn millis(self) -> Result<Duration, String> {
         let whole = self.0.parse().ok().map(Duration::from_millis);
         let fractional = || Duration::try_from_secs_f64(self.0.parse::<f64>().ok()? / 1000.0).ok();
-        whole.or_else(fractional).ok_or_else(|| "a number of milliseconds, with no unit".to_owned())
+        whole
+            .or_else(fractional)
+            .ok_or_else(|| "a number of milliseconds, with no unit".to_owned())
     }
 
     /// A time for which 0 or -1 means never.
     pub(super) fn millis_or_never(self) -> Result<Duration, String> {
-        if matches!(self.0, "0" | "-1") { Ok(Duration::MAX) } else { self.millis() }
+        if matches!(self.0, "0" | "-1") {
+            Ok(Duration::MAX)
+        } else {
+            self.millis()
+        }
     }
 
     pub(super) fn ratio(self) -> Result<f64, String> {

@@ -60,14 +60,18 @@ impl Compressions {
             running: 0,
             max_running: match config.compression {
                 Compression::None => 1,
-                _ => config.compression_jobs.unwrap_or_else(|| cores().min(MAX_JOBS)),
+                _ => config
+                    .compression_jobs
+                    .unwrap_or_else(|| cores().min(MAX_JOBS)),
             },
             // About a third of a millisecond's work.
-            inline_bytes: config.inline_compression_bytes.unwrap_or(match config.compression {
-                Compression::Gzip => 32 << 10,
-                Compression::Zstd => 96 << 10,
-                _ => 272 << 10,
-            }),
+            inline_bytes: config
+                .inline_compression_bytes
+                .unwrap_or(match config.compression {
+                    Compression::Gzip => 32 << 10,
+                    Compression::Zstd => 96 << 10,
+                    _ => 272 << 10,
+                }),
             allowance: 0,
         }
     }
@@ -77,7 +81,9 @@ impl Compressions {
     }
 
     fn compressor(&mut self) -> Option<Compressor> {
-        self.idle.pop().or_else(|| Compressor::new(self.codec, self.level))
+        self.idle
+            .pop()
+            .or_else(|| Compressor::new(self.codec, self.level))
     }
 }
 
@@ -99,8 +105,13 @@ fn compress(
 
 impl CompressionJob {
     pub(super) fn run(mut self, budget: &Arc<Budget>) -> Compressed {
-        let packed =
-            |item: Item| (item.key, item.id, compress(&mut self.compressor, &item, budget));
+        let packed = |item: Item| {
+            (
+                item.key,
+                item.id,
+                compress(&mut self.compressor, &item, budget),
+            )
+        };
         Compressed {
             bodies: self.items.into_iter().map(packed).collect(),
             compressor: self.compressor,
@@ -134,7 +145,9 @@ impl Core {
 
     /// Returns whether the batch needs nothing more.
     fn compress_here(&mut self, key: LaneKey, id: BatchId) -> bool {
-        let Some(item) = self.item(key, id) else { return true };
+        let Some(item) = self.item(key, id) else {
+            return true;
+        };
         let Some(left) = self.compressions.allowance.checked_sub(item.body.len()) else {
             return false;
         };
@@ -162,7 +175,10 @@ impl Core {
                 compressor: self.compressions.compressor(),
                 items,
             });
-            self.jobs.push_back(Job { accumulator: self.accumulator.clone(), work });
+            self.jobs.push_back(Job {
+                accumulator: self.accumulator.clone(),
+                work,
+            });
         }
     }
 

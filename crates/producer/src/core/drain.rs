@@ -42,10 +42,15 @@ enum Taken {
 impl Core {
     /// Puts a lane in its leader's queue.
     pub(super) fn list(&mut self, key: LaneKey, due: Time) {
-        let Some(lane) = self.topics.lane(key) else { return };
+        let Some(lane) = self.topics.lane(key) else {
+            return;
+        };
         let Some(broker) = lane.leader() else { return };
-        let empty =
-            || BrokerQueue { lanes: VecDeque::new(), due: Time::NEVER, blocked_since: None };
+        let empty = || BrokerQueue {
+            lanes: VecDeque::new(),
+            due: Time::NEVER,
+            blocked_since: None,
+        };
         let queue = self.brokers.entry(broker).or_insert_with(empty);
         queue.due = queue.due.min(due);
         if lane.listed_on.replace(broker) != Some(broker) {
@@ -60,11 +65,16 @@ impl Core {
             // Connecting starts with the first record, and so overlaps its linger.
             while self.has_lanes(broker, now)
                 && self.cluster.reach(Peer::Broker(broker), max_in_flight, now)
-                && self.brokers.get(&broker).is_some_and(|queue| queue.due <= now)
+                && self
+                    .brokers
+                    .get(&broker)
+                    .is_some_and(|queue| queue.due <= now)
             {
                 self.send_request(broker, now);
             }
-            let Some(next) = broker.checked_add(1) else { break };
+            let Some(next) = broker.checked_add(1) else {
+                break;
+            };
             cursor = next;
         }
         self.publish_availability(now);
@@ -74,9 +84,14 @@ impl Core {
     /// that nothing is waiting for is not dialled for ever.
     fn has_lanes(&mut self, broker: i32, now: Time) -> bool {
         let window = self.accumulator.config.max_in_flight;
-        let Some(queue) = self.brokers.get_mut(&broker) else { return false };
+        let Some(queue) = self.brokers.get_mut(&broker) else {
+            return false;
+        };
         while let Some(&key) = queue.lanes.front() {
-            if let Some(lane) = self.topics.lane(key).filter(|lane| lane.listed_on == Some(broker))
+            if let Some(lane) = self
+                .topics
+                .lane(key)
+                .filter(|lane| lane.listed_on == Some(broker))
             {
                 if lane.leader() == Some(broker) && lane.next(window, now) != Next::Nothing {
                     return true;
@@ -92,10 +107,16 @@ impl Core {
     fn publish_availability(&mut self, now: Time) {
         let config = &self.accumulator.config;
         let adaptive = config.keyless == KeylessStrategy::AdaptiveSticky;
-        let Some(timeout) = config.availability_timeout.filter(|_| adaptive) else { return };
+        let Some(timeout) = config.availability_timeout.filter(|_| adaptive) else {
+            return;
+        };
         let mut unavailable = self.accumulator.unavailable_brokers.lock();
         unavailable.clear();
-        for (&broker, queue) in self.brokers.iter_mut().filter(|(_, queue)| queue.due <= now) {
+        for (&broker, queue) in self
+            .brokers
+            .iter_mut()
+            .filter(|(_, queue)| queue.due <= now)
+        {
             if *queue.blocked_since.get_or_insert(now) + timeout < now {
                 unavailable.push(broker);
             }
@@ -103,17 +124,26 @@ impl Core {
     }
 
     fn send_request(&mut self, broker: i32, now: Time) {
-        let Some(queue) = self.brokers.get_mut(&broker) else { return };
+        let Some(queue) = self.brokers.get_mut(&broker) else {
+            return;
+        };
         (queue.due, queue.blocked_since) = (Time::NEVER, None);
         let mut waiting = std::mem::take(&mut queue.lanes);
         let version = self.produce_version(broker, i16::MAX);
 
-        let (mut visited, mut taken) =
-            (Vec::with_capacity(waiting.len()), Vec::with_capacity(waiting.len()));
+        let (mut visited, mut taken) = (
+            Vec::with_capacity(waiting.len()),
+            Vec::with_capacity(waiting.len()),
+        );
         let (mut room, mut all_records) = (None, 0);
         while let Some(key) = waiting.pop_front() {
-            self.topics.look_ahead(|turns| waiting.get(turns - 1).copied());
-            if self.topics.lane(key).is_none_or(|lane| lane.listed_on != Some(broker)) {
+            self.topics
+                .look_ahead(|turns| waiting.get(turns - 1).copied());
+            if self
+                .topics
+                .lane(key)
+                .is_none_or(|lane| lane.listed_on != Some(broker))
+            {
                 continue;
             }
             let outcome = match &version {
@@ -133,7 +163,10 @@ impl Core {
                 }
                 Taken::Nothing => {}
             }
-            self.topics.lane(key).into_iter().for_each(|lane| lane.listed_on = None);
+            self.topics
+                .lane(key)
+                .into_iter()
+                .for_each(|lane| lane.listed_on = None);
             visited.push(key);
         }
         // Those left out go first next time, and at once.
@@ -145,7 +178,8 @@ impl Core {
             self.write_request(broker, version, (taken, all_records), now);
         }
         for (at, &key) in visited.iter().enumerate() {
-            self.topics.look_ahead(|turns| visited.get(at + turns).copied());
+            self.topics
+                .look_ahead(|turns| visited.get(at + turns).copied());
             self.review(key, now);
         }
     }
@@ -156,14 +190,18 @@ impl Core {
         let wanted = least.max(if zstd { ProduceEnvelope::ZSTD_SINCE } else { 0 })..=max.min(most);
         let none = Default::default();
         let versions = self.cluster.versions(Peer::Broker(broker)).unwrap_or(&none);
-        versions.highest_within::<ProduceRequest>(wanted).map_err(|unsupported| {
-            let error = Error::from(unsupported).at(Stage::Produce).on_broker(broker);
-            if zstd {
-                error.advising("compression.type=zstd needs Kafka 2.1 or later")
-            } else {
-                error
-            }
-        })
+        versions
+            .highest_within::<ProduceRequest>(wanted)
+            .map_err(|unsupported| {
+                let error = Error::from(unsupported)
+                    .at(Stage::Produce)
+                    .on_broker(broker);
+                if zstd {
+                    error.advising("compression.type=zstd needs Kafka 2.1 or later")
+                } else {
+                    error
+                }
+            })
     }
 
     /// Fails what waits for a peer that TLS or the login has never got through to.
@@ -179,7 +217,11 @@ impl Core {
             Peer::Broker(broker) => {
                 let waiting = self.brokers.get(&broker).map(|queue| queue.lanes.clone());
                 for key in waiting.into_iter().flatten() {
-                    if self.topics.lane(key).is_some_and(|lane| lane.leader() == Some(broker)) {
+                    if self
+                        .topics
+                        .lane(key)
+                        .is_some_and(|lane| lane.leader() == Some(broker))
+                    {
                         self.refuse_lane(key, error, now);
                         self.review(key, now);
                     }
@@ -197,7 +239,10 @@ impl Core {
     fn take_batch(&mut self, key: LaneKey, broker: i32, room: Option<usize>, now: Time) -> Taken {
         let window = self.accumulator.config.max_in_flight;
         let next = |core: &mut Self| {
-            let lane = core.topics.lane(key).filter(|lane| lane.leader() == Some(broker));
+            let lane = core
+                .topics
+                .lane(key)
+                .filter(|lane| lane.leader() == Some(broker));
             lane.map_or(Next::Nothing, |lane| lane.next(window, now))
         };
         if let Next::Open(_) = next(self) {
@@ -205,10 +250,17 @@ impl Core {
             self.collect(key, true);
             self.compress_newest();
         }
-        let Next::Queued(index) = next(self) else { return Taken::Nothing };
+        let Next::Queued(index) = next(self) else {
+            return Taken::Nothing;
+        };
         let first_sequence = self.accumulator.config.first_sequence;
-        let found = self.topics.get(key.topic).and_then(|t| t.lane_and_buffer(key.partition));
-        let Some((lane, topic)) = found else { return Taken::Nothing };
+        let found = self
+            .topics
+            .get(key.topic)
+            .and_then(|t| t.lane_and_buffer(key.partition));
+        let Some((lane, topic)) = found else {
+            return Taken::Nothing;
+        };
         let entry = &lane.queue[index];
         debug_assert_eq!(entry.phase, Phase::Ready);
         let len = BATCH_HEADER_LEN + entry.batch.as_ref().map_or(0, |batch| batch.body.len());
@@ -216,11 +268,19 @@ impl Core {
             return Taken::NoRoom;
         }
         if !entry.is_stamped() {
-            match self.sequencing.clear((&topic.name, key.partition), lane.standing(index), now) {
+            match self
+                .sequencing
+                .clear((&topic.name, key.partition), lane.standing(index), now)
+            {
                 Clearance::Unstamped => {}
                 Clearance::Stamped(identity) => {
                     let transactional = self.sequencing.transactional_id().is_some();
-                    lane.stamp(index, identity, (first_sequence, transactional), &mut self.paths);
+                    lane.stamp(
+                        index,
+                        identity,
+                        (first_sequence, transactional),
+                        &mut self.paths,
+                    );
                 }
                 Clearance::Wait => {
                     lane.parked = true;
@@ -243,7 +303,9 @@ impl Core {
         }
         let records = lane.queue[index].records;
         lane.launch(index, &mut self.paths)
-            .map_or(Taken::Nothing, |(id, batch)| Taken::Batch(id, records, batch))
+            .map_or(Taken::Nothing, |(id, batch)| {
+                Taken::Batch(id, records, batch)
+            })
     }
 
     fn write_request(
@@ -255,17 +317,29 @@ impl Core {
     ) {
         taken.sort_unstable_by_key(|&(key, ..)| key);
         let batches = Vec::with_capacity(taken.len());
-        let mut sent = SentProduce { batches, records, ..SentProduce::default() };
+        let mut sent = SentProduce {
+            batches,
+            records,
+            ..SentProduce::default()
+        };
         for (at, &(key, id, _)) in taken.iter().enumerate() {
             sent.batches.push((key, id));
-            if let Some(topic) =
-                sent.topics.last_mut().filter(|_| taken[at - 1].0.topic == key.topic)
+            if let Some(topic) = sent
+                .topics
+                .last_mut()
+                .filter(|_| taken[at - 1].0.topic == key.topic)
             {
                 topic.batches.end = at + 1;
-            } else if let Some(name) =
-                self.topics.get(key.topic).map(|topic| topic.buffer.name.clone())
+            } else if let Some(name) = self
+                .topics
+                .get(key.topic)
+                .map(|topic| topic.buffer.name.clone())
             {
-                let id = self.cluster.metadata().topic(&name).and_then(|topic| topic.id());
+                let id = self
+                    .cluster
+                    .metadata()
+                    .topic(&name)
+                    .and_then(|topic| topic.id());
                 sent.topics.push(SentTopic {
                     name,
                     id: id.unwrap_or_default(),
@@ -295,14 +369,20 @@ impl Core {
             transactional_id: self.sequencing.transactional_id(),
             acks: config.acks.wire(),
             timeout_ms: wire_millis(
-                config.replication_timeout.unwrap_or(config.client.request_timeout),
+                config
+                    .replication_timeout
+                    .unwrap_or(config.client.request_timeout),
             ),
             topics: &topics,
         };
         sent.span = tracing::debug_span!("produce", broker, version, batches = batches.len());
         let (peer, answered) = (Peer::Broker(broker), config.acks != Acks::None);
-        self.cluster.send_frame(peer, Sent::Produce(sent), (version, answered), now, |header| {
-            envelope.encode(header)
-        });
+        self.cluster.send_frame(
+            peer,
+            Sent::Produce(sent),
+            (version, answered),
+            now,
+            |header| envelope.encode(header),
+        );
     }
 }

@@ -166,7 +166,8 @@ impl Core {
             && self.accumulator.ledger.is_empty()
             && self.topics.lanes().all(|lane| lane.queue.is_empty())
         {
-            self.sequencing.take_quiet(&mut self.topics.lanes().map(|lane| lane.standing(0)));
+            self.sequencing
+                .take_quiet(&mut self.topics.lanes().map(|lane| lane.standing(0)));
         }
     }
 
@@ -208,11 +209,14 @@ impl Core {
     fn next_deadline(&self, now: Time) -> Time {
         // What is overdue here waits for a connection, which has deadlines and inputs of its own.
         let waiting = self.brokers.values().map(|queue| queue.due);
-        let waiting =
-            waiting.chain([self.nap_until, self.sequencing.due(now)]).filter(|&due| due > now);
+        let waiting = waiting
+            .chain([self.nap_until, self.sequencing.due(now)])
+            .filter(|&due| due > now);
         let timer = self.timers.first().map_or(Time::NEVER, |&(at, _)| at);
         let line = self.accumulator.budget.line.deadline();
-        waiting.chain([timer, line, self.sweep_at]).fold(self.cluster.deadline(now), Time::min)
+        waiting
+            .chain([timer, line, self.sweep_at])
+            .fold(self.cluster.deadline(now), Time::min)
     }
 
     fn read_mail(&mut self, now: Time) {
@@ -228,7 +232,8 @@ impl Core {
             self.refresh_topic(topic, now);
         }
         for (at, &key) in mail.lanes.iter().enumerate() {
-            self.topics.look_ahead(|turns| mail.lanes.get(at + turns).copied());
+            self.topics
+                .look_ahead(|turns| mail.lanes.get(at + turns).copied());
             self.notice(key, now);
         }
         mail.lanes.clear();
@@ -270,15 +275,26 @@ impl Core {
     fn take_events(&mut self, now: Time) {
         while let Some(event) = self.cluster.next_event(now) {
             match event {
-                Event::Topic { name, asked_at, error } => {
-                    self.take_metadata(&name, asked_at, error, now)
-                }
+                Event::Topic {
+                    name,
+                    asked_at,
+                    error,
+                } => self.take_metadata(&name, asked_at, error, now),
                 Event::Refused { peer, error } => self.take_refusal(peer, &error, now),
-                Event::Reply { peer, context: Sent::Produce(sent), reply } => {
+                Event::Reply {
+                    peer,
+                    context: Sent::Produce(sent),
+                    reply,
+                } => {
                     self.take_produce_reply(peer, &sent, reply, now);
                 }
-                Event::Reply { peer, context: Sent::Sequencing, reply } => {
-                    self.sequencing.take_reply(&mut self.cluster, peer, reply, now);
+                Event::Reply {
+                    peer,
+                    context: Sent::Sequencing,
+                    reply,
+                } => {
+                    self.sequencing
+                        .take_reply(&mut self.cluster, peer, reply, now);
                     self.unpark(now);
                 }
             }
@@ -291,22 +307,33 @@ impl Core {
             self.topics.disarm(key, at);
             self.review(key, now);
         }
-        let RecordAccumulator { budget, config, topics, meter, .. } = &*self.accumulator;
+        let RecordAccumulator {
+            budget,
+            config,
+            topics,
+            meter,
+            ..
+        } = &*self.accumulator;
         if budget.line.deadline() <= now {
-            let cause = self.cluster.any_error().or(self.last_trouble.as_ref()).cloned();
+            let cause = self
+                .cluster
+                .any_error()
+                .or(self.last_trouble.as_ref())
+                .cloned();
             let message = format!(
                 "no room for the record came in {:?} (max.block.ms): records are being sent faster \
                  than the cluster takes them, and fill their share of buffer.memory ({} bytes)",
                 config.max_block, config.buffer_memory
             );
-            budget
-                .line
-                .dismiss(now, || Error::new(ErrorKind::BufferFull, message).caused_by(cause));
+            budget.line.dismiss(now, || {
+                Error::new(ErrorKind::BufferFull, message).caused_by(cause)
+            });
         }
         if self.sweep_at <= now {
             let holding = budget.trim_pool();
             let next_idle =
-                self.topics.retire_idle(config, &mut self.cluster, &mut *self.sequencing, now);
+                self.topics
+                    .retire_idle(config, &mut self.cluster, &mut *self.sequencing, now);
             topics.remove_unused(|topic| meter.retire(topic));
             self.sweep_at = (now + SWEEP_INTERVAL).max(if holding { now } else { next_idle });
         }
@@ -318,7 +345,9 @@ impl Core {
             && (deadline <= now || drained())
         {
             self.abandon_all(&Error::new(ErrorKind::Closed, CLOSED_FIRST), true, now);
-            self.life = Life::Lingering { until: now + CALLBACK_GRACE };
+            self.life = Life::Lingering {
+                until: now + CALLBACK_GRACE,
+            };
             // Nothing more may be written, as what was unsent has been reported so.
             self.cluster.close_all(now);
             while self.cluster.next_event(now).is_some() {}
@@ -348,7 +377,8 @@ impl Core {
 
     /// Why requests to `broker` are not getting through, if they are not.
     fn connection_trouble(&self, broker: Option<i32>) -> Option<&Error> {
-        self.cluster.last_error(broker.map_or(Peer::Control, Peer::Broker))
+        self.cluster
+            .last_error(broker.map_or(Peer::Control, Peer::Broker))
     }
 }
 
@@ -367,7 +397,9 @@ impl Drop for Core {
 
 impl fmt::Debug for Core {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Core").field("life", &self.life).finish_non_exhaustive()
+        f.debug_struct("Core")
+            .field("life", &self.life)
+            .finish_non_exhaustive()
     }
 }
 

@@ -36,13 +36,22 @@ pub(super) struct SentTopic {
 
 impl Default for SentProduce {
     fn default() -> Self {
-        Self { topics: Vec::new(), batches: Vec::new(), records: 0, span: Span::none() }
+        Self {
+            topics: Vec::new(),
+            batches: Vec::new(),
+            records: 0,
+            span: Span::none(),
+        }
     }
 }
 
 /// What names a topic at this version.
 fn wire_key<'a>(name: &'a str, id: &'a Uuid, version: i16) -> &'a [u8] {
-    if version >= ProduceEnvelope::TOPIC_IDS_SINCE { id.as_bytes() } else { name.as_bytes() }
+    if version >= ProduceEnvelope::TOPIC_IDS_SINCE {
+        id.as_bytes()
+    } else {
+        name.as_bytes()
+    }
 }
 
 impl SentProduce {
@@ -59,11 +68,17 @@ impl SentProduce {
         version: i16,
     ) -> Vec<Option<&'r PartitionProduceResponse>> {
         let mut answers = vec![None; self.batches.len()];
-        for TopicProduceResponse { name, topic_id, partition_responses, .. } in &response.responses
+        for TopicProduceResponse {
+            name,
+            topic_id,
+            partition_responses,
+            ..
+        } in &response.responses
         {
             let wanted = wire_key(name, topic_id, version);
-            let Ok(topic) =
-                self.topics.binary_search_by(|t| wire_key(&t.name, &t.id, version).cmp(wanted))
+            let Ok(topic) = self
+                .topics
+                .binary_search_by(|t| wire_key(&t.name, &t.id, version).cmp(wanted))
             else {
                 continue;
             };
@@ -92,17 +107,19 @@ impl Core {
         let (_request, errors_before) = (sent.span.enter(), self.refusals);
         let broker = if let Peer::Broker(id) = peer { id } else { -1 };
         self.match_reply(broker, sent, reply, now);
-        self.accumulator.meter.landed(broker, sent.records, self.refusals - errors_before);
+        self.accumulator
+            .meter
+            .landed(broker, sent.records, self.refusals - errors_before);
     }
 
     fn match_reply(&mut self, broker: i32, sent: &SentProduce, reply: Reply, now: Time) {
         let peer = Peer::Broker(broker);
         let answer = match reply {
-            Reply::Answer { frame, version } => {
-                (self.cluster.decode::<ProduceRequest>(peer, &frame, version, now))
-                    .map(|response| (response, version))
-                    .map_err(|error| (error, true))
-            }
+            Reply::Answer { frame, version } => (self
+                .cluster
+                .decode::<ProduceRequest>(peer, &frame, version, now))
+            .map(|response| (response, version))
+            .map_err(|error| (error, true)),
             Reply::Lost { error, sent } => Err((error, sent)),
             Reply::Written => {
                 return sent
@@ -130,7 +147,8 @@ impl Core {
         }
         for (at, answer) in sent.answers(&response, version).into_iter().enumerate() {
             let (key, id) = sent.batches[at];
-            self.topics.look_ahead(|turns| sent.batches.get(at + turns).map(|&(key, _)| key));
+            self.topics
+                .look_ahead(|turns| sent.batches.get(at + turns).map(|&(key, _)| key));
             match answer.map(|answer| (ErrorCode::new(answer.error_code), answer)) {
                 Some((ErrorCode::NONE, answer)) => self.acknowledge(key, id, Some(answer), now),
                 Some((ErrorCode::DUPLICATE_SEQUENCE_NUMBER, _)) => {
@@ -162,10 +180,14 @@ impl Core {
         self.last_trouble = None;
         self.with_lane(key, now, |lane, env| {
             // For a duplicate, the broker repeats the batch's own time as the append time.
-            let own_time = lane.position(id).and_then(|at| lane.queue[at].time_if_resent());
+            let own_time = lane
+                .position(id)
+                .and_then(|at| lane.queue[at].time_if_resent());
             let written = Written {
                 partition: key.partition,
-                base_offset: answer.map(|answer| answer.base_offset).filter(|&offset| offset >= 0),
+                base_offset: answer
+                    .map(|answer| answer.base_offset)
+                    .filter(|&offset| offset >= 0),
                 log_append_time: (answer.map(|answer| answer.log_append_time_ms))
                     .filter(|&time| time >= 0 && Some(time) != own_time),
             };
@@ -176,11 +198,19 @@ impl Core {
 
     /// The batch got no answer. It is in doubt if its request `left`.
     fn lose(&mut self, key: LaneKey, id: BatchId, error: Error, left: bool, now: Time) {
-        let verdict = Verdict { remedy: Remedy::Retry, in_doubt: left };
+        let verdict = Verdict {
+            remedy: Remedy::Retry,
+            in_doubt: left,
+        };
         self.refuse(
             key,
             id,
-            Refusal { verdict, error, sent: left, culprits: BTreeSet::new() },
+            Refusal {
+                verdict,
+                error,
+                sent: left,
+                culprits: BTreeSet::new(),
+            },
             now,
         );
         self.review(key, now);
@@ -196,21 +226,39 @@ impl Core {
     ) {
         let config = &self.accumulator.config;
         let verdict = Verdict::of(code, config);
-        let of_record =
-            answer.record_errors.first().and_then(|e| e.batch_index_error_message.as_deref());
+        let of_record = answer
+            .record_errors
+            .first()
+            .and_then(|e| e.batch_index_error_message.as_deref());
         let words = of_record.or(answer.error_message.as_deref());
         let mut error = Error::rejected(format_args!("broker {broker} refused it"), code, words);
-        let codecs =
-            [ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT, ErrorCode::UNSUPPORTED_COMPRESSION_TYPE];
+        let codecs = [
+            ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT,
+            ErrorCode::UNSUPPORTED_COMPRESSION_TYPE,
+        ];
         if codecs.contains(&code) && config.compression != Compression::None {
             let codec = config.compression;
-            error =
-                error.advising(format_args!("it may not take {codec}; try compression.type=none"));
+            error = error.advising(format_args!(
+                "it may not take {codec}; try compression.type=none"
+            ));
         }
         let error = error.at(Stage::Produce).on_broker(broker);
-        let culprits =
-            answer.record_errors.iter().map(|record| record.batch_index as u32).collect();
-        self.refuse(key, id, Refusal { verdict, error, sent: true, culprits }, now);
+        let culprits = answer
+            .record_errors
+            .iter()
+            .map(|record| record.batch_index as u32)
+            .collect();
+        self.refuse(
+            key,
+            id,
+            Refusal {
+                verdict,
+                error,
+                sent: true,
+                culprits,
+            },
+            now,
+        );
 
         if verdict.remedy == Remedy::RefreshAndRetry {
             self.follow_hint(
@@ -231,9 +279,15 @@ impl Core {
         self.last_trouble = Some(refusal.error.clone());
         self.with_lane(key, now, |lane, env| lane.refuse(id, refusal, env));
         // What a refusal leaves of a batch is encoded afresh, and so not yet compressed.
-        let Some(lane) = self.topics.lane(key) else { return };
+        let Some(lane) = self.topics.lane(key) else {
+            return;
+        };
         let Some(at) = lane.position(id) else { return };
-        let pieces = lane.queue.range(at..).take(2).filter(|entry| entry.id.serial == id.serial);
+        let pieces = lane
+            .queue
+            .range(at..)
+            .take(2)
+            .filter(|entry| entry.id.serial == id.serial);
         for piece in pieces.filter(|entry| entry.phase == Phase::Compressing) {
             self.compressions.add(key, piece.id);
         }

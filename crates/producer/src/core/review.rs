@@ -34,17 +34,30 @@ impl Core {
 
     /// Moves the slot's full batches into the lane. With `seal`, the open one if there are none.
     pub(super) fn collect(&mut self, key: LaneKey, seal: bool) {
-        let Some((lane, topic)) =
-            self.topics.get(key.topic).and_then(|t| t.lane_and_buffer(key.partition))
+        let Some((lane, topic)) = self
+            .topics
+            .get(key.topic)
+            .and_then(|t| t.lane_and_buffer(key.partition))
         else {
             return;
         };
         let compress = self.accumulator.config.compression != Compression::None;
         let mut slot = topic.slot(key.partition).lock();
-        let mut next = if seal { slot.pop_oldest() } else { slot.pop_full() };
+        let mut next = if seal {
+            slot.pop_oldest()
+        } else {
+            slot.pop_full()
+        };
         while let Some(batch) = next {
             self.batches_taken += 1;
-            let id = lane.push(batch, if compress { Phase::Compressing } else { Phase::Ready });
+            let id = lane.push(
+                batch,
+                if compress {
+                    Phase::Compressing
+                } else {
+                    Phase::Ready
+                },
+            );
             if compress {
                 self.compressions.add(key, id);
             }
@@ -68,8 +81,10 @@ impl Core {
         let config = &self.accumulator.config;
         let (timeout, linger, window) =
             (config.delivery_timeout, config.linger, config.max_in_flight);
-        let Some((open_born, oldest)) =
-            self.topics.lane(key).map(|lane| (lane.open_born, lane.oldest()))
+        let Some((open_born, oldest)) = self
+            .topics
+            .lane(key)
+            .map(|lane| (lane.open_born, lane.oldest()))
         else {
             return;
         };
@@ -84,7 +99,10 @@ impl Core {
             lane.unstick(env);
             lane.fail_halted(env);
             lane.shrink();
-            env.topic.slot(key.partition).queued.store(lane.queued() as u32, Relaxed);
+            env.topic
+                .slot(key.partition)
+                .queued
+                .store(lane.queued() as u32, Relaxed);
             (lane.next(window, now), lane.open_born, lane.oldest())
         }) else {
             return;
@@ -99,7 +117,10 @@ impl Core {
             Next::BackingOff(until) => wake_at = wake_at.min(until),
             Next::Nothing => {
                 if oldest.is_some()
-                    && self.topics.lane(key).is_some_and(|lane| lane.leader().is_none())
+                    && self
+                        .topics
+                        .lane(key)
+                        .is_some_and(|lane| lane.leader().is_none())
                 {
                     self.ask_for_records(key.topic);
                 }
@@ -113,16 +134,27 @@ impl Core {
         let Some(buffer) = self.topics.get(key.topic).map(|topic| topic.buffer.clone()) else {
             return;
         };
-        if buffer.staging.lock().oldest().is_some_and(|born| born + timeout <= now) {
-            let cause =
-                self.topics.get(key.topic).and_then(|topic| topic.trouble.clone()).map(|(e, _)| e);
+        if buffer
+            .staging
+            .lock()
+            .oldest()
+            .is_some_and(|born| born + timeout <= now)
+        {
+            let cause = self
+                .topics
+                .get(key.topic)
+                .and_then(|topic| topic.trouble.clone())
+                .map(|(e, _)| e);
             let cause = self.connection_trouble(None).cloned().or(cause);
             let error = self.timed_out("no broker has told the topic's partitions", cause);
             self.abandon_staged(key.topic, &|born| born + timeout <= now, &error);
         }
         let mut staging = buffer.staging.lock();
         staging.mark_seen();
-        if staging.open_born().is_some_and(|born| self.stale_at(born) <= now) {
+        if staging
+            .open_born()
+            .is_some_and(|born| self.stale_at(born) <= now)
+        {
             staging.close_open();
         }
         let (oldest, open_born) = (staging.oldest(), staging.open_born());
@@ -138,7 +170,9 @@ impl Core {
 
     /// Asks for metadata that records are waiting for, with leave to create the topic.
     fn ask_for_records(&mut self, index: u32) {
-        let Some(topic) = self.topics.get(index).filter(|topic| !topic.placing) else { return };
+        let Some(topic) = self.topics.get(index).filter(|topic| !topic.placing) else {
+            return;
+        };
         self.cluster.refresh(&topic.buffer.name, true);
         if topic.buffer.partition_count() == 0
             && !std::mem::replace(&mut topic.creation_asked, true)
@@ -170,11 +204,20 @@ impl Core {
 
     /// What a lane is waiting for, and the last thing to have gone wrong on its way.
     fn diagnose(&mut self, key: LaneKey, now: Time) -> (String, Option<Error>) {
-        let topic_trouble =
-            self.topics.get(key.topic).and_then(|t| t.trouble.clone()).map(|(e, _)| e);
-        let Some(lane) = self.topics.lane(key) else { return (String::new(), topic_trouble) };
-        let (leader, parked, in_flight, own) =
-            (lane.leader(), lane.parked, lane.in_flight(), lane.last_error.clone());
+        let topic_trouble = self
+            .topics
+            .get(key.topic)
+            .and_then(|t| t.trouble.clone())
+            .map(|(e, _)| e);
+        let Some(lane) = self.topics.lane(key) else {
+            return (String::new(), topic_trouble);
+        };
+        let (leader, parked, in_flight, own) = (
+            lane.leader(),
+            lane.parked,
+            lane.in_flight(),
+            lane.last_error.clone(),
+        );
         let connection = |broker| self.connection_trouble(broker).cloned();
         match leader {
             None => (
@@ -183,7 +226,10 @@ impl Core {
             ),
             Some(_) if parked => {
                 let cause = self.sequencing.trouble().cloned().or(connection(None));
-                ("the producer is waiting for a producer id".to_owned(), cause)
+                (
+                    "the producer is waiting for a producer id".to_owned(),
+                    cause,
+                )
             }
             Some(id) => {
                 let peer = Peer::Broker(id);
@@ -218,17 +264,29 @@ impl Core {
         now: Time,
     ) {
         self.collect(key, false);
-        if self.topics.lane(key).and_then(|lane| lane.open_born).is_some_and(doomed) {
+        if self
+            .topics
+            .lane(key)
+            .and_then(|lane| lane.open_born)
+            .is_some_and(doomed)
+        {
             self.collect(key, true);
         }
-        self.with_lane(key, now, |lane, env| lane.abandon(doomed, in_flight_too, explain, env));
+        self.with_lane(key, now, |lane, env| {
+            lane.abandon(doomed, in_flight_too, explain, env)
+        });
     }
 
     fn abandon_staged(&mut self, index: u32, doomed: &dyn Fn(Time) -> bool, error: &Error) {
-        let Some(topic) = self.topics.get(index) else { return };
+        let Some(topic) = self.topics.get(index) else {
+            return;
+        };
         let next = || {
             let mut staging = topic.buffer.staging.lock();
-            staging.oldest().filter(|&born| doomed(born)).and_then(|_| staging.pop_oldest())
+            staging
+                .oldest()
+                .filter(|&born| doomed(born))
+                .and_then(|_| staging.pop_oldest())
         };
         while let Some(batch) = next() {
             self.accumulator.fail_first(
@@ -250,7 +308,12 @@ impl Core {
         now: Time,
     ) {
         self.abandon_staged(index, doomed, error);
-        for key in self.topics.get(index).map(|topic| topic.busy_lanes()).unwrap_or_default() {
+        for key in self
+            .topics
+            .get(index)
+            .map(|topic| topic.busy_lanes())
+            .unwrap_or_default()
+        {
             self.abandon_lane(key, doomed, in_flight_too, &|_| error.clone(), now);
         }
     }
@@ -259,18 +322,27 @@ impl Core {
     pub(super) fn abandon_all(&mut self, reason: &Error, in_flight_too: bool, now: Time) {
         for buffer in self.accumulator.topics.all() {
             let topic = self.topics.get(buffer.index);
-            let lanes = topic.as_ref().map(|topic| topic.busy_lanes()).unwrap_or_default();
-            let trouble = topic.and_then(|topic| topic.trouble.clone()).map(|(error, _)| error);
+            let lanes = topic
+                .as_ref()
+                .map(|topic| topic.busy_lanes())
+                .unwrap_or_default();
+            let trouble = topic
+                .and_then(|topic| topic.trouble.clone())
+                .map(|(error, _)| error);
             for key in lanes {
                 let (state, cause) = self.diagnose(key, now);
                 let explain = |own: Option<Error>| {
-                    reason.clone().advising(&state).caused_by(cause.clone().or(own))
+                    reason
+                        .clone()
+                        .advising(&state)
+                        .caused_by(cause.clone().or(own))
                 };
                 self.abandon_lane(key, &|_| true, in_flight_too, &explain, now);
                 self.review(key, now);
             }
             let cause = self.connection_trouble(None).cloned().or(trouble);
-            self.accumulator.fail_slots(&buffer, &reason.clone().caused_by(cause));
+            self.accumulator
+                .fail_slots(&buffer, &reason.clone().caused_by(cause));
         }
     }
 }

@@ -193,13 +193,16 @@ impl Idempotence {
     }
 
     fn read(response: &InitProducerIdResponse) -> Result<Identity, Error> {
-        let identity =
-            Identity { producer_id: *response.producer_id, epoch: response.producer_epoch };
+        let identity = Identity {
+            producer_id: *response.producer_id,
+            epoch: response.producer_epoch,
+        };
         match ErrorCode::new(response.error_code) {
             ErrorCode::NONE if identity.producer_id >= 0 && identity.epoch >= 0 => Ok(identity),
-            ErrorCode::NONE => {
-                Err(Error::new(ErrorKind::Protocol, "a broker gave a negative producer id"))
-            }
+            ErrorCode::NONE => Err(Error::new(
+                ErrorKind::Protocol,
+                "a broker gave a negative producer id",
+            )),
             code => Err(Error::rejected("no producer id", code, None)),
         }
     }
@@ -217,7 +220,11 @@ impl Idempotence {
             );
         }
         let denied = Supply::Denied { error, retry_at };
-        self.supply = if self.required { denied } else { Supply::DoingWithout };
+        self.supply = if self.required {
+            denied
+        } else {
+            Supply::DoingWithout
+        };
     }
 }
 
@@ -232,7 +239,11 @@ impl Sequencing for Idempotence {
                 return Clearance::Stamped(match self.supply {
                     Supply::Held(held) if worn && settled && held.epoch < WORN_EPOCH => {
                         self.give_up_id(identity.producer_id);
-                        if held.producer_id == identity.producer_id { identity } else { held }
+                        if held.producer_id == identity.producer_id {
+                            identity
+                        } else {
+                            held
+                        }
                     }
                     _ => identity,
                 });
@@ -303,7 +314,10 @@ impl Sequencing for Idempotence {
         };
         self.failures = self.failures.saturating_add(1);
         let retry_at = now + self.backoff.after(self.failures, &mut self.random);
-        let denied = [ErrorCode::CLUSTER_AUTHORIZATION_FAILED, ErrorCode::UNSUPPORTED_VERSION];
+        let denied = [
+            ErrorCode::CLUSTER_AUTHORIZATION_FAILED,
+            ErrorCode::UNSUPPORTED_VERSION,
+        ];
         if error.kind() == ErrorKind::Unsupported
             || error.code().is_some_and(|code| denied.contains(&code))
         {
@@ -316,7 +330,11 @@ impl Sequencing for Idempotence {
     }
 
     fn due(&self, _: Time) -> Time {
-        if let Supply::Wanted { at } = self.supply { at } else { Time::NEVER }
+        if let Supply::Wanted { at } = self.supply {
+            at
+        } else {
+            Time::NEVER
+        }
     }
 
     fn trouble(&self) -> Option<&Error> {

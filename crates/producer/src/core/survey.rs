@@ -66,13 +66,22 @@ impl Core {
                     gathering: slot.lock().amount(),
                     ..PartitionSurvey::default()
                 };
-                let Some(lane) = self.topics.lane(topic.key(slot.partition)) else { return found };
+                let Some(lane) = self.topics.lane(topic.key(slot.partition)) else {
+                    return found;
+                };
                 for entry in &lane.queue {
                     let flying = entry.phase == Phase::InFlight;
-                    let amount = if flying { &mut found.in_flight } else { &mut found.waiting };
+                    let amount = if flying {
+                        &mut found.in_flight
+                    } else {
+                        &mut found.waiting
+                    };
                     entry.batch.iter().for_each(|batch| amount.add_batch(batch));
                 }
-                PartitionSurvey { sent: lane.sent, ..found }
+                PartitionSurvey {
+                    sent: lane.sent,
+                    ..found
+                }
             };
             let partitions = topic.slots().filter(exists).map(look).collect();
             survey.partitions.insert(topic.name.clone(), partitions);

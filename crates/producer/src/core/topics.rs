@@ -40,7 +40,10 @@ impl TopicState {
     }
 
     pub(super) fn lane_and_buffer(&mut self, partition: u32) -> Option<(&mut Lane, &TopicBuffer)> {
-        Some((self.lanes.get_mut(partition as usize)?.as_deref_mut()?, &self.buffer))
+        Some((
+            self.lanes.get_mut(partition as usize)?.as_deref_mut()?,
+            &self.buffer,
+        ))
     }
 
     pub(super) fn busy_lanes(&self) -> Vec<LaneKey> {
@@ -76,8 +79,9 @@ impl Topics {
     #[inline]
     pub(super) fn look_ahead(&mut self, ahead: impl Fn(usize) -> Option<LaneKey>) {
         if let Some(key) = ahead(3)
-            && let Some((lane, topic)) =
-                self.get(key.topic).and_then(|topic| topic.lane_and_buffer(key.partition))
+            && let Some((lane, topic)) = self
+                .get(key.topic)
+                .and_then(|topic| topic.lane_and_buffer(key.partition))
         {
             prefetch_whole(lane);
             prefetch_whole(topic.slot(key.partition));
@@ -121,7 +125,11 @@ impl Topics {
         now: Time,
     ) -> Time {
         let idle_at = |topic: &TopicState| {
-            let is_fenced = topic.lanes.iter().flatten().all(|lane| lane.standing(0).is_fenced());
+            let is_fenced = topic
+                .lanes
+                .iter()
+                .flatten()
+                .all(|lane| lane.standing(0).is_fenced());
             topic.used_at
                 + config.metadata_max_idle.max(if is_fenced {
                     Duration::ZERO
@@ -144,10 +152,19 @@ impl Topics {
                 *topic.buffer.ruled_out.lock() = None;
                 topic.buffer.slots().for_each(|slot| slot.set_leader(None));
                 cluster.unwatch(&topic.buffer.name);
-                topic.lanes.iter().flatten().for_each(|lane| sequencing.retire(lane.standing(0)));
+                topic
+                    .lanes
+                    .iter()
+                    .flatten()
+                    .for_each(|lane| sequencing.retire(lane.standing(0)));
             }
         }
-        self.states.iter().flatten().map(|topic| idle_at(topic)).min().unwrap_or(Time::NEVER)
+        self.states
+            .iter()
+            .flatten()
+            .map(|topic| idle_at(topic))
+            .min()
+            .unwrap_or(Time::NEVER)
     }
 }
 
@@ -176,7 +193,10 @@ impl Core {
     }
 
     pub(super) fn refresh_topic(&mut self, index: u32, now: Time) {
-        if let Some(name) = self.wake_topic(index, now).map(|topic| topic.buffer.name.clone()) {
+        if let Some(name) = self
+            .wake_topic(index, now)
+            .map(|topic| topic.buffer.name.clone())
+        {
             self.cluster.refresh(&name, false);
         }
     }
@@ -184,10 +204,14 @@ impl Core {
     /// A batch has opened or filled in this slot.
     pub(super) fn notice(&mut self, key: LaneKey, now: Time) {
         let serial = self.batches_taken;
-        let Some(topic) = self.wake_topic(key.topic, now) else { return };
+        let Some(topic) = self.wake_topic(key.topic, now) else {
+            return;
+        };
         if key.partition != STAGING {
             let at = key.partition as usize;
-            topic.lanes.resize_with(topic.lanes.len().max(at + 1), || None);
+            topic
+                .lanes
+                .resize_with(topic.lanes.len().max(at + 1), || None);
             let leader = topic.buffer.slot(key.partition).leader();
             topic.lanes[at]
                 .get_or_insert_with(|| Box::new(Lane::new(key.partition, leader, serial)));
@@ -203,8 +227,12 @@ impl Core {
         error: Option<Error>,
         now: Time,
     ) {
-        let Some(index) = self.accumulator.topics.index_of(name) else { return };
-        let Some(topic) = self.topics.get(index) else { return };
+        let Some(index) = self.accumulator.topics.index_of(name) else {
+            return;
+        };
+        let Some(topic) = self.topics.get(index) else {
+            return;
+        };
         let since = topic.trouble.take().map_or(asked_at, |(_, since)| since);
         topic.trouble = error.clone().map(|error| (error, since));
         let config = &self.accumulator.config;
@@ -214,7 +242,9 @@ impl Core {
             }
             code => code == Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED),
         };
-        let verdict = error.clone().filter(|error| config.trusts_metadata && is_final(error));
+        let verdict = error
+            .clone()
+            .filter(|error| config.trusts_metadata && is_final(error));
         if verdict.is_some() {
             // No record can wait for it now, so nothing else would ask.
             self.cluster.refresh(&topic.buffer.name, true);
@@ -232,8 +262,15 @@ impl Core {
     }
 
     fn review_topic(&mut self, index: u32, now: Time) {
-        let lanes = self.topics.get(index).map(|topic| topic.busy_lanes()).unwrap_or_default();
-        for key in lanes.into_iter().chain([LaneKey { topic: index, partition: STAGING }]) {
+        let lanes = self
+            .topics
+            .get(index)
+            .map(|topic| topic.busy_lanes())
+            .unwrap_or_default();
+        for key in lanes.into_iter().chain([LaneKey {
+            topic: index,
+            partition: STAGING,
+        }]) {
             self.review(key, now);
         }
     }
@@ -274,12 +311,23 @@ impl Core {
 
     fn fail_missing_partitions(&mut self, index: u32, asked_at: Time, now: Time) {
         let grace = NEW_PARTITION_GRACE.min(self.accumulator.config.missing_topic_grace);
-        let Some(topic) = self.topics.get(index) else { return };
-        let name = topic.buffer.name.clone();
-        let Some(count) = self.cluster.metadata().topic(&name).map(|t| t.partition_count()) else {
+        let Some(topic) = self.topics.get(index) else {
             return;
         };
-        for key in topic.busy_lanes().into_iter().filter(|key| key.partition >= count) {
+        let name = topic.buffer.name.clone();
+        let Some(count) = self
+            .cluster
+            .metadata()
+            .topic(&name)
+            .map(|t| t.partition_count())
+        else {
+            return;
+        };
+        for key in topic
+            .busy_lanes()
+            .into_iter()
+            .filter(|key| key.partition >= count)
+        {
             let error = no_such_partition(&name, key.partition, count).at(Stage::Metadata);
             self.abandon_lane(
                 key,
@@ -293,8 +341,12 @@ impl Core {
 
     /// Brings the slots and the lanes into line with the cache.
     fn sync_topic(&mut self, index: u32) {
-        let Some(topic) = self.topics.get(index) else { return };
-        let Some(metadata) = self.cluster.metadata().topic(&topic.buffer.name) else { return };
+        let Some(topic) = self.topics.get(index) else {
+            return;
+        };
+        let Some(metadata) = self.cluster.metadata().topic(&topic.buffer.name) else {
+            return;
+        };
         let partitions = metadata.partition_count();
         if topic
             .incarnation
@@ -303,10 +355,15 @@ impl Core {
         {
             tracing::warn!(topic = %topic.buffer.name, "the topic was deleted and made again");
             self.paths.note(Path::TopicRecreated);
-            topic.lanes.iter_mut().flatten().for_each(|lane| lane.forget_log());
+            topic
+                .lanes
+                .iter_mut()
+                .flatten()
+                .for_each(|lane| lane.forget_log());
         }
-        for partition in
-            0..partitions.max(topic.buffer.partition_count()).max(topic.lanes.len() as u32)
+        for partition in 0..partitions
+            .max(topic.buffer.partition_count())
+            .max(topic.lanes.len() as u32)
         {
             let leader = metadata.leader(partition);
             topic.buffer.slot(partition).set_leader(leader);
@@ -327,14 +384,22 @@ impl Core {
     }
 
     fn place(&mut self, index: u32, partitions: u32) {
-        let Some(topic) = self.topics.get(index) else { return };
+        let Some(topic) = self.topics.get(index) else {
+            return;
+        };
         if topic.buffer.staging.lock().oldest().is_some() {
             self.paths.note(Path::Placed);
         }
         topic.placing = self.accumulator.config.partitioner.is_some();
         if topic.placing {
-            let work = Work::Place { topic: topic.buffer.clone(), partitions };
-            self.jobs.push_back(Job { accumulator: self.accumulator.clone(), work });
+            let work = Work::Place {
+                topic: topic.buffer.clone(),
+                partitions,
+            };
+            self.jobs.push_back(Job {
+                accumulator: self.accumulator.clone(),
+                work,
+            });
         } else {
             self.accumulator.place_staged(&topic.buffer, partitions);
         }
@@ -350,9 +415,13 @@ impl Core {
 
     /// KIP-951: a broker has named a partition's new leader.
     pub(super) fn follow_hint(&mut self, key: LaneKey, broker: i32, epoch: i32) {
-        if let Some((lane, buffer)) =
-            self.topics.get(key.topic).and_then(|t| t.lane_and_buffer(key.partition))
-            && self.cluster.learn_leader(&buffer.name, key.partition, broker, epoch)
+        if let Some((lane, buffer)) = self
+            .topics
+            .get(key.topic)
+            .and_then(|t| t.lane_and_buffer(key.partition))
+            && self
+                .cluster
+                .learn_leader(&buffer.name, key.partition, broker, epoch)
         {
             self.paths.note(Path::LeaderHint);
             buffer.slot(key.partition).set_leader(Some(broker));

@@ -41,10 +41,18 @@ impl KeyRules {
     }
 
     pub(crate) fn for_topic(config: &Config, topic: &str) -> Option<Box<Self>> {
-        let count = KeyCount::new(config.on_resize, config.pinned_partitions.get(topic).copied());
+        let count = KeyCount::new(
+            config.on_resize,
+            config.pinned_partitions.get(topic).copied(),
+        );
         // A ring has a limit, past which keyed records must be refused.
         let needed =
             !count.follows() || config.track_hot_keys || config.key_hash == KeyHash::Ketama;
-        needed.then(|| Box::new(Self { count, watch: config.track_hot_keys.then(KeyWatch::new) }))
+        needed.then(|| {
+            Box::new(Self {
+                count,
+                watch: config.track_hot_keys.then(KeyWatch::new),
+            })
+        })
     }
 }

@@ -39,7 +39,10 @@ impl KeyCount {
             (ResizePolicy::Follow, Some(_)) => ResizePolicy::Hold,
             _ => policy,
         };
-        Self { policy, held: AtomicU32::new(pinned.unwrap_or(0)) }
+        Self {
+            policy,
+            held: AtomicU32::new(pinned.unwrap_or(0)),
+        }
     }
 
     pub(super) fn follows(&self) -> bool {
@@ -110,7 +113,11 @@ impl TopicBuffer {
     /// Takes a count from metadata, before any record is placed by it, and warns of a change.
     pub(crate) fn note_partition_count(&self, partitions: u32) {
         let (topic, old) = (&self.name, self.last_count.swap(partitions, Release));
-        let count = self.key_rules.as_ref().map(|rules| &rules.count).filter(|c| !c.follows());
+        let count = self
+            .key_rules
+            .as_ref()
+            .map(|rules| &rules.count)
+            .filter(|c| !c.follows());
         match count {
             _ if old == partitions => {}
             None if old == 0 => {}
@@ -139,17 +146,24 @@ pub(crate) async fn adopt(
     partitions: u32,
 ) -> Result<(), Error> {
     if partitions == 0 {
-        return Err(Error::new(ErrorKind::Config, "a partition count is at least 1"));
+        return Err(Error::new(
+            ErrorKind::Config,
+            "a partition count is at least 1",
+        ));
     }
     // A cursor of its own, so that no handle's next flush misses a failure.
     let reported = accumulator.ledger.cursor();
     if topic.partition_count() < partitions {
         // The caller may have no timer, and a client's thread has.
         let client = Client::start(Arc::new(accumulator.config.client.clone()))?;
-        client.spawn(learn(accumulator.clone(), topic.clone(), partitions)).await?;
+        client
+            .spawn(learn(accumulator.clone(), topic.clone(), partitions))
+            .await?;
     }
-    let (count, known) =
-        (topic.key_rules.as_ref().map(|rules| &rules.count), topic.partition_count());
+    let (count, known) = (
+        topic.key_rules.as_ref().map(|rules| &rules.count),
+        topic.partition_count(),
+    );
     if known > partitions && count.is_none_or(|count| count.policy != ResizePolicy::Hold) {
         let message = format!("the topic has {known} partitions; only `hold` can use fewer");
         return Err(Error::new(ErrorKind::PartitionCountChanged, message));
@@ -175,7 +189,10 @@ async fn learn(
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
-    let grace = accumulator.config.missing_topic_grace.max(Duration::from_secs(1));
+    let grace = accumulator
+        .config
+        .missing_topic_grace
+        .max(Duration::from_secs(1));
     let _ = tokio::time::timeout(grace, asking).await;
     match topic.partition_count() {
         known if known >= partitions => Ok(()),

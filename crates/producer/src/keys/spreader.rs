@@ -34,7 +34,8 @@ impl Spreader {
         plan: SaltPlan,
         hash_code: impl Fn(&Record<'_>) -> Option<i32> + Send + Sync + 'static,
     ) -> Self {
-        self.topics.insert(topic.into(), (plan, Box::new(hash_code)));
+        self.topics
+            .insert(topic.into(), (plan, Box::new(hash_code)));
         self
     }
 
@@ -53,6 +54,8 @@ impl Partitioner for Spreader {
 
 impl fmt::Debug for Spreader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Spreader").field("topics", &self.topics.keys()).finish()
+        f.debug_struct("Spreader")
+            .field("topics", &self.topics.keys())
+            .finish()
     }
 }

@@ -45,7 +45,10 @@ impl KeyWatch {
             faded_at: Time::ZERO,
             quiet_until: Time::ZERO,
         };
-        Self { stride: AtomicU32::new(1), state: Mutex::new(state) }
+        Self {
+            stride: AtomicU32::new(1),
+            state: Mutex::new(state),
+        }
     }
 
     /// The weight of this record, if it is to be counted. The draw is random, as a fixed step could
@@ -91,7 +94,9 @@ impl KeyWatch {
             state.quiet_until = now + WARNING_INTERVAL;
             drop(state);
             // The core logs it: this thread holds a partition's lock, and a log may lead to Kafka.
-            accumulator.inbox.command(Command::Skewed { topic, partition });
+            accumulator
+                .inbox
+                .command(Command::Skewed { topic, partition });
         }
     }
 
@@ -120,7 +125,9 @@ impl State {
         let halvings = ((now - self.faded_at).as_secs() / HALF_LIFE.as_secs()) as u32;
         self.faded_at = self.faded_at + HALF_LIFE * halvings;
         self.keys.fade(halvings);
-        self.by_partition.iter_mut().for_each(|load| *load = load.unbounded_shr(halvings));
+        self.by_partition
+            .iter_mut()
+            .for_each(|load| *load = load.unbounded_shr(halvings));
         self.total = self.by_partition.iter().sum();
     }
 }
@@ -131,7 +138,9 @@ impl TopicBuffer {
     }
 
     pub(crate) fn warn_of_skew(&self, partition: u32, name_key: bool, now: Time) {
-        let Some(load) = self.key_load(now) else { return };
+        let Some(load) = self.key_load(now) else {
+            return;
+        };
         let percent = |share: f64| (share * 100.0).round() as u32;
         let heaviest = load.hot_keys.iter().find(|key| key.partition == partition);
         tracing::warn!(

@@ -66,7 +66,12 @@ impl Meter {
     /// `None` is written.
     #[inline(never)]
     pub(crate) fn settled(topic: &TopicBuffer, records: u32, fate: Option<Fate>) {
-        let RecordMetrics { written, not_written, maybe_written, .. } = &mut *topic.meter.lock();
+        let RecordMetrics {
+            written,
+            not_written,
+            maybe_written,
+            ..
+        } = &mut *topic.meter.lock();
         *match fate {
             None => written,
             Some(Fate::NotWritten) => not_written,
@@ -95,16 +100,29 @@ impl RecordMetrics {
 impl RecordAccumulator {
     pub(crate) fn metrics(&self) -> Metrics {
         let (meter, batch_size) = (&self.meter, self.config.batch_size);
-        let copy = |meter: &TopicMeter| RecordMetrics { batch_size, ..meter.lock().clone() };
+        let copy = |meter: &TopicMeter| RecordMetrics {
+            batch_size,
+            ..meter.lock().clone()
+        };
         // Read under the registry's lock, so that a topic that retires is counted exactly once.
         let (mut total, live) = self.topics.all_with(|| copy(&meter.retired));
-        let topics: BTreeMap<_, _> =
-            live.iter().map(|t| (t.name.clone(), copy(&t.meter))).collect();
+        let topics: BTreeMap<_, _> = live
+            .iter()
+            .map(|t| (t.name.clone(), copy(&t.meter)))
+            .collect();
         topics.values().for_each(|topic| total.add(topic));
         let broker = |(peer, link)| {
-            let id = if let Peer::Broker(id) = peer { Some(id) } else { None };
+            let id = if let Peer::Broker(id) = peer {
+                Some(id)
+            } else {
+                None
+            };
             let batches = id.and_then(|id| meter.brokers.lock().get(&id).cloned());
-            BrokerMetrics { id, link, batches: batches.unwrap_or_default() }
+            BrokerMetrics {
+                id,
+                link,
+                batches: batches.unwrap_or_default(),
+            }
         };
         Metrics {
             buffered_bytes: self.budget.used(),

@@ -18,7 +18,9 @@ impl Written {
     pub(crate) fn ack(&self, index: u32) -> Ack {
         Ack {
             partition: self.partition,
-            offset: self.base_offset.and_then(|base| base.checked_add(index.into())),
+            offset: self
+                .base_offset
+                .and_then(|base| base.checked_add(index.into())),
             log_append_time: self.log_append_time,
         }
     }
@@ -40,7 +42,11 @@ pub(crate) struct Cell {
 
 impl Cell {
     pub(crate) fn new(pulse: Option<Arc<Pulse>>) -> Arc<Self> {
-        Arc::new(Self { outcome: OnceLock::new(), wakers: Mutex::default(), pulse })
+        Arc::new(Self {
+            outcome: OnceLock::new(),
+            wakers: Mutex::default(),
+            pulse,
+        })
     }
 
     pub(crate) fn resolve(&self, outcome: Outcome) {
@@ -66,7 +72,10 @@ impl Cell {
                 None => return Err((cell, index)),
                 Some(Outcome::Written(written)) => return Ok(Ok(written.ack(index))),
                 Some(Outcome::Failed(failure)) => {
-                    return Ok(Err(DeliveryError { failure: failure.clone(), index }));
+                    return Ok(Err(DeliveryError {
+                        failure: failure.clone(),
+                        index,
+                    }));
                 }
                 Some(Outcome::Forwarded(forwarding)) => (cell, index) = forwarding.follow(index),
             }
@@ -110,7 +119,11 @@ impl Forwarding {
         let continues =
             |run: &Run| Arc::ptr_eq(&run.cell, cell) && run.to + (self.records - run.from) == index;
         if !self.runs.last().is_some_and(continues) {
-            self.runs.push(Run { from: self.records, to: index, cell: cell.clone() });
+            self.runs.push(Run {
+                from: self.records,
+                to: index,
+                cell: cell.clone(),
+            });
         }
         self.records += 1;
     }

@@ -22,7 +22,9 @@ impl Pins {
     }
 
     fn get(&self, index: u32) -> Option<u32> {
-        self.changes[..self.changes.partition_point(|&(from, _)| from <= index)].last()?.1
+        self.changes[..self.changes.partition_point(|&(from, _)| from <= index)]
+            .last()?
+            .1
     }
 }
 
@@ -42,7 +44,12 @@ struct Index {
 
 impl Contents {
     pub(crate) fn new(header: BatchHeader, body: Bytes, pins: Pins) -> Self {
-        Self { header, body, pins, index: OnceLock::new() }
+        Self {
+            header,
+            body,
+            pins,
+            index: OnceLock::new(),
+        }
     }
 
     pub(crate) fn count(&self) -> u32 {
@@ -55,7 +62,10 @@ impl Contents {
     }
 
     pub(crate) fn record(&self, index: u32) -> Record<'_> {
-        let Index { decompressed, starts } = self.index();
+        let Index {
+            decompressed,
+            starts,
+        } = self.index();
         let body = decompressed.as_deref().unwrap_or(&self.body);
         let read = starts
             .get(index as usize)
@@ -81,7 +91,11 @@ impl Contents {
             .collect();
             Index {
                 starts,
-                decompressed: if let Cow::Owned(body) = body { Some(body) } else { None },
+                decompressed: if let Cow::Owned(body) = body {
+                    Some(body)
+                } else {
+                    None
+                },
             }
         })
     }

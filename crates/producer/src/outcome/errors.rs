@@ -135,7 +135,11 @@ pub struct FlushError {
 
 impl FlushError {
     pub(crate) fn could_not_wait(cause: Error) -> Self {
-        Self { not_written: 0, maybe_written: 0, cause }
+        Self {
+            not_written: 0,
+            maybe_written: 0,
+            cause,
+        }
     }
 
     /// How many records were [not written](Fate::NotWritten).
@@ -195,7 +199,12 @@ impl SendAllError {
 
 impl fmt::Display for SendAllError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "accepted {} records and refused the next: {}", self.accepted(), self.cause)
+        write!(
+            f,
+            "accepted {} records and refused the next: {}",
+            self.accepted(),
+            self.cause
+        )
     }
 }
 

@@ -49,7 +49,11 @@ impl Receipt {
 
     #[inline]
     pub(crate) fn from_parts(cell: Arc<Cell>, index: u32) -> Self {
-        Self { cell, index, seat: None }
+        Self {
+            cell,
+            index,
+            seat: None,
+        }
     }
 
     #[inline]
@@ -101,6 +105,8 @@ impl Future for Receipt {
 
 impl fmt::Debug for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Receipt").field("outcome", &self.outcome()).finish()
+        f.debug_struct("Receipt")
+            .field("outcome", &self.outcome())
+            .finish()
     }
 }

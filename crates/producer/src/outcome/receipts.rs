@@ -19,13 +19,21 @@ pub struct Receipts {
 impl Receipts {
     pub(crate) fn with_capacity(records: usize) -> Self {
         let places = Vec::with_capacity(records);
-        Self { cells: Vec::new(), places, recent: Box::new([0; RECENT]) }
+        Self {
+            cells: Vec::new(),
+            places,
+            recent: Box::new([0; RECENT]),
+        }
     }
 
     #[inline]
     pub(crate) fn push(&mut self, partition: u32, cell: &Arc<Cell>, index: u32) {
         let at = &mut self.recent[partition as usize % RECENT];
-        if !self.cells.get(*at as usize).is_some_and(|known| Arc::ptr_eq(known, cell)) {
+        if !self
+            .cells
+            .get(*at as usize)
+            .is_some_and(|known| Arc::ptr_eq(known, cell))
+        {
             *at = self.cells.len() as u32;
             self.cells.push(cell.clone());
         }
@@ -44,12 +52,16 @@ impl Receipts {
 
     /// The receipt of the record at `index`.
     pub fn get(&self, index: usize) -> Option<Receipt> {
-        self.places.get(index).map(|&(cell, index)| Receipt::new(&self.cells[cell as usize], index))
+        self.places
+            .get(index)
+            .map(|&(cell, index)| Receipt::new(&self.cells[cell as usize], index))
     }
 
     /// Each record's receipt, in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Receipt> {
-        self.places.iter().map(|&(cell, index)| Receipt::new(&self.cells[cell as usize], index))
+        self.places
+            .iter()
+            .map(|&(cell, index)| Receipt::new(&self.cells[cell as usize], index))
     }
 
     /// Waits for every record, and returns the first failure if there was one.
@@ -73,15 +85,20 @@ impl Receipts {
 
     /// The blocking twin of [`Receipts::all`].
     pub fn all_blocking(&self) -> Result<(), WaitError> {
-        blocking::block_on(self.cells.first().and_then(|cell| cell.pulse.as_deref()), self.all())
-            .map_err(WaitError::WouldDeadlock)?
-            .map_err(WaitError::Failed)
+        blocking::block_on(
+            self.cells.first().and_then(|cell| cell.pulse.as_deref()),
+            self.all(),
+        )
+        .map_err(WaitError::WouldDeadlock)?
+        .map_err(WaitError::Failed)
     }
 }
 
 impl fmt::Debug for Receipts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Receipts").field("len", &self.len()).finish_non_exhaustive()
+        f.debug_struct("Receipts")
+            .field("len", &self.len())
+            .finish_non_exhaustive()
     }
 }
 
@@ -90,7 +107,10 @@ impl IntoIterator for Receipts {
     type IntoIter = ReceiptsIter;
 
     fn into_iter(self) -> ReceiptsIter {
-        ReceiptsIter { receipts: self, next: 0 }
+        ReceiptsIter {
+            receipts: self,
+            next: 0,
+        }
     }
 }
 

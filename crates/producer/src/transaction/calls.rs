@@ -54,7 +54,8 @@ impl Producer {
 
     /// The blocking twin of [`Producer::commit_transaction`].
     pub fn commit_transaction_blocking(&self) -> Outcome {
-        self.block_on_transaction(self.commit_transaction()).map_err(unsettled_commit)
+        self.block_on_transaction(self.commit_transaction())
+            .map_err(unsettled_commit)
     }
 
     /// Aborts. Records that were not sent yet fail with [`ErrorKind::Aborted`], which a flush does
@@ -79,7 +80,12 @@ impl Producer {
             Ok(())
         })?;
         let ready = |state: &State| (state.phase != Phase::Initializing).then(|| alive(state));
-        self.wait("the coordinator has not given a producer id", timeout, ready).await
+        self.wait(
+            "the coordinator has not given a producer id",
+            timeout,
+            ready,
+        )
+        .await
     }
 
     pub async fn commit_within(&self, timeout: Duration) -> Outcome {
@@ -126,11 +132,14 @@ impl Producer {
         timeout: Duration,
         settled: impl FnMut(&State) -> Option<Outcome>,
     ) -> Outcome {
-        let (accumulator, retry) =
-            (self.accumulator(), |e| TransactionError::new(Recovery::Retry, e));
+        let (accumulator, retry) = (self.accumulator(), |e| {
+            TransactionError::new(Recovery::Retry, e)
+        });
         callback::check_may_wait(accumulator, "for a transaction").map_err(retry)?;
-        let waited =
-            self.desk()?.wait(accumulator, accumulator.clock.now() + timeout, settled).await;
+        let waited = self
+            .desk()?
+            .wait(accumulator, accumulator.clock.now() + timeout, settled)
+            .await;
         waited.map_err(|trouble| {
             let error = Error::new(ErrorKind::TimedOut, format!("after {timeout:?}, {what}"));
             retry(error.caused_by(trouble).at(Stage::Transaction))
@@ -145,9 +154,9 @@ impl Producer {
                 Ok(state.course.clone())
             }
             Phase::Ready | Phase::Dead => Err(death(state)),
-            Phase::Uninitialized | Phase::Initializing => {
-                Err(TransactionError::misuse("init_transactions has not succeeded yet"))
-            }
+            Phase::Uninitialized | Phase::Initializing => Err(TransactionError::misuse(
+                "init_transactions has not succeeded yet",
+            )),
             _ => Err(TransactionError::misuse(
                 "the last transaction has not ended; a producer has one at a time",
             )),
@@ -170,18 +179,30 @@ impl Producer {
                 Phase::Spoiled => Err(TransactionError::new(Recovery::Abort, state.refusal())),
                 _ => alive(state).and(Err(TransactionError::misuse(NONE_OPEN))),
             }?;
-            if let Some(why) =
-                offsets.offsets.keys().find_map(|topic| check_topic_name(topic).err())
+            if let Some(why) = offsets
+                .offsets
+                .keys()
+                .find_map(|topic| check_topic_name(topic).err())
             {
                 // To commit without them would have the group read its records again.
-                let cause =
-                    state.course.spoiled.get_or_init(|| Error::new(ErrorKind::InvalidTopic, why));
+                let cause = state
+                    .course
+                    .spoiled
+                    .get_or_init(|| Error::new(ErrorKind::InvalidTopic, why));
                 state.phase = Phase::Spoiled;
                 return Err(TransactionError::new(Recovery::Abort, cause.clone()));
             }
-            let again = state.jobs.back().filter(|job| job.offsets == offsets).cloned();
+            let again = state
+                .jobs
+                .back()
+                .filter(|job| job.offsets == offsets)
+                .cloned();
             let job = again.unwrap_or_else(|| {
-                let job = Arc::new(OffsetsJob { offsets, born, stored: Default::default() });
+                let job = Arc::new(OffsetsJob {
+                    offsets,
+                    born,
+                    stored: Default::default(),
+                });
                 // With no offsets, a commit could follow that the coordinator finds empty.
                 match job.offsets.offsets.is_empty() {
                     true => _ = job.stored.set(()),
@@ -200,7 +221,12 @@ impl Producer {
                     Err(TransactionError::new(Recovery::Abort, state.refusal()))
                 })),
             };
-        self.wait("the offsets have not been stored", self.call_timeout(), settled).await
+        self.wait(
+            "the offsets have not been stored",
+            self.call_timeout(),
+            settled,
+        )
+        .await
     }
 
     /// A `guarded` transaction aborts by itself if it cannot commit.
@@ -222,7 +248,9 @@ impl Producer {
             }
             Ok(())
         })?;
-        let waited = self.wait("the commit has not ended", timeout, |_| course.verdict()).await;
+        let waited = self
+            .wait("the commit has not ended", timeout, |_| course.verdict())
+            .await;
         waited.map_err(unsettled_commit)
     }
 
@@ -246,9 +274,9 @@ impl Producer {
         let settled = |_: &State| {
             course.ending.get().cloned().map(|ending| match ending? {
                 Ending::Aborted => Ok(()),
-                Ending::Committed => {
-                    Err(TransactionError::misuse("the last transaction has committed"))
-                }
+                Ending::Committed => Err(TransactionError::misuse(
+                    "the last transaction has committed",
+                )),
             })
         };
         self.wait("the abort has not ended", timeout, settled).await
@@ -273,13 +301,23 @@ impl Course {
 /// A commit that is to be retried goes on in the background.
 fn unsettled_commit(error: TransactionError) -> TransactionError {
     let may_have_committed = error.may_have_committed || error.recovery == Recovery::Retry;
-    TransactionError { may_have_committed, ..error }
+    TransactionError {
+        may_have_committed,
+        ..error
+    }
 }
 
 fn alive(state: &State) -> Outcome {
-    if state.phase == Phase::Dead { Err(death(state)) } else { Ok(()) }
+    if state.phase == Phase::Dead {
+        Err(death(state))
+    } else {
+        Ok(())
+    }
 }
 
 fn death(state: &State) -> TransactionError {
-    state.death.clone().unwrap_or_else(|| TransactionError::new(Recovery::GiveUp, state.refusal()))
+    state
+        .death
+        .clone()
+        .unwrap_or_else(|| TransactionError::new(Recovery::GiveUp, state.refusal()))
 }

@@ -74,7 +74,10 @@ impl State {
                 (ErrorKind::Aborted, "its transaction is being given up")
             }
             Phase::Dead => {
-                return self.death.as_ref().map_or_else(closed_error, |death| death.cause.clone());
+                return self
+                    .death
+                    .as_ref()
+                    .map_or_else(closed_error, |death| death.cause.clone());
             }
             _ if self.closed => return closed_error(),
             _ => (
@@ -82,12 +85,18 @@ impl State {
                 "transactional.id is set, and no transaction is open; begin one",
             ),
         };
-        let cause = self.course.spoiled.get().filter(|_| kind == ErrorKind::Aborted);
+        let cause = self
+            .course
+            .spoiled
+            .get()
+            .filter(|_| kind == ErrorKind::Aborted);
         Error::new(kind, message).caused_by(cause.cloned())
     }
 
     pub(crate) fn next_deadline(&self) -> Time {
-        self.waiters.first_key_value().map_or(Time::NEVER, |(&(deadline, _), _)| deadline)
+        self.waiters
+            .first_key_value()
+            .map_or(Time::NEVER, |(&(deadline, _), _)| deadline)
     }
 }
 
@@ -136,8 +145,11 @@ impl Desk {
         self.change(accumulator, |state| {
             if phases.contains(&state.phase) && !state.commit_in_doubt {
                 state.course.spoiled.get_or_init(|| cause.clone());
-                state.phase =
-                    if state.aborts_if_spoiled { Phase::Aborting } else { Phase::Spoiled };
+                state.phase = if state.aborts_if_spoiled {
+                    Phase::Aborting
+                } else {
+                    Phase::Spoiled
+                };
             }
         });
     }
@@ -169,7 +181,11 @@ impl Desk {
     pub(crate) fn die(&self, accumulator: &RecordAccumulator, cause: Error) {
         self.change(accumulator, |state| {
             let may_have_committed = state.commit_in_doubt;
-            let death = TransactionError { recovery: Recovery::GiveUp, cause, may_have_committed };
+            let death = TransactionError {
+                recovery: Recovery::GiveUp,
+                cause,
+                may_have_committed,
+            };
             state.course.ending.get_or_init(|| Err(death.clone()));
             state.death.get_or_insert(death);
             state.phase = Phase::Dead;

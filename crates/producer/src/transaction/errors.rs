@@ -27,11 +27,18 @@ pub struct TransactionError {
 
 impl TransactionError {
     pub(crate) fn new(recovery: Recovery, cause: Error) -> Self {
-        Self { recovery, cause, may_have_committed: false }
+        Self {
+            recovery,
+            cause,
+            may_have_committed: false,
+        }
     }
 
     pub(super) fn misuse(message: &str) -> Self {
-        Self::new(Recovery::Misuse, Error::new(ErrorKind::TransactionState, message))
+        Self::new(
+            Recovery::Misuse,
+            Error::new(ErrorKind::TransactionState, message),
+        )
     }
 
     /// What to do about it.

@@ -15,8 +15,16 @@ impl Producer {
         self.init_transactions().await?;
         let is_ending = |state: &State| matches!(state.phase, Phase::Committing | Phase::Aborting);
         let ended = |state: &State| (!is_ending(state)).then_some(Ok(()));
-        self.wait("the last transaction has not ended", self.call_timeout(), ended).await?;
-        Ok(Transaction { course: self.begin()?, producer: self.clone() })
+        self.wait(
+            "the last transaction has not ended",
+            self.call_timeout(),
+            ended,
+        )
+        .await?;
+        Ok(Transaction {
+            course: self.begin()?,
+            producer: self.clone(),
+        })
     }
 
     /// The blocking twin of [`Producer::transaction`].
@@ -44,7 +52,10 @@ impl Transaction {
     pub async fn send(&self, topic: &Topic, record: Record<'_>) -> Result<Receipt, Error> {
         let accumulator = self.producer.accumulator();
         if self.course.ending.get().is_some_and(Result::is_ok) {
-            return Err(Error::new(ErrorKind::TransactionState, "the transaction has ended"));
+            return Err(Error::new(
+                ErrorKind::TransactionState,
+                "the transaction has ended",
+            ));
         } else if !std::ptr::eq(topic.accumulator(), accumulator) {
             let message = "the topic is another producer's; take it from the transaction's own";
             return Err(accumulator.note_refusal(Error::new(ErrorKind::InvalidTopic, message)));
@@ -54,17 +65,23 @@ impl Transaction {
 
     /// The blocking twin of [`Transaction::send`].
     pub fn send_blocking(&self, topic: &Topic, record: Record<'_>) -> Result<Receipt, Error> {
-        blocking::block_on(self.producer.accumulator().pulse.as_deref(), self.send(topic, record))?
+        blocking::block_on(
+            self.producer.accumulator().pulse.as_deref(),
+            self.send(topic, record),
+        )?
     }
 
     /// Makes a consumer group's offsets part of the transaction.
     pub async fn send_offsets(&self, offsets: GroupOffsets) -> Result<(), TransactionError> {
-        self.producer.send_offsets(Some(&self.course), offsets).await
+        self.producer
+            .send_offsets(Some(&self.course), offsets)
+            .await
     }
 
     /// The blocking twin of [`Transaction::send_offsets`].
     pub fn send_offsets_blocking(&self, offsets: GroupOffsets) -> Result<(), TransactionError> {
-        self.producer.block_on_transaction(self.send_offsets(offsets))
+        self.producer
+            .block_on_transaction(self.send_offsets(offsets))
     }
 
     /// Sends what is left, and commits. Once polled, it goes on even if it is dropped.
@@ -81,7 +98,9 @@ impl Transaction {
 
     /// Aborts, and waits until the coordinator has taken that in. A drop does not wait.
     pub async fn abort(self) -> Result<(), TransactionError> {
-        self.producer.abort(&self.course, self.producer.call_timeout()).await
+        self.producer
+            .abort(&self.course, self.producer.call_timeout())
+            .await
     }
 
     /// The blocking twin of [`Transaction::abort`].
@@ -90,7 +109,9 @@ impl Transaction {
     }
 
     async fn committing(&self) -> Result<(), TransactionError> {
-        self.producer.commit(&self.course, true, self.producer.call_timeout()).await
+        self.producer
+            .commit(&self.course, true, self.producer.call_timeout())
+            .await
     }
 
     fn conclude(self, outcome: Result<(), TransactionError>) -> Result<(), CommitError> {

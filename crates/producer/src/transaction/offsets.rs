@@ -16,23 +16,39 @@ impl GroupOffsets {
     /// For the group with this id.
     pub fn new(group: impl Into<String>) -> Self {
         let (member, instance, offsets) = Default::default();
-        Self { group: group.into(), generation: -1, member, instance, offsets }
+        Self {
+            group: group.into(),
+            generation: -1,
+            member,
+            instance,
+            offsets,
+        }
     }
 
     /// The consumer's generation and member id. With them, the offsets are refused if it has lost
     /// its partitions. They need Kafka 2.5 or later.
     pub fn member(self, generation: i32, member: impl Into<String>) -> Self {
-        Self { generation, member: member.into(), ..self }
+        Self {
+            generation,
+            member: member.into(),
+            ..self
+        }
     }
 
     /// The consumer's `group.instance.id`.
     pub fn instance(self, id: impl Into<String>) -> Self {
-        Self { instance: Some(id.into()), ..self }
+        Self {
+            instance: Some(id.into()),
+            ..self
+        }
     }
 
     /// The offset of the next record to read from a partition: the last that was handled, plus one.
     pub fn offset(mut self, topic: impl Into<String>, partition: u32, next: i64) -> Self {
-        self.offsets.entry(topic.into()).or_default().insert(partition, next);
+        self.offsets
+            .entry(topic.into())
+            .or_default()
+            .insert(partition, next);
         self
     }
 }

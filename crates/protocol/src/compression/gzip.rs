@@ -18,7 +18,9 @@ impl super::Encoder for Gzip {
     fn encode(&mut self, input: &[u8], out: &mut [u8]) -> Option<usize> {
         out[..HEADER.len()].copy_from_slice(&HEADER);
         self.0.reset();
-        let status = self.0.compress(input, &mut out[HEADER.len()..], FlushCompress::Finish);
+        let status = self
+            .0
+            .compress(input, &mut out[HEADER.len()..], FlushCompress::Finish);
         if status.ok()? != Status::StreamEnd {
             return None;
         }
@@ -26,7 +28,8 @@ impl super::Encoder for Gzip {
         let mut crc = Crc::new();
         crc.update(input);
         let trailer = [crc.sum().to_le_bytes(), (input.len() as u32).to_le_bytes()];
-        out.get_mut(end..end + 8)?.copy_from_slice(trailer.as_flattened());
+        out.get_mut(end..end + 8)?
+            .copy_from_slice(trailer.as_flattened());
         Some(end + 8)
     }
 }

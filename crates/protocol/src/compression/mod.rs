@@ -109,7 +109,9 @@ impl Compressor {
     /// `None` if there is nothing to compress with. A level is brought into the codec's range.
     pub fn new(compression: Compression, level: Option<i32>) -> Option<Self> {
         #[allow(unused_variables, reason = "only gzip and zstd have levels")]
-        let level = level.zip(compression.levels()).map(|(n, r)| n.clamp(*r.start(), *r.end()));
+        let level = level
+            .zip(compression.levels())
+            .map(|(n, r)| n.clamp(*r.start(), *r.end()));
         let encoder: Option<Box<dyn Encoder>> = match compression {
             #[cfg(feature = "gzip")]
             Compression::Gzip => Some(Box::new(gzip::Gzip::new(level))),
@@ -121,7 +123,10 @@ impl Compressor {
             Compression::Zstd => Some(Box::new(zstd::context(level)?)),
             _ => None,
         };
-        Some(Self { encoder: encoder?, out: Vec::new() })
+        Some(Self {
+            encoder: encoder?,
+            out: Vec::new(),
+        })
     }
 
     /// The compressed form of `input`, or `None` if the codec failed.
@@ -150,9 +155,11 @@ pub fn decompress(
     match compression {
         Compression::None => Ok(Cow::Borrowed(body)),
         #[cfg(feature = "gzip")]
-        Compression::Gzip => {
-            read_all(compression, flate2::bufread::MultiGzDecoder::new(body), limit)
-        }
+        Compression::Gzip => read_all(
+            compression,
+            flate2::bufread::MultiGzDecoder::new(body),
+            limit,
+        ),
         #[cfg(feature = "snappy")]
         Compression::Snappy => snappy::decode(body, limit).map(Cow::Owned),
         #[cfg(feature = "lz4")]
@@ -164,9 +171,17 @@ pub fn decompress(
     }
 }
 
-#[cfg(any(feature = "gzip", feature = "snappy", feature = "lz4", feature = "zstd"))]
+#[cfg(any(
+    feature = "gzip",
+    feature = "snappy",
+    feature = "lz4",
+    feature = "zstd"
+))]
 fn too_large(limit: usize) -> DecodeError {
-    DecodeError::TooLarge { what: "a batch's decompressed size in bytes", limit }
+    DecodeError::TooLarge {
+        what: "a batch's decompressed size in bytes",
+        limit,
+    }
 }
 
 #[cfg(any(feature = "gzip", feature = "lz4"))]
@@ -178,7 +193,13 @@ fn read_all(
     use std::io::Read;
 
     let mut out = Vec::new();
-    (decoder.take((limit as u64).saturating_add(1)).read_to_end(&mut out))
-        .map_err(|error| DecodeError::Codec(compression, error.to_string()))?;
-    if out.len() > limit { Err(too_large(limit)) } else { Ok(Cow::Owned(out)) }
+    (decoder
+        .take((limit as u64).saturating_add(1))
+        .read_to_end(&mut out))
+    .map_err(|error| DecodeError::Codec(compression, error.to_string()))?;
+    if out.len() > limit {
+        Err(too_large(limit))
+    } else {
+        Ok(Cow::Owned(out))
+    }
 }

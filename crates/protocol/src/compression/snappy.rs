@@ -47,9 +47,14 @@ fn decode_block(block: &[u8], out: &mut Vec<u8>, limit: usize) -> Result<(), Dec
         return Err(super::too_large(limit));
     }
     if len / MAX_EXPANSION > block.len() {
-        return Err(DecodeError::Malformed("a snappy block states more bytes than it can hold"));
+        return Err(DecodeError::Malformed(
+            "a snappy block states more bytes than it can hold",
+        ));
     }
     let start = out.len();
     out.resize(start + len, 0);
-    snap::raw::Decoder::new().decompress(block, &mut out[start..]).map(drop).map_err(refused)
+    snap::raw::Decoder::new()
+        .decompress(block, &mut out[start..])
+        .map(drop)
+        .map_err(refused)
 }

@@ -56,7 +56,12 @@ const fn nested(fields: &'static [Field]) -> Field {
 
 impl Field {
     const fn new(kind: Kind) -> Self {
-        Self { kind, since: 0, until: i16::MAX, tag: None }
+        Self {
+            kind,
+            since: 0,
+            until: i16::MAX,
+            tag: None,
+        }
     }
 
     const fn since(self, since: i16) -> Self {
@@ -68,7 +73,10 @@ impl Field {
     }
 
     const fn tag(self, tag: u32) -> Self {
-        Self { tag: Some(tag), ..self }
+        Self {
+            tag: Some(tag),
+            ..self
+        }
     }
 }
 
@@ -79,7 +87,12 @@ pub(crate) fn walk<'a>(
     version: i16,
     flexible: bool,
 ) -> Result<&'a [u8], DecodeError> {
-    let mut walk = Walk { reader: Reader::new(bytes), version, flexible, entries: 0 };
+    let mut walk = Walk {
+        reader: Reader::new(bytes),
+        version,
+        flexible,
+        entries: 0,
+    };
     walk.structure(shape)?;
     Ok(walk.reader.rest())
 }
@@ -94,7 +107,11 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn structure(&mut self, fields: &[Field]) -> Result<(), DecodeError> {
         let version = self.version;
-        let present = || fields.iter().filter(|f| (f.since..=f.until).contains(&version));
+        let present = || {
+            fields
+                .iter()
+                .filter(|f| (f.since..=f.until).contains(&version))
+        };
         for field in present().filter(|field| field.tag.is_none()) {
             self.value(field.kind)?;
         }
@@ -111,7 +128,9 @@ impl Walk<'_> {
                 let after = std::mem::replace(&mut self.reader, Reader::new(content));
                 self.value(field.kind)?;
                 if !std::mem::replace(&mut self.reader, after).rest().is_empty() {
-                    return Err(DecodeError::Malformed("a tagged field is longer than its value"));
+                    return Err(DecodeError::Malformed(
+                        "a tagged field is longer than its value",
+                    ));
                 }
             }
         }
@@ -152,7 +171,10 @@ impl Walk<'_> {
         self.entries += count;
         if self.entries > MAX_ENTRIES {
             let what = "the number of entries in one message";
-            return Err(DecodeError::TooLarge { what, limit: MAX_ENTRIES });
+            return Err(DecodeError::TooLarge {
+                what,
+                limit: MAX_ENTRIES,
+            });
         }
         Ok(count)
     }

@@ -3,8 +3,12 @@
 use super::*;
 
 /// Transactional id, acks, timeout, topics.
-pub(crate) const PRODUCE: &[Field] =
-    &[TEXT, I16, I32, list(&[TEXT.until(12), UUID.since(13), list(&[I32, BLOB])])];
+pub(crate) const PRODUCE: &[Field] = &[
+    TEXT,
+    I16,
+    I32,
+    list(&[TEXT.until(12), UUID.since(13), list(&[I32, BLOB])]),
+];
 
 pub(crate) const FETCH: &[Field] = &[
     I32,          // replica id
@@ -14,25 +18,38 @@ pub(crate) const FETCH: &[Field] = &[
     I8,           // isolation level
     I32.since(7), // session id
     I32.since(7), // session epoch
-    list(&[TEXT, list(&[I32, I32.since(9), I64, I32.since(12), I64.since(5), I32])]),
+    list(&[
+        TEXT,
+        list(&[I32, I32.since(9), I64, I32.since(12), I64.since(5), I32]),
+    ]),
     list(&[TEXT, INT32S]).since(7), // forgotten topics
     TEXT.since(11),                 // rack
     TEXT.tag(0),                    // cluster id
 ];
 
-pub(crate) const LIST_OFFSETS: &[Field] =
-    &[I32, I8.since(2), list(&[TEXT, list(&[I32, I32.since(4), I64])])];
+pub(crate) const LIST_OFFSETS: &[Field] = &[
+    I32,
+    I8.since(2),
+    list(&[TEXT, list(&[I32, I32.since(4), I64])]),
+];
 
 /// Topics, whether to create them, and two flags for authorized operations.
-pub(crate) const METADATA: &[Field] =
-    &[list(&[UUID.since(10), TEXT]), I8.since(4), I8.since(8).until(10), I8.since(8)];
+pub(crate) const METADATA: &[Field] = &[
+    list(&[UUID.since(10), TEXT]),
+    I8.since(4),
+    I8.since(8).until(10),
+    I8.since(8),
+];
 
 pub(crate) const FIND_COORDINATOR: &[Field] = &[TEXT, I8.since(1)];
 
 pub(crate) const API_VERSIONS: &[Field] = &[TEXT.since(3), TEXT.since(3)];
 
-pub(crate) const CREATE_TOPICS: &[Field] =
-    &[list(&[TEXT, I32, I16, list(&[I32, INT32S]), list(&[TEXT, TEXT])]), I32, I8];
+pub(crate) const CREATE_TOPICS: &[Field] = &[
+    list(&[TEXT, I32, I16, list(&[I32, INT32S]), list(&[TEXT, TEXT])]),
+    I32,
+    I8,
+];
 
 pub(crate) const DELETE_TOPICS: &[Field] = &[TEXTS, I32];
 

@@ -23,8 +23,12 @@ const PRODUCE_PARTITION: &[Field] = &[
     LEADER.since(10).tag(0),
 ];
 
-pub(crate) const FETCH: &[Field] =
-    &[I32, I16.since(7), I32.since(7), list(&[TEXT, list(FETCH_PARTITION)])];
+pub(crate) const FETCH: &[Field] = &[
+    I32,
+    I16.since(7),
+    I32.since(7),
+    list(&[TEXT, list(FETCH_PARTITION)]),
+];
 const FETCH_PARTITION: &[Field] = &[
     I32,                        // index
     I16,                        // error
@@ -39,15 +43,24 @@ const FETCH_PARTITION: &[Field] = &[
     nested(&[I64, I32]).tag(2), // snapshot id
 ];
 
-pub(crate) const LIST_OFFSETS: &[Field] =
-    &[I32.since(2), list(&[TEXT, list(&[I32, I16, I64, I64, I32.since(4)])])];
+pub(crate) const LIST_OFFSETS: &[Field] = &[
+    I32.since(2),
+    list(&[TEXT, list(&[I32, I16, I64, I64, I32.since(4)])]),
+];
 
 pub(crate) const METADATA: &[Field] = &[
     I32.since(3), // throttle time
     list(ENDPOINT),
     TEXT.since(2), // cluster id
     I32,           // controller
-    list(&[I16, TEXT, UUID.since(10), I8, list(METADATA_PARTITION), I32.since(8)]),
+    list(&[
+        I16,
+        TEXT,
+        UUID.since(10),
+        I8,
+        list(METADATA_PARTITION),
+        I32.since(8),
+    ]),
     I32.since(8).until(10), // authorized operations
     I16.since(13),          // error
 ];

@@ -12,7 +12,9 @@ pub fn sample(
     (version, flexible): (i16, bool),
     below: &mut dyn FnMut(u32) -> u32,
 ) {
-    let present = shape.iter().filter(|field| (field.since..=field.until).contains(&version));
+    let present = shape
+        .iter()
+        .filter(|field| (field.since..=field.until).contains(&version));
     let mut tagged = Vec::new();
     for field in present {
         match field.tag {

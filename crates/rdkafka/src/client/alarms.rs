@@ -32,19 +32,41 @@ impl Alarms {
     }
 
     pub(super) fn raise(&mut self, failure: ConnectionFailure<'_>, events: &Events) {
-        let ConnectionFailure { address, error, was_open, all_down } = failure;
+        let ConnectionFailure {
+            address,
+            error,
+            was_open,
+            all_down,
+        } = failure;
         let (code, now) = (translate::code(error), Instant::now());
         self.told.retain(|_, at| now - *at < REPEAT_AFTER);
         if was_open && error.kind() == ErrorKind::Connection {
             // Programs stop on an error, and a broker that restarts is none.
             if self.logs_closes {
-                events.add_notice(Notice::Log(RDKafkaLogLevel::Info, "FAIL", error.to_string()));
+                events.add_notice(Notice::Log(
+                    RDKafkaLogLevel::Info,
+                    "FAIL",
+                    error.to_string(),
+                ));
             }
-        } else if *self.told.entry((address.host_and_port(), code as i32)).or_insert(now) == now {
-            events.add_notice(Notice::Log(RDKafkaLogLevel::Error, "FAIL", error.to_string()));
+        } else if *self
+            .told
+            .entry((address.host_and_port(), code as i32))
+            .or_insert(now)
+            == now
+        {
+            events.add_notice(Notice::Log(
+                RDKafkaLogLevel::Error,
+                "FAIL",
+                error.to_string(),
+            ));
             events.add_notice(Notice::Error(code, error.to_string()));
         }
-        if all_down && self.all_down_at.is_none_or(|at| now - at > self.all_down_interval) {
+        if all_down
+            && self
+                .all_down_at
+                .is_none_or(|at| now - at > self.all_down_interval)
+        {
             self.all_down_at = Some(now);
             let reason = format!("no broker can be reached; the last one tried: {error}");
             events.add_notice(Notice::Error(RDKafkaErrorCode::AllBrokersDown, reason));

@@ -75,8 +75,9 @@ impl<C: ClientContext> Client<C> {
         }
         let (alarms, queue) = (Mutex::new(alarms::Alarms::new(&settings)), events.clone());
         builder = builder.configure(|config| {
-            config.client.on_failure =
-                Some(Arc::new(move |failure| lock(&alarms).raise(failure, &queue)));
+            config.client.on_failure = Some(Arc::new(move |failure| {
+                lock(&alarms).raise(failure, &queue)
+            }));
         });
         let refused = |error: kurier::Error| KafkaError::ClientCreation(error.to_string());
         Ok(Self {
@@ -104,7 +105,11 @@ impl<C: ClientContext> Client<C> {
         Ok(builder.token_source(move || {
             let (reply, answer) = oneshot::channel();
             events.add_notice(Notice::TokenWanted(reply));
-            async { answer.await.unwrap_or_else(|_| Err("the callback did not return".to_owned())) }
+            async {
+                answer
+                    .await
+                    .unwrap_or_else(|_| Err("the callback did not return".to_owned()))
+            }
         }))
     }
 
@@ -119,15 +124,22 @@ impl<C: ClientContext> Client<C> {
         if let Some(death) = self.producer.fatal_error() {
             return Some((translate::transaction_code(&death), death.to_string()));
         }
-        let cause =
-            self.producer.config().stop_on_failure.then(|| self.producer.first_failure())??;
+        let cause = self
+            .producer
+            .config()
+            .stop_on_failure
+            .then(|| self.producer.first_failure())??;
         Some((RDKafkaErrorCode::GaplessGuarantee, cause.to_string()))
     }
 
     /// Gives later logins with PLAIN or SCRAM another user and password.
     pub fn sasl_set_credentials(&self, username: &str, password: &str) -> KafkaResult<()> {
         refuse_nul(username).and(refuse_nul(password))?;
-        self.producer.config().client.security.replace_credentials(username, password);
+        self.producer
+            .config()
+            .client
+            .security
+            .replace_credentials(username, password);
         Ok(())
     }
 

@@ -22,7 +22,9 @@ impl Poller {
                 crate::logging::error!("a callback panicked; later ones still run");
             }
         };
-        let spawned = thread::Builder::new().name("kurier-poll".to_owned()).spawn(run);
+        let spawned = thread::Builder::new()
+            .name("kurier-poll".to_owned())
+            .spawn(run);
         let failed = |why| KafkaError::ClientCreation(format!("cannot start a thread: {why}"));
         Ok(Self(Some((stop, spawned.map_err(failed)?))))
     }
@@ -30,7 +32,9 @@ impl Poller {
 
 impl Drop for Poller {
     fn drop(&mut self) {
-        let Some((stop, thread)) = self.0.take() else { return };
+        let Some((stop, thread)) = self.0.take() else {
+            return;
+        };
         drop(stop);
         // A callback may be what drops the last handle.
         if thread.thread().id() != thread::current().id() {

@@ -55,7 +55,9 @@ impl<C: ClientContext> Client<C> {
     ) -> KafkaResult<Metadata> {
         topic.map(refuse_nul).transpose()?;
         let topics: Option<Vec<String>> = topic.map(|name| vec![name.to_owned()]);
-        self.ask(timeout.into(), move |client| metadata(client, topics.clone()))
+        self.ask(timeout.into(), move |client| {
+            metadata(client, topics.clone())
+        })
     }
 
     /// A partition's oldest offset, and the one that its next record will get.
@@ -67,14 +69,17 @@ impl<C: ClientContext> Client<C> {
     ) -> KafkaResult<(i64, i64)> {
         refuse_nul(topic)?;
         let topic = topic.to_owned();
-        let found =
-            self.ask(timeout.into(), move |client| client.offsets(&topic, partition as u32));
+        let found = self.ask(timeout.into(), move |client| {
+            client.offsets(&topic, partition as u32)
+        });
         found.map(|offsets| (offsets.start, offsets.end))
     }
 
     /// The cluster's id, if a broker gives one in time.
     pub fn fetch_cluster_id<T: Into<Timeout>>(&self, timeout: T) -> Option<String> {
-        self.ask(timeout.into(), |client| metadata(client, Some(Vec::new()))).ok()?.cluster_id
+        self.ask(timeout.into(), |client| metadata(client, Some(Vec::new())))
+            .ok()?
+            .cluster_id
     }
 
     pub(crate) fn native_client(&self) -> Result<&kurier::Client, Error> {
@@ -112,7 +117,9 @@ impl<C: ClientContext> Client<C> {
 fn metadata(client: &kurier::Client, topics: Option<Vec<String>>) -> Pending<Metadata> {
     let config = client.config().clone();
     client.spawn(async move {
-        let names = topics.as_ref().map(|all| all.iter().map(String::as_str).collect::<Vec<_>>());
+        let names = topics
+            .as_ref()
+            .map(|all| all.iter().map(String::as_str).collect::<Vec<_>>());
         let mut session = bootstrap(&config).await?;
         let create = config.auto_create_topics && names.is_some();
         let response = session.metadata_of(names.as_deref(), create).await?;

@@ -53,9 +53,10 @@ impl<C: ClientContext> Client<C> {
             let mut panics = Panics::default();
             for event in std::iter::from_fn(|| self.events.next()).take(backlog) {
                 match event {
-                    Event::Batch(batch) => {
-                        self.report.iter().for_each(|f| f(self, &batch, &mut panics))
-                    }
+                    Event::Batch(batch) => self
+                        .report
+                        .iter()
+                        .for_each(|f| f(self, &batch, &mut panics)),
                     Event::Notice(notice) => panics.catch(|| self.tell(notice)),
                 }
             }
@@ -83,15 +84,19 @@ impl<C: ClientContext> Client<C> {
     }
 
     fn fetch_token(&self) -> Result<Token, String> {
-        let made =
-            self.context.generate_oauth_token(self.settings.given("sasl.oauthbearer.config"));
+        let made = self
+            .context
+            .generate_oauth_token(self.settings.given("sasl.oauthbearer.config"));
         let made = made.map_err(|why| why.to_string()).inspect_err(|why| {
             let reason = format!("generate_oauth_token failed: {why}");
             self.tell(Notice::Error(RDKafkaErrorCode::Authentication, reason));
         })?;
         // Past the year 9999 is as good as never, and any system's clock can hold that.
         let millis = made.lifetime_ms.clamp(0, 253_402_300_800_000) as u64;
-        Ok(Token::new(made.token, UNIX_EPOCH + Duration::from_millis(millis)))
+        Ok(Token::new(
+            made.token,
+            UNIX_EPOCH + Duration::from_millis(millis),
+        ))
     }
 
     /// Returns when it is next needed, or `latest`.
@@ -106,7 +111,9 @@ impl<C: ClientContext> Client<C> {
                 self.tell(Notice::Error(code, reason));
             }
         }
-        let Some(gatherer) = &self.statistics else { return latest };
+        let Some(gatherer) = &self.statistics else {
+            return latest;
+        };
         let (statistics, due) =
             lock(gatherer).gather_if_due(&self.producer, self.events.backlog().0);
         if let Some(json) = statistics.and_then(|statistics| serde_json::to_vec(&statistics).ok()) {

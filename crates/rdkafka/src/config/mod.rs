@@ -72,7 +72,10 @@ pub struct ClientConfig {
 impl ClientConfig {
     /// No settings, and the level of the program's logger.
     pub fn new() -> Self {
-        Self { settings: BTreeMap::new(), log_level: crate::logging::level_in_use() }
+        Self {
+            settings: BTreeMap::new(),
+            log_level: crate::logging::level_in_use(),
+        }
     }
 
     /// Sets a key.
@@ -106,7 +109,9 @@ impl ClientConfig {
     /// Checks each key and value by itself.
     pub fn create_native_config(&self) -> KafkaResult<NativeClientConfig> {
         let mut native = NativeClientConfig::default();
-        self.settings.iter().try_for_each(|(key, value)| native.set(key, value))?;
+        self.settings
+            .iter()
+            .try_for_each(|(key, value)| native.set(key, value))?;
         Ok(native)
     }
 
@@ -126,7 +131,9 @@ impl ClientConfig {
 
     fn masking(&self, is_masked: impl Fn(&str) -> bool) -> BTreeMap<&str, &str> {
         let pairs = self.settings.iter();
-        pairs.map(|(key, value)| (&**key, if is_masked(key) { HIDDEN } else { &**value })).collect()
+        pairs
+            .map(|(key, value)| (&**key, if is_masked(key) { HIDDEN } else { &**value }))
+            .collect()
     }
 }
 
@@ -144,7 +151,10 @@ impl Extend<(String, String)> for ClientConfig {
 
 impl FromIterator<(String, String)> for ClientConfig {
     fn from_iter<I: IntoIterator<Item = (String, String)>>(settings: I) -> Self {
-        Self { settings: settings.into_iter().collect(), ..Self::new() }
+        Self {
+            settings: settings.into_iter().collect(),
+            ..Self::new()
+        }
     }
 }
 

@@ -21,7 +21,11 @@ impl NativeClientConfig {
             KafkaError::ClientConfig(RD_KAFKA_CONF_UNKNOWN, why, key.to_owned(), String::new())
         };
         let property = Property::find(key).ok_or_else(unknown)?;
-        Ok(self.given.get(property.name()).map_or(property.default, String::as_str).to_owned())
+        Ok(self
+            .given
+            .get(property.name())
+            .map_or(property.default, String::as_str)
+            .to_owned())
     }
 
     pub(super) fn set(&mut self, key: &str, value: &str) -> KafkaResult<()> {
@@ -30,17 +34,27 @@ impl NativeClientConfig {
             let shown = if is_secret(key) { HIDDEN } else { value };
             KafkaError::ClientConfig(how, why, key.to_owned(), shown.to_owned())
         };
-        let unknown =
-            || refuse(RD_KAFKA_CONF_UNKNOWN, format!("No such configuration property: \"{key}\""));
+        let unknown = || {
+            refuse(
+                RD_KAFKA_CONF_UNKNOWN,
+                format!("No such configuration property: \"{key}\""),
+            )
+        };
         let property = Property::find(key).ok_or_else(unknown)?;
-        let plain = property.read(value).map_err(|why| refuse(RD_KAFKA_CONF_INVALID, why))?;
-        self.given.extend(plain.map(|plain| (property.name(), plain)));
+        let plain = property
+            .read(value)
+            .map_err(|why| refuse(RD_KAFKA_CONF_INVALID, why))?;
+        self.given
+            .extend(plain.map(|plain| (property.name(), plain)));
         Ok(())
     }
 
     /// For a key of the table whose values all parse as `T`.
     pub(crate) fn value<T: std::str::FromStr + Default>(&self, key: &str) -> T {
-        self.get(key).ok().and_then(|text| text.parse().ok()).unwrap_or_default()
+        self.get(key)
+            .ok()
+            .and_then(|text| text.parse().ok())
+            .unwrap_or_default()
     }
 
     pub(crate) fn given(&self, name: &str) -> Option<&str> {

@@ -42,13 +42,19 @@ impl Property {
     pub(super) fn read(&self, value: &str) -> Result<Option<String>, String> {
         let (name, value) = (self.name(), value.trim_start());
         let word = value.trim_end().to_ascii_lowercase();
-        let is_among = |words: &str| words.split(' ').any(|each| each.eq_ignore_ascii_case(&word));
+        let is_among = |words: &str| {
+            words
+                .split(' ')
+                .any(|each| each.eq_ignore_ascii_case(&word))
+        };
         let invalid = || format!("Invalid value for configuration property \"{name}\"");
         let within = |number: f64, least: i64, most: i64| {
             let range = format!("is outside allowed range {least}..{most}\n");
             match (least as f64..=most as f64).contains(&number) {
                 true => Ok(number.to_string()),
-                false => Err(format!("Configuration property \"{name}\" value {number} {range}")),
+                false => Err(format!(
+                    "Configuration property \"{name}\" value {number} {range}"
+                )),
             }
         };
         let empty =
@@ -65,9 +71,11 @@ impl Property {
             Kind::Flag if is_among("false f 0") => "false".to_owned(),
             Kind::Flag => return Err(format!("Expected bool value for \"{name}\": true or false")),
             Kind::Whole(..) if name == "request.required.acks" && word == "all" => "-1".to_owned(),
-            Kind::Whole(least, most) => {
-                within(leading_whole(&word).ok_or_else(invalid)? as f64, least, most)?
-            }
+            Kind::Whole(least, most) => within(
+                leading_whole(&word).ok_or_else(invalid)? as f64,
+                least,
+                most,
+            )?,
             Kind::Fraction(least, most) => {
                 let digits = word.trim_end_matches(|c: char| !c.is_ascii_digit());
                 within(digits.parse().map_err(|_| invalid())?, least, most)?

@@ -52,11 +52,13 @@ const AZURE_MAX_IDLE: &str = "230000";
 
 impl NativeClientConfig {
     pub(crate) fn is_transactional(&self) -> bool {
-        self.given("transactional.id").is_some_and(|id| !id.is_empty())
+        self.given("transactional.id")
+            .is_some_and(|id| !id.is_empty())
     }
 
     pub(crate) fn uses_sasl(&self) -> bool {
-        self.value::<String>("security.protocol").starts_with("sasl")
+        self.value::<String>("security.protocol")
+            .starts_with("sasl")
     }
 
     /// How long records without a key stay with one partition.
@@ -73,7 +75,9 @@ impl NativeClientConfig {
         for (key, value) in self.resolved()? {
             builder = builder.set(key, value);
         }
-        builder.check_settings().map_err(|error| KafkaError::ClientCreation(error.to_string()))?;
+        builder
+            .check_settings()
+            .map_err(|error| KafkaError::ClientCreation(error.to_string()))?;
         let largest: usize = self.value("message.max.bytes");
         let mut ignored = BTreeMap::new();
         builder = builder.configure(|config| {
@@ -89,7 +93,9 @@ impl NativeClientConfig {
             config.client.stay_connected = true;
         });
         ignored.extend(
-            self.given.keys().filter_map(|&key| Some((key.to_owned(), self.why_unused(key)?))),
+            self.given
+                .keys()
+                .filter_map(|&key| Some((key.to_owned(), self.why_unused(key)?))),
         );
         let warning = |(key, why)| format!("Configuration property {key} is ignored. {why}");
         Ok((builder, ignored.into_iter().map(warning).collect()))
@@ -123,7 +129,10 @@ impl NativeClientConfig {
         if self.is_transactional() {
             default("enable.idempotence", "true".to_owned());
             default("message.timeout.ms", transaction_timeout.to_string());
-            default("socket.timeout.ms", (transaction_timeout - 100.0).to_string());
+            default(
+                "socket.timeout.ms",
+                (transaction_timeout - 100.0).to_string(),
+            );
         }
         let idempotent = self.is_transactional() || self.value("enable.idempotence");
         if idempotent {
@@ -134,11 +143,20 @@ impl NativeClientConfig {
         if timeout > 0.0 && timeout <= linger {
             default("queue.buffering.max.ms", (timeout - 0.1).to_string());
         }
-        default("sticky.partitioning.linger.ms", self.sticky_millis().to_string());
-        if self.value::<String>("bootstrap.servers").to_ascii_lowercase().contains("azure") {
+        default(
+            "sticky.partitioning.linger.ms",
+            self.sticky_millis().to_string(),
+        );
+        if self
+            .value::<String>("bootstrap.servers")
+            .to_ascii_lowercase()
+            .contains("azure")
+        {
             default("connections.max.idle.ms", AZURE_MAX_IDLE.to_owned());
         }
-        OWN_DEFAULTS.iter().for_each(|key| default(key, self.value(key)));
+        OWN_DEFAULTS
+            .iter()
+            .for_each(|key| default(key, self.value(key)));
 
         if self.is_transactional() {
             if self.given("message.timeout.ms").is_some() && timeout > transaction_timeout {
@@ -154,7 +172,8 @@ impl NativeClientConfig {
             let why = "ssl.ca.location and ssl.ca.pem are both set; put every CA in one of them";
             return Err(KafkaError::ClientCreation(why.to_owned()));
         }
-        keys.entry("metadata.broker.list").and_modify(|list| *list = plain_addresses(list));
+        keys.entry("metadata.broker.list")
+            .and_modify(|list| *list = plain_addresses(list));
         Ok(keys)
     }
 }
@@ -164,9 +183,19 @@ fn plain_addresses(list: &str) -> String {
     let plain = |entry: &str| {
         let (scheme, rest) = entry.split_at(entry.find("://").map_or(0, |at| at + 3));
         let address = rest.split('/').next().unwrap_or(rest);
-        format!("{scheme}{}{address}", if address.starts_with(':') { "localhost" } else { "" })
+        format!(
+            "{scheme}{}{address}",
+            if address.starts_with(':') {
+                "localhost"
+            } else {
+                ""
+            }
+        )
     };
-    list.split([',', ' ']).map(plain).collect::<Vec<_>>().join(",")
+    list.split([',', ' '])
+        .map(plain)
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 #[test]

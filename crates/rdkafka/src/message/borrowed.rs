@@ -24,15 +24,19 @@ impl<'a> BorrowedMessage<'a> {
     #[inline]
     pub(crate) fn report(batch: &'a CompletedBatch, index: u32) -> DeliveryResult<'a> {
         match batch.outcome(index) {
-            Ok(ack) => {
-                Ok(Self { source: Source::Written(batch, index, ack), headers: OnceLock::new() })
-            }
+            Ok(ack) => Ok(Self {
+                source: Source::Written(batch, index, ack),
+                headers: OnceLock::new(),
+            }),
             Err(failure) => Err((translate::delivery(&failure), Self::failed(failure))),
         }
     }
 
     pub(crate) fn failed(failure: DeliveryError) -> Self {
-        Self { source: Source::Failed(failure), headers: OnceLock::new() }
+        Self {
+            source: Source::Failed(failure),
+            headers: OnceLock::new(),
+        }
     }
 
     fn record(&self) -> Record<'_> {
@@ -96,9 +100,9 @@ impl Message for BorrowedMessage<'_> {
     fn partition(&self) -> i32 {
         let partition = match &self.source {
             Source::Written(.., ack) => Some(ack.partition()),
-            Source::Failed(failure) => {
-                failure.partition().or(failure.record().explicit_partition())
-            }
+            Source::Failed(failure) => failure
+                .partition()
+                .or(failure.record().explicit_partition()),
         };
         partition.map_or(PARTITION_UA, |partition| partition as i32)
     }
@@ -122,7 +126,9 @@ impl Message for BorrowedMessage<'_> {
     }
 
     fn headers(&self) -> Option<&BorrowedHeaders> {
-        let read = self.headers.get_or_init(|| OwnedHeaders::of(&self.record()).map(Box::new));
+        let read = self
+            .headers
+            .get_or_init(|| OwnedHeaders::of(&self.record()).map(Box::new));
         read.as_deref().map(OwnedHeaders::as_borrowed)
     }
 }

@@ -43,7 +43,10 @@ pub trait Headers {
     /// [`Headers::get`], with the value seen as a `V`.
     fn get_as<V: FromBytes + ?Sized>(&self, idx: usize) -> Result<Header<'_, &V>, V::Error> {
         let Header { key, value } = self.get(idx);
-        value.map(V::from_bytes).transpose().map(|value| Header { key, value })
+        value
+            .map(V::from_bytes)
+            .transpose()
+            .map(|value| Header { key, value })
     }
 
     /// Each header.
@@ -51,7 +54,10 @@ pub trait Headers {
     where
         Self: Sized,
     {
-        HeadersIter { headers: self, left: 0..self.count() }
+        HeadersIter {
+            headers: self,
+            left: 0..self.count(),
+        }
     }
 }
 
@@ -84,8 +90,16 @@ pub struct BorrowedHeaders {
 impl BorrowedHeaders {
     /// A copy.
     pub fn detach(&self) -> OwnedHeaders {
-        let Self { names, values, spans } = self;
-        OwnedHeaders(Self { names: names.clone(), values: values.clone(), spans: spans.clone() })
+        let Self {
+            names,
+            values,
+            spans,
+        } = self;
+        OwnedHeaders(Self {
+            names: names.clone(),
+            values: values.clone(),
+            spans: spans.clone(),
+        })
     }
 }
 
@@ -96,7 +110,10 @@ impl Headers for BorrowedHeaders {
 
     fn try_get(&self, idx: usize) -> Option<Header<'_, &[u8]>> {
         let (name, value) = self.spans.get(idx)?.clone();
-        Some(Header { key: &self.names[name], value: value.map(|value| &self.values[value]) })
+        Some(Header {
+            key: &self.names[name],
+            value: value.map(|value| &self.values[value]),
+        })
     }
 }
 
@@ -112,16 +129,29 @@ impl OwnedHeaders {
     /// None yet, with room for this many.
     pub fn new_with_capacity(initial_capacity: usize) -> Self {
         let spans = Vec::with_capacity(initial_capacity.min(1024));
-        Self(BorrowedHeaders { names: String::new(), values: Vec::new(), spans })
+        Self(BorrowedHeaders {
+            names: String::new(),
+            values: Vec::new(),
+            spans,
+        })
     }
 
     /// Adds one at the end.
     pub fn insert<V: ToBytes + ?Sized>(mut self, header: Header<'_, &V>) -> Self {
-        let BorrowedHeaders { names, values, spans } = &mut self.0;
+        let BorrowedHeaders {
+            names,
+            values,
+            spans,
+        } = &mut self.0;
         let starts = (names.len(), values.len());
         names.push_str(header.key);
-        let value = header.value.map(|value| values.extend_from_slice(value.to_bytes()));
-        spans.push((starts.0..names.len(), value.map(|()| starts.1..values.len())));
+        let value = header
+            .value
+            .map(|value| values.extend_from_slice(value.to_bytes()));
+        spans.push((
+            starts.0..names.len(),
+            value.map(|()| starts.1..values.len()),
+        ));
         self
     }
 
@@ -132,7 +162,10 @@ impl OwnedHeaders {
 
     pub(crate) fn of(record: &kurier::Record<'_>) -> Option<Self> {
         let add = |all: Self, one: kurier::Header<'_>| {
-            all.insert(Header { key: &one.name(), value: one.value() })
+            all.insert(Header {
+                key: &one.name(),
+                value: one.value(),
+            })
         };
         Some(record.header_iter().fold(Self::new(), add)).filter(|all| all.count() > 0)
     }
@@ -172,6 +205,8 @@ impl Default for OwnedHeaders {
 /// Shows no values: headers often carry credentials.
 impl fmt::Debug for OwnedHeaders {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("OwnedHeaders").field(&self.to_native()).finish()
+        f.debug_tuple("OwnedHeaders")
+            .field(&self.to_native())
+            .finish()
     }
 }

@@ -37,13 +37,16 @@ impl Timestamp {
 
     /// The number, unless there is none or it is Kafka's -1.
     pub fn to_millis(self) -> Option<i64> {
-        let (Self::CreateTime(millis) | Self::LogAppendTime(millis)) = self else { return None };
+        let (Self::CreateTime(millis) | Self::LogAppendTime(millis)) = self else {
+            return None;
+        };
         (millis != -1).then_some(millis)
     }
 
     #[inline]
     pub(crate) fn of(ack: &kurier::Ack, own: i64) -> Self {
-        ack.log_append_time_millis().map_or(Self::CreateTime(own), Self::LogAppendTime)
+        ack.log_append_time_millis()
+            .map_or(Self::CreateTime(own), Self::LogAppendTime)
     }
 }
 

@@ -32,7 +32,15 @@ impl OwnedMessage {
         offset: i64,
         headers: Option<OwnedHeaders>,
     ) -> Self {
-        Self { payload, key, topic, timestamp, partition, offset, headers }
+        Self {
+            payload,
+            key,
+            topic,
+            timestamp,
+            partition,
+            offset,
+            headers,
+        }
     }
 
     /// Takes the headers out.

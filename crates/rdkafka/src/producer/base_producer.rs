@@ -48,13 +48,21 @@ impl<C: ProducerContext<Part>, Part: Partitioner> BaseProducer<C, Part> {
         let draft = draft!(record);
         let opaque = record.delivery_opaque.into_ptr();
         let token = opaque.expose_provenance() as u64;
-        match self.engine.send(draft, |topic, record| topic.try_send_with_token(record, token)) {
+        match self.engine.send(draft, |topic, record| {
+            topic.try_send_with_token(record, token)
+        }) {
             Ok(()) => Ok(()),
             Err(error) => {
                 // SAFETY: it has just come from `into_ptr`, and a refused record gets no report.
                 #[allow(unsafe_code)]
                 let delivery_opaque = unsafe { C::DeliveryOpaque::from_ptr(opaque) };
-                Err((error, BaseRecord { delivery_opaque, ..record }))
+                Err((
+                    error,
+                    BaseRecord {
+                        delivery_opaque,
+                        ..record
+                    },
+                ))
             }
         }
     }
@@ -107,13 +115,17 @@ impl<C: ProducerContext<Part>, Part: Partitioner> FromClientConfigAndContext<C>
             Some(report::<C, Part>),
             |builder, settings| match &loan {
                 // Under this hash, a null key that the partitioner is not asked about goes the sticky way.
-                Some(loan) => {
-                    builder.set("partitioner", "consistent_random").partitioner(loan.lend(settings))
-                }
+                Some(loan) => builder
+                    .set("partitioner", "consistent_random")
+                    .partitioner(loan.lend(settings)),
                 None => builder,
             },
         )?;
-        Ok(Self { engine: Engine::new(client), _loan: loan, _partitioner: PhantomData })
+        Ok(Self {
+            engine: Engine::new(client),
+            _loan: loan,
+            _partitioner: PhantomData,
+        })
     }
 }
 
@@ -123,7 +135,9 @@ impl<C: ProducerContext<Part>, Part: Partitioner> Producer<C, Part> for BaseProd
 
 impl<C: ProducerContext<Part>, Part: Partitioner> fmt::Debug for BaseProducer<C, Part> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("BaseProducer").field(&self.engine.client.producer).finish()
+        f.debug_tuple("BaseProducer")
+            .field(&self.engine.client.producer)
+            .finish()
     }
 }
 
@@ -166,7 +180,9 @@ where
 {
     fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self> {
         let base = BaseProducer::from_config_and_context(config, context)?;
-        Ok(Self { shared: Arc::new((Threaded::start(&base.engine)?, base)) })
+        Ok(Self {
+            shared: Arc::new((Threaded::start(&base.engine)?, base)),
+        })
     }
 }
 
@@ -178,6 +194,8 @@ impl<C: ProducerContext<Part> + 'static, Part: Partitioner> Producer<C, Part>
 
 impl<C: ProducerContext<Part> + 'static, Part: Partitioner> Clone for ThreadedProducer<C, Part> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone() }
+        Self {
+            shared: self.shared.clone(),
+        }
     }
 }

@@ -40,7 +40,11 @@ pub(super) struct Engine<C: ClientContext> {
 impl<C: ClientContext> Engine<C> {
     pub(super) fn new(client: Client<C>) -> Self {
         let largest_record = client.settings.value("message.max.bytes");
-        Self { client: Arc::new(client), topics: Box::default(), largest_record }
+        Self {
+            client: Arc::new(client),
+            topics: Box::default(),
+            largest_record,
+        }
     }
 
     /// Checks a record, and hands it to `queue` with its topic.
@@ -54,13 +58,21 @@ impl<C: ClientContext> Engine<C> {
         let mut record = Record::from_parts(draft.key, draft.payload)
             .headers(headers.as_deref().unwrap_or_default())
             // Any other negative number becomes one that no topic has.
-            .partition(draft.partition.filter(|&p| p != PARTITION_UA).map(|p| p as u32));
+            .partition(
+                draft
+                    .partition
+                    .filter(|&p| p != PARTITION_UA)
+                    .map(|p| p as u32),
+            );
         if let Some(millis) = draft.timestamp.filter(|&millis| millis != 0) {
             record = record.timestamp(millis);
         }
         let [key, payload] = [draft.key, draft.payload].map(|bytes| bytes.map_or(0, <[u8]>::len));
-        let header_bytes =
-            headers.iter().flatten().map(|header| header.encoded_len()).sum::<usize>();
+        let header_bytes = headers
+            .iter()
+            .flatten()
+            .map(|header| header.encoded_len())
+            .sum::<usize>();
         if RECORD_OVERHEAD + key + payload + header_bytes > self.largest_record {
             return Err(KafkaError::MessageProduction(Code::MessageSizeTooLarge));
         }
@@ -81,24 +93,40 @@ impl<C: ClientContext> Engine<C> {
 
     #[inline(never)]
     fn look_up(&self, name: &str) -> KafkaResult<Topic> {
-        let refused = |error| refuse_nul(name).err().unwrap_or_else(|| self.refusal(&error));
+        let refused = |error| {
+            refuse_nul(name)
+                .err()
+                .unwrap_or_else(|| self.refusal(&error))
+        };
         let topic = self.client.producer.topic(name).map_err(refused)?;
-        let _ = self.topics.iter().find(|place| place.get_or_init(|| topic.clone()).name() == name);
+        let _ = self
+            .topics
+            .iter()
+            .find(|place| place.get_or_init(|| topic.clone()).name() == name);
         Ok(topic)
     }
 
     #[cold]
     fn refusal(&self, error: &Error) -> KafkaError {
         let is_dead = self.client.fatal_error().is_some();
-        KafkaError::MessageProduction(if is_dead { Code::Fatal } else { translate::refusal(error) })
+        KafkaError::MessageProduction(if is_dead {
+            Code::Fatal
+        } else {
+            translate::refusal(error)
+        })
     }
 
     pub(super) fn poll(&self, timeout: Timeout) {
-        self.client.serve_until(timeout.deadline(), std::future::pending::<()>());
+        self.client
+            .serve_until(timeout.deadline(), std::future::pending::<()>());
     }
 
     pub(super) fn in_flight_count(&self) -> i32 {
-        self.client.producer.buffered_records().try_into().unwrap_or(i32::MAX)
+        self.client
+            .producer
+            .buffered_records()
+            .try_into()
+            .unwrap_or(i32::MAX)
     }
 
     /// It also waits for records that are sent meanwhile, as by a callback that tries again.
@@ -113,20 +141,29 @@ impl<C: ClientContext> Engine<C> {
             }
         };
         let deadline = self.deadline_for_reports(timeout);
-        self.client.serve_until(deadline, emptied).ok_or(KafkaError::Flush(Code::OperationTimedOut))
+        self.client
+            .serve_until(deadline, emptied)
+            .ok_or(KafkaError::Flush(Code::OperationTimedOut))
     }
 
     /// A delivery callback holds up its own batch, so it would wait in vain.
     pub(super) fn deadline_for_reports(&self, timeout: Timeout) -> Instant {
         let is_in_callback = REPORTING_FOR.get() == Arc::as_ptr(&self.client).addr();
-        if is_in_callback { Instant::now() } else { timeout.deadline() }
+        if is_in_callback {
+            Instant::now()
+        } else {
+            timeout.deadline()
+        }
     }
 
     pub(super) fn purge(&self, flags: PurgeConfig) {
         if flags.queue {
             let done = self.client.producer.purge(flags.inflight);
-            let _ =
-                done.recv_timeout(if flags.non_blocking { Duration::ZERO } else { PURGE_PATIENCE });
+            let _ = done.recv_timeout(if flags.non_blocking {
+                Duration::ZERO
+            } else {
+                PURGE_PATIENCE
+            });
         }
     }
 }

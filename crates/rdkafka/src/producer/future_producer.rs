@@ -53,16 +53,19 @@ pub struct DeliveryFuture {
 impl DeliveryFuture {
     #[inline]
     fn poll_outcome(&mut self, cx: &mut Context<'_>) -> Poll<OwnedDeliveryResult> {
-        Pin::new(&mut self.receipt).poll(cx).map(|outcome| match outcome {
-            Ok(ack) => Ok(Delivery {
-                partition: ack.partition() as i32,
-                offset: ack.offset().unwrap_or(OFFSET_INVALID),
-                timestamp: Timestamp::of(&ack, self.timestamp),
-            }),
-            Err(failure) => {
-                Err((translate::delivery(&failure), BorrowedMessage::failed(failure).detach()))
-            }
-        })
+        Pin::new(&mut self.receipt)
+            .poll(cx)
+            .map(|outcome| match outcome {
+                Ok(ack) => Ok(Delivery {
+                    partition: ack.partition() as i32,
+                    offset: ack.offset().unwrap_or(OFFSET_INVALID),
+                    timestamp: Timestamp::of(&ack, self.timestamp),
+                }),
+                Err(failure) => Err((
+                    translate::delivery(&failure),
+                    BorrowedMessage::failed(failure).detach(),
+                )),
+            })
     }
 }
 
@@ -121,9 +124,13 @@ impl<C: ClientContext + 'static, R: AsyncRuntime> FutureProducer<C, R> {
         };
         let draft = draft!(record);
         let [payload, key] = [draft.payload, draft.key].map(|bytes| bytes.map(<[u8]>::to_vec));
-        let timestamp = record.timestamp.map_or(Timestamp::NotAvailable, Timestamp::from);
-        let (topic, partition) =
-            (record.topic.to_owned(), record.partition.unwrap_or(PARTITION_UA));
+        let timestamp = record
+            .timestamp
+            .map_or(Timestamp::NotAvailable, Timestamp::from);
+        let (topic, partition) = (
+            record.topic.to_owned(),
+            record.partition.unwrap_or(PARTITION_UA),
+        );
         Err((
             error,
             OwnedMessage::new(payload, key, topic, timestamp, partition, 0, record.headers),
@@ -166,7 +173,10 @@ impl<C: ClientContext + 'static, R: AsyncRuntime> FromClientConfigAndContext<C>
     fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self> {
         let context = Arc::new(FutureProducerContext(context));
         let engine = Engine::new(Client::start(config, context, None, |builder, _| builder)?);
-        Ok(Self { shared: Arc::new((Threaded::start(&engine)?, engine)), _parameters: PhantomData })
+        Ok(Self {
+            shared: Arc::new((Threaded::start(&engine)?, engine)),
+            _parameters: PhantomData,
+        })
     }
 }
 
@@ -181,7 +191,10 @@ where
 
 impl<C: ClientContext + 'static, R> Clone for FutureProducer<C, R> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), _parameters: PhantomData }
+        Self {
+            shared: self.shared.clone(),
+            _parameters: PhantomData,
+        }
     }
 }
 
@@ -225,7 +238,11 @@ impl<C: ClientContext + 'static, Part: Partitioner> ProducerContext<Part>
             offset: at.offset(),
             timestamp: at.timestamp(),
         };
-        let _ = reply
-            .send(result.as_ref().map(stored).map_err(|(why, what)| (why.clone(), what.detach())));
+        let _ = reply.send(
+            result
+                .as_ref()
+                .map(stored)
+                .map_err(|(why, what)| (why.clone(), what.detach())),
+        );
     }
 }

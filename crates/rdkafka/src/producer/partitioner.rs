@@ -56,9 +56,16 @@ impl Loan {
         context.get_custom_partitioner()?;
         let choose: Choose<'_> = Box::new(move |key, topic| {
             let has_leader = |partition: i32| topic.leader(partition as u32).is_some();
-            context.get_custom_partitioner().map_or(PARTITION_UA, |own| {
-                own.partition(topic.name(), key, topic.partition_count() as i32, has_leader)
-            })
+            context
+                .get_custom_partitioner()
+                .map_or(PARTITION_UA, |own| {
+                    own.partition(
+                        topic.name(),
+                        key,
+                        topic.partition_count() as i32,
+                        has_leader,
+                    )
+                })
         });
         // SAFETY: only the lifetime changes. The loan's drop waits for any call, and frees the box.
         let choose = unsafe { std::mem::transmute::<Choose<'_>, Choose<'static>>(choose) };
@@ -66,7 +73,10 @@ impl Loan {
     }
 
     pub(super) fn lend(&self, settings: &NativeClientConfig) -> Lent {
-        Lent { choose: self.0.clone(), skips_null_keys: settings.sticky_millis() > 0 }
+        Lent {
+            choose: self.0.clone(),
+            skips_null_keys: settings.sticky_millis() > 0,
+        }
     }
 }
 
@@ -83,6 +93,11 @@ impl kurier::Partitioner for Lent {
         }
         let choose = self.choose.read().unwrap_or_else(PoisonError::into_inner);
         // A negative number becomes one that no topic has, so the record fails.
-        Some(choose.as_ref().map_or(PARTITION_UA, |choose| choose(record.key_bytes(), topic)) as u32)
+        Some(
+            choose
+                .as_ref()
+                .map_or(PARTITION_UA, |choose| choose(record.key_bytes(), topic))
+                as u32,
+        )
     }
 }

@@ -92,7 +92,15 @@ impl<'a, K: ToBytes + ?Sized, P: ToBytes + ?Sized, D: IntoOpaque> BaseRecord<'a,
     #[inline]
     pub fn with_opaque_to(topic: &'a str, delivery_opaque: D) -> Self {
         let (partition, payload, key, timestamp, headers) = Default::default();
-        Self { topic, partition, payload, key, timestamp, headers, delivery_opaque }
+        Self {
+            topic,
+            partition,
+            payload,
+            key,
+            timestamp,
+            headers,
+            delivery_opaque,
+        }
     }
 
     /// Sets the topic.
@@ -102,7 +110,10 @@ impl<'a, K: ToBytes + ?Sized, P: ToBytes + ?Sized, D: IntoOpaque> BaseRecord<'a,
 
     /// Sets the value for the delivery callback.
     pub fn delivery_opaque(self, delivery_opaque: D) -> Self {
-        Self { delivery_opaque, ..self }
+        Self {
+            delivery_opaque,
+            ..self
+        }
     }
 
     setters!();
@@ -113,7 +124,14 @@ impl<'a, K: ToBytes + ?Sized, P: ToBytes + ?Sized> FutureRecord<'a, K, P> {
     #[inline]
     pub fn to(topic: &'a str) -> Self {
         let (partition, payload, key, timestamp, headers) = Default::default();
-        Self { topic, partition, payload, key, timestamp, headers }
+        Self {
+            topic,
+            partition,
+            payload,
+            key,
+            timestamp,
+            headers,
+        }
     }
 
     setters!();

@@ -19,7 +19,10 @@ pub(super) struct Threaded<C: ClientContext> {
 
 impl<C: ClientContext + 'static> Threaded<C> {
     pub(super) fn start(engine: &Engine<C>) -> KafkaResult<Self> {
-        Ok(Self { client: engine.client.clone(), _poller: Poller::start(engine.client.clone())? })
+        Ok(Self {
+            client: engine.client.clone(),
+            _poller: Poller::start(engine.client.clone())?,
+        })
     }
 }
 

@@ -12,13 +12,20 @@ impl<C: ClientContext> Engine<C> {
     pub(super) fn init_transactions(&self, timeout: Timeout) -> KafkaResult<()> {
         // librdkafka bounds this one call, so that a program with no cluster learns of it.
         let bounded = self.client.producer.config().transaction_timeout * 2;
-        let timeout = if timeout == Timeout::Never { bounded.into() } else { timeout };
+        let timeout = if timeout == Timeout::Never {
+            bounded.into()
+        } else {
+            timeout
+        };
         self.finish(self.client.producer.init_within(timeout.duration()))
     }
 
     pub(super) fn begin_transaction(&self) -> KafkaResult<()> {
         self.check_is_transactional()?;
-        self.client.producer.begin_transaction().map_err(translate::transaction)
+        self.client
+            .producer
+            .begin_transaction()
+            .map_err(translate::transaction)
     }
 
     pub(super) fn commit_transaction(&self, timeout: Timeout) -> KafkaResult<()> {
@@ -44,7 +51,9 @@ impl<C: ClientContext> Engine<C> {
     /// `call` has a time limit of its own.
     fn finish(&self, call: impl Future<Output = Result<(), TransactionError>>) -> KafkaResult<()> {
         self.check_is_transactional()?;
-        let Some(result) = self.client.serve_until(self.deadline_for_reports(Timeout::Never), call)
+        let Some(result) = self
+            .client
+            .serve_until(self.deadline_for_reports(Timeout::Never), call)
         else {
             let why =
                 "a delivery callback cannot wait for a transaction; call again from outside it";
@@ -60,8 +69,16 @@ impl<C: ClientContext> Engine<C> {
     fn check_is_transactional(&self) -> KafkaResult<()> {
         let why = "the producer is not transactional; set transactional.id";
         let refusal = || {
-            KafkaError::Transaction(RDKafkaError::new(Code::NotConfigured, Recovery::Misuse, why))
+            KafkaError::Transaction(RDKafkaError::new(
+                Code::NotConfigured,
+                Recovery::Misuse,
+                why,
+            ))
         };
-        self.client.settings.is_transactional().then_some(()).ok_or_else(refusal)
+        self.client
+            .settings
+            .is_transactional()
+            .then_some(())
+            .ok_or_else(refusal)
     }
 }

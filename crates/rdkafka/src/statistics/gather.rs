@@ -61,21 +61,34 @@ impl Gatherer {
         if now < self.due {
             return (None, self.due);
         }
-        self.due =
-            Some(self.due + self.interval).filter(|&due| due > now).unwrap_or(now + self.interval);
-        let survey = producer.survey().recv_timeout(SURVEY_PATIENCE).unwrap_or_default();
+        self.due = Some(self.due + self.interval)
+            .filter(|&due| due > now)
+            .unwrap_or(now + self.interval);
+        let survey = producer
+            .survey()
+            .recv_timeout(SURVEY_PATIENCE)
+            .unwrap_or_default();
         let metrics = producer.metrics();
         let last = self.last.replace(metrics.clone());
 
         let earlier: HashMap<_, _> = last.iter().flat_map(Metrics::topics).collect();
         let topics = metrics.topics().map(|(name, now)| {
-            (name.to_owned(), topic(name, now, earlier.get(name).copied(), &survey))
+            (
+                name.to_owned(),
+                topic(name, now, earlier.get(name).copied(), &survey),
+            )
         });
         let brokers: Vec<_> = (metrics.brokers().iter())
             .map(|now| {
-                let before =
-                    last.iter().flat_map(Metrics::brokers).find(|old| old.id() == now.id());
-                broker(now, before.filter(|old| old.requests() <= now.requests()), &survey)
+                let before = last
+                    .iter()
+                    .flat_map(Metrics::brokers)
+                    .find(|old| old.id() == now.id());
+                broker(
+                    now,
+                    before.filter(|old| old.requests() <= now.requests()),
+                    &survey,
+                )
             })
             .collect();
         let sum = |count: fn(&Broker) -> u64| brokers.iter().map(count).sum::<u64>() as i64;
@@ -94,10 +107,16 @@ impl Gatherer {
             rx_bytes: sum(|broker| broker.rxbytes),
             txmsgs: total.batch_records().sum() as i64,
             txmsg_bytes: total.uncompressed_bytes().saturating_sub(framing) as i64,
-            metadata_cache_cnt: survey.partitions.values().filter(|all| all.len() > 1).count()
-                as i64,
+            metadata_cache_cnt: survey
+                .partitions
+                .values()
+                .filter(|all| all.len() > 1)
+                .count() as i64,
             topics: topics.collect(),
-            brokers: brokers.into_iter().map(|broker| (broker.name.clone(), broker)).collect(),
+            brokers: brokers
+                .into_iter()
+                .map(|broker| (broker.name.clone(), broker))
+                .collect(),
             ..self.fixed.clone()
         };
         (Some(statistics), self.due)
@@ -106,15 +125,23 @@ impl Gatherer {
 
 fn broker(now: &BrokerMetrics, before: Option<&BrokerMetrics>, survey: &Survey) -> Broker {
     let (link, id) = (now.link(), now.id());
-    let unwritten = id.and_then(|id| survey.unwritten_records.get(&id)).copied().unwrap_or(0);
-    let everything =
-        survey.partitions.iter().flat_map(|(topic, all)| all.iter().map(move |one| (topic, one)));
-    let led = everything.filter(|(_, one)| id.is_some() && one.leader == id).filter_map(
-        |(topic, one)| {
+    let unwritten = id
+        .and_then(|id| survey.unwritten_records.get(&id))
+        .copied()
+        .unwrap_or(0);
+    let everything = survey
+        .partitions
+        .iter()
+        .flat_map(|(topic, all)| all.iter().map(move |one| (topic, one)));
+    let led = everything
+        .filter(|(_, one)| id.is_some() && one.leader == id)
+        .filter_map(|(topic, one)| {
             let (topic, partition) = (topic.to_string(), one.partition? as i32);
-            Some((format!("{topic}-{partition}"), TopicPartition { topic, partition }))
-        },
-    );
+            Some((
+                format!("{topic}-{partition}"),
+                TopicPartition { topic, partition },
+            ))
+        });
     let state = match (link.connected, link.connecting) {
         (true, _) => "UP",
         (_, true) => "CONNECT",
@@ -124,7 +151,12 @@ fn broker(now: &BrokerMetrics, before: Option<&BrokerMetrics>, survey: &Survey) 
         name: broker_name(now.address(), id),
         nodeid: id.unwrap_or(-1),
         nodename: now.address().to_owned(),
-        source: if id.is_some() { "learned" } else { "configured" }.to_owned(),
+        source: if id.is_some() {
+            "learned"
+        } else {
+            "configured"
+        }
+        .to_owned(),
         state: state.to_owned(),
         outbuf_cnt: link.unwritten as i64,
         outbuf_msg_cnt: unwritten as i64,
@@ -157,18 +189,32 @@ fn topic(
     before: Option<&RecordMetrics>,
     survey: &Survey,
 ) -> Topic {
-    let partitions = survey.partitions.get(name).into_iter().flatten().map(partition);
+    let partitions = survey
+        .partitions
+        .get(name)
+        .into_iter()
+        .flatten()
+        .map(partition);
     Topic {
         topic: name.to_owned(),
         batchsize: window(now, before, RecordMetrics::batch_bytes),
         batchcnt: window(now, before, RecordMetrics::batch_records),
-        partitions: partitions.map(|partition| (partition.partition, partition)).collect(),
+        partitions: partitions
+            .map(|partition| (partition.partition, partition))
+            .collect(),
         ..Topic::default()
     }
 }
 
 fn partition(found: &PartitionSurvey) -> Partition {
-    let PartitionSurvey { partition, leader, gathering, waiting, in_flight, sent } = *found;
+    let PartitionSurvey {
+        partition,
+        leader,
+        gathering,
+        waiting,
+        in_flight,
+        sent,
+    } = *found;
     Partition {
         partition: partition.map_or(PARTITION_UA, |partition| partition as i32),
         broker: leader.unwrap_or(-1),

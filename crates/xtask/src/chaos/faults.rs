@@ -41,18 +41,28 @@ impl Fault {
         let restart = |signal| {
             cluster.layout.server(node).end(signal)?;
             proxy.stop_tampering();
-            cluster.start_node(node).and_then(|()| cluster.await_node(node))
+            cluster
+                .start_node(node)
+                .and_then(|()| cluster.await_node(node))
         };
         let pause = |nodes: &[u16], seconds| {
-            let signal =
-                |signal| nodes.iter().try_for_each(|&n| cluster.layout.server(n).signal(signal));
+            let signal = |signal| {
+                nodes
+                    .iter()
+                    .try_for_each(|&n| cluster.layout.server(n).signal(signal))
+            };
             signal(Signal::STOP)?;
             sleep(SECOND * seconds);
             signal(Signal::CONT)
         };
         let lose_replies = || {
-            proxy
-                .tamper(|chunk| if chunk.to_broker { Treatment::Pass } else { Treatment::Swallow });
+            proxy.tamper(|chunk| {
+                if chunk.to_broker {
+                    Treatment::Pass
+                } else {
+                    Treatment::Swallow
+                }
+            });
             sleep(SECOND / 5);
         };
         match self {
@@ -91,6 +101,9 @@ pub fn await_health(client: &Client, topic: &str) -> Result<Vec<u16>> {
         if let Some(leaders) = leaders {
             return Ok(leaders.into_iter().map(|leader| leader as u16).collect());
         }
-        ensure!(started.elapsed() < SECOND * 180, "the cluster has not recovered");
+        ensure!(
+            started.elapsed() < SECOND * 180,
+            "the cluster has not recovered"
+        );
     }
 }

@@ -34,34 +34,82 @@ pub struct Arguments {
     transactions: Option<u8>,
 }
 
-pub fn run(Arguments { faults, records, seed, version, transactions }: Arguments) -> Result<()> {
+pub fn run(
+    Arguments {
+        faults,
+        records,
+        seed,
+        version,
+        transactions,
+    }: Arguments,
+) -> Result<()> {
     let mut layout = Layout::new("chaos", 19200, 3, &version);
     // Leaders go back to a restarted node at once, so they move under load too.
-    layout.settings.push("leader.imbalance.check.interval.seconds=3".to_owned());
-    let layout = if transactions == Some(1) { layout.without_kip_890() } else { layout };
+    layout
+        .settings
+        .push("leader.imbalance.check.interval.seconds=3".to_owned());
+    let layout = if transactions == Some(1) {
+        layout.without_kip_890()
+    } else {
+        layout
+    };
     let (cluster, proxy) = (Cluster::start(layout)?, Proxy::start());
     if transactions.is_some() {
         return transactions::run(&cluster, &proxy, (faults, seed));
     }
-    let topic = || Backend::Kafka { bootstrap: cluster.bootstrap(), version: Vec::new() }.topic(6);
+    let topic = || {
+        Backend::Kafka {
+            bootstrap: cluster.bootstrap(),
+            version: Vec::new(),
+        }
+        .topic(6)
+    };
     let (patient, hasty) = (Duration::from_secs(300), Duration::from_secs(4));
     let mut streams = [
-        Stream::new("patient", topic(), &proxy, (Promise::OnceInOrder, patient), (20_000, records)),
-        Stream::new("hasty", topic(), &proxy, (Promise::OnceInOrder, hasty), (1000, 0)),
-        Stream::new("gapless", topic(), &proxy, (Promise::Gapless, hasty), (1000, 0)),
+        Stream::new(
+            "patient",
+            topic(),
+            &proxy,
+            (Promise::OnceInOrder, patient),
+            (20_000, records),
+        ),
+        Stream::new(
+            "hasty",
+            topic(),
+            &proxy,
+            (Promise::OnceInOrder, hasty),
+            (1000, 0),
+        ),
+        Stream::new(
+            "gapless",
+            topic(),
+            &proxy,
+            (Promise::Gapless, hasty),
+            (1000, 0),
+        ),
     ];
-    let (watched, client) = (streams[0].topic.name.clone(), streams[0].topic.client.clone());
-    let (calm, started, mut random) =
-        (AtomicBool::new(false), Instant::now(), fastrand::Rng::with_seed(seed));
+    let (watched, client) = (
+        streams[0].topic.name.clone(),
+        streams[0].topic.client.clone(),
+    );
+    let (calm, started, mut random) = (
+        AtomicBool::new(false),
+        Instant::now(),
+        fastrand::Rng::with_seed(seed),
+    );
     thread::scope(|scope| {
-        let senders = streams.each_mut().map(|stream| scope.spawn(|| stream.send_until(&calm)));
+        let senders = streams
+            .each_mut()
+            .map(|stream| scope.spawn(|| stream.send_until(&calm)));
         let mut kinds = Fault::ALL;
         let struck = (0..faults).try_for_each(|number| {
             if number % kinds.len() == 0 {
                 random.shuffle(&mut kinds);
             }
-            let (fault, leaders) =
-                (kinds[number % kinds.len()], faults::await_health(&client, &watched)?);
+            let (fault, leaders) = (
+                kinds[number % kinds.len()],
+                faults::await_health(&client, &watched)?,
+            );
             let node = leaders[random.usize(..leaders.len())];
             eprintln!(
                 "{:>4} s  fault {} of {faults}: {fault:?}, node {node}",
@@ -75,8 +123,18 @@ pub fn run(Arguments { faults, records, seed, version, transactions }: Arguments
         sent.into_iter().chain([struck]).collect::<Result<()>>()
     })?;
     faults::await_health(&client, &watched)?;
-    let [patient, ..] = [streams[0].judge()?, streams[1].judge()?, streams[2].judge()?];
-    ensure!(patient.not_written + patient.maybe_written == 0, "the patient stream had failures");
-    println!("{faults} faults in {:.0?}: none lost, doubled or reordered.", started.elapsed());
+    let [patient, ..] = [
+        streams[0].judge()?,
+        streams[1].judge()?,
+        streams[2].judge()?,
+    ];
+    ensure!(
+        patient.not_written + patient.maybe_written == 0,
+        "the patient stream had failures"
+    );
+    println!(
+        "{faults} faults in {:.0?}: none lost, doubled or reordered.",
+        started.elapsed()
+    );
     Ok(())
 }

@@ -35,7 +35,13 @@ impl Stream {
                 .max_block(timeout)
                 .request_timeout(Duration::from_secs(3))
         });
-        Self { name, topic, trial: Trial::new(producer, promise), per_second, fewest }
+        Self {
+            name,
+            topic,
+            trial: Trial::new(producer, promise),
+            per_second,
+            fewest,
+        }
     }
 
     pub fn send_until(&mut self, calm: &AtomicBool) -> Result<()> {
@@ -60,18 +66,30 @@ impl Stream {
         let _ = self.trial.producer.flush_blocking();
         self.trial.reap();
         let topic = &self.trial.topic;
-        topic.stops().iter().for_each(|stop| topic.resume(stop.partition()));
+        topic
+            .stops()
+            .iter()
+            .for_each(|stop| topic.resume(stop.partition()));
         self.trial.history.resumed();
     }
 
     /// Every partition must take a record again, and then the logs must bear the producer out.
     pub fn judge(&mut self) -> Result<Tally> {
         for partition in 0..6 {
-            self.trial.round_trip(partition).context("delivery has not resumed")?;
+            self.trial
+                .round_trip(partition)
+                .context("delivery has not resumed")?;
         }
-        let tally =
-            self.trial.verdict(&self.topic).with_context(|| format!("the {} stream", self.name))?;
-        let Tally { written, not_written, maybe_written, .. } = tally;
+        let tally = self
+            .trial
+            .verdict(&self.topic)
+            .with_context(|| format!("the {} stream", self.name))?;
+        let Tally {
+            written,
+            not_written,
+            maybe_written,
+            ..
+        } = tally;
         println!(
             "{}: {written} written, {not_written} not written, {maybe_written} maybe written",
             self.name

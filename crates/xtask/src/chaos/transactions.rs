@@ -29,11 +29,27 @@ struct Writer<'a> {
 }
 
 pub fn run(cluster: &Cluster, proxy: &Proxy, (count, seed): (usize, u64)) -> Result<()> {
-    let test = &Backend::Kafka { bootstrap: cluster.bootstrap(), version: Vec::new() }.topic(6);
-    let (history, started) = (History::new(Promise::OnceInOrder, Duration::MAX), Instant::now());
+    let test = &Backend::Kafka {
+        bootstrap: cluster.bootstrap(),
+        version: Vec::new(),
+    }
+    .topic(6);
+    let (history, started) = (
+        History::new(Promise::OnceInOrder, Duration::MAX),
+        Instant::now(),
+    );
     let random = fastrand::Rng::with_seed(seed);
-    let (mut writer, calm) =
-        (Writer { test, proxy, history, random, started, fenced: 0 }, AtomicBool::new(false));
+    let (mut writer, calm) = (
+        Writer {
+            test,
+            proxy,
+            history,
+            random,
+            started,
+            fenced: 0,
+        },
+        AtomicBool::new(false),
+    );
     let ended = AtomicUsize::new(0);
     thread::scope(|scope| {
         let writing = scope.spawn(|| writer.write_until(&calm, &ended));
@@ -41,30 +57,47 @@ pub fn run(cluster: &Cluster, proxy: &Proxy, (count, seed): (usize, u64)) -> Res
         let await_progress = || {
             let (wanted, since) = (ended.load(Relaxed) + 2 * FENCED_EVERY, Instant::now());
             while ended.load(Relaxed) < wanted && !writing.is_finished() {
-                ensure!(since.elapsed() < Duration::from_secs(180), "transactions have stopped");
+                ensure!(
+                    since.elapsed() < Duration::from_secs(180),
+                    "transactions have stopped"
+                );
                 thread::sleep(Duration::from_millis(20));
             }
             Ok(())
         };
-        let kinds =
-            [Fault::LoseRepliesAndKill, Fault::Kill, Fault::CutConnections].into_iter().cycle();
+        let kinds = [
+            Fault::LoseRepliesAndKill,
+            Fault::Kill,
+            Fault::CutConnections,
+        ]
+        .into_iter()
+        .cycle();
         let struck = kinds.take(count).try_for_each(|fault| {
             faults::await_health(&test.client, &test.name)?;
             let node = faults::await_health(&test.client, STATE_TOPIC)?[0];
             await_progress()?;
-            eprintln!("{:>4} s  {fault:?}, coordinator {node}", started.elapsed().as_secs());
+            eprintln!(
+                "{:>4} s  {fault:?}, coordinator {node}",
+                started.elapsed().as_secs()
+            );
             fault.strike(node, cluster, proxy)
         });
         let struck = struck.and_then(|()| await_progress());
         calm.store(true, Relaxed);
-        writing.join().map_err(|_| anyhow!("the writer panicked"))?.and(struck)
+        writing
+            .join()
+            .map_err(|_| anyhow!("the writer panicked"))?
+            .and(struck)
     })?;
 
     let mut judge = writer.history.judge();
     for partition in 0..6 {
-        let reader =
-            Reader::builder(&test.client, &test.name).read_committed(false).stop_at_end(true);
-        let mut reader = reader.partition(partition, kurier::Position::Beginning).open();
+        let reader = Reader::builder(&test.client, &test.name)
+            .read_committed(false)
+            .stop_at_end(true);
+        let mut reader = reader
+            .partition(partition, kurier::Position::Beginning)
+            .open();
         let mut log = Vec::new();
         while let Some(message) = reader.recv_blocking()? {
             log.push((
@@ -81,10 +114,23 @@ pub fn run(cluster: &Cluster, proxy: &Proxy, (count, seed): (usize, u64)) -> Res
     );
     judge.read_committed(committed.iter().copied())?;
     judge.finish()?;
-    let count = |ending| writer.history.endings().iter().filter(|&&each| each == ending).count();
-    let (commits, aborts, fenced) =
-        (count(Ending::Committed), count(Ending::Aborted), writer.fenced);
-    ensure!(commits > 0 && fenced > 0, "too little happened to show anything");
+    let count = |ending| {
+        writer
+            .history
+            .endings()
+            .iter()
+            .filter(|&&each| each == ending)
+            .count()
+    };
+    let (commits, aborts, fenced) = (
+        count(Ending::Committed),
+        count(Ending::Aborted),
+        writer.fenced,
+    );
+    ensure!(
+        commits > 0 && fenced > 0,
+        "too little happened to show anything"
+    );
     println!(
         "{commits} committed, {aborts} aborted ({fenced} by fencing), {} unknown: Java sees {} records, \
          and each transaction whole or not at all.",
@@ -97,8 +143,10 @@ pub fn run(cluster: &Cluster, proxy: &Proxy, (count, seed): (usize, u64)) -> Res
 impl Writer<'_> {
     fn start_producer(&self) -> Result<(Producer, Topic)> {
         let started = self.test.producer(|builder| {
-            (builder.transactional_id(&self.test.name).resolver(self.proxy.resolver()))
-                .request_timeout(Duration::from_secs(3))
+            (builder
+                .transactional_id(&self.test.name)
+                .resolver(self.proxy.resolver()))
+            .request_timeout(Duration::from_secs(3))
         });
         started.0.init_transactions_blocking()?;
         Ok(started)
@@ -131,7 +179,8 @@ impl Writer<'_> {
             ended.fetch_add(1, Relaxed);
             for (id, receipt) in receipts {
                 let outcome = kurier_tests::block_on(receipt);
-                self.history.resolve(id, outcome.into(), self.started.elapsed())?;
+                self.history
+                    .resolve(id, outcome.into(), self.started.elapsed())?;
             }
             (producer, topic) = successor.unwrap_or((producer, topic));
         }
@@ -157,7 +206,11 @@ impl Writer<'_> {
             Err(CommitError::Fatal(error))
                 if is_fenced && error.cause().kind() == ErrorKind::Fenced =>
             {
-                if error.may_have_committed() { Ending::Unknown } else { Ending::Aborted }
+                if error.may_have_committed() {
+                    Ending::Unknown
+                } else {
+                    Ending::Aborted
+                }
             }
             Err(CommitError::Aborted(_)) => Ending::Aborted,
             Err(other) => bail!(other),
@@ -177,7 +230,16 @@ fn java_reads_committed(test: &Fixture) -> Result<Vec<Id>> {
         &test.name,
         "--from-beginning",
     ]);
-    let printed =
-        java.args(["--isolation-level", "read_committed", "--timeout-ms", "15000"]).output()?;
-    String::from_utf8(printed.stdout)?.lines().map(|line| Ok(line.parse()?)).collect()
+    let printed = java
+        .args([
+            "--isolation-level",
+            "read_committed",
+            "--timeout-ms",
+            "15000",
+        ])
+        .output()?;
+    String::from_utf8(printed.stdout)?
+        .lines()
+        .map(|line| Ok(line.parse()?))
+        .collect()
 }

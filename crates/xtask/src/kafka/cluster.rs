@@ -39,13 +39,18 @@ impl Layout {
 
     /// With the transaction protocol of the releases before 4.0.
     pub fn without_kip_890(mut self) -> Self {
-        self.format
-            .extend(self.is_at_least([4, 0]).then(|| "--feature=transaction.version=0".into()));
+        self.format.extend(
+            self.is_at_least([4, 0])
+                .then(|| "--feature=transaction.version=0".into()),
+        );
         self
     }
 
     pub fn is_at_least(&self, release: [u16; 2]) -> bool {
-        self.version.split('.').map(|number| number.parse().unwrap_or(0)).ge(release)
+        self.version
+            .split('.')
+            .map(|number| number.parse().unwrap_or(0))
+            .ge(release)
     }
 
     pub fn port(&self, node: u16) -> u16 {
@@ -54,7 +59,9 @@ impl Layout {
 
     /// Node 0 is ZooKeeper, for the releases that need it.
     pub fn server(&self, node: u16) -> Server {
-        Server { folder: folder(self.name).join(node.to_string()) }
+        Server {
+            folder: folder(self.name).join(node.to_string()),
+        }
     }
 
     fn uses_zookeeper(&self) -> bool {
@@ -64,8 +71,9 @@ impl Layout {
     fn config(&self, node: u16) -> String {
         let (copies, data) = (self.nodes.min(3), self.server(node).folder.join("data"));
         let in_sync = if copies == 3 { 2 } else { 1 };
-        let voters: Vec<_> =
-            (1..=self.nodes).map(|n| format!("{n}@127.0.0.1:{}", self.port(n) + 1)).collect();
+        let voters: Vec<_> = (1..=self.nodes)
+            .map(|n| format!("{n}@127.0.0.1:{}", self.port(n) + 1))
+            .collect();
         let quorum = match self.uses_zookeeper() {
             true => format!(
                 "broker.id={node}\nzookeeper.connect=127.0.0.1:{}\nlisteners=PLAINTEXT://127.0.0.1:{{port+0}}",
@@ -118,9 +126,14 @@ fn folder(name: &str) -> PathBuf {
 
 /// Ends a cluster's processes, if it has any, and deletes its data.
 pub fn remove(name: &str) -> Result<()> {
-    let Ok(servers) = fs::read_dir(folder(name)) else { return Ok(()) };
+    let Ok(servers) = fs::read_dir(folder(name)) else {
+        return Ok(());
+    };
     for server in servers {
-        Server { folder: server?.path() }.end(Signal::KILL)?;
+        Server {
+            folder: server?.path(),
+        }
+        .end(Signal::KILL)?;
     }
     Ok(fs::remove_dir_all(folder(name))?)
 }
@@ -135,7 +148,10 @@ impl Cluster {
     /// It replaces any earlier cluster of the same name.
     pub fn start(layout: Layout) -> Result<Self> {
         remove(layout.name)?;
-        let cluster = Self { classpath: jars::classpath(&layout.version)?, layout };
+        let cluster = Self {
+            classpath: jars::classpath(&layout.version)?,
+            layout,
+        };
         let Self { layout, classpath } = &cluster;
         eprintln!("Starting Kafka {}", layout.version);
         if layout.uses_zookeeper() {
@@ -154,7 +170,11 @@ impl Cluster {
             fs::write(server.config(), layout.config(node))?;
             if !layout.uses_zookeeper() {
                 let mut java = server.java(classpath)?;
-                java.args(["-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format"]);
+                java.args([
+                    "-XX:TieredStopAtLevel=1",
+                    "kafka.tools.StorageTool",
+                    "format",
+                ]);
                 java.args(["--cluster-id", "a3VyaWVyLWxvY2FsLWthZg", "--config"])
                     .arg(server.config());
                 crate::run(java.args(&layout.format)).with_context(|| server.end_of_log())?;
@@ -168,11 +188,16 @@ impl Cluster {
 
     pub fn bootstrap(&self) -> String {
         let address = |node| format!("127.0.0.1:{}", self.layout.port(node));
-        (1..=self.layout.nodes).map(address).collect::<Vec<_>>().join(",")
+        (1..=self.layout.nodes)
+            .map(address)
+            .collect::<Vec<_>>()
+            .join(",")
     }
 
     pub fn start_node(&self, node: u16) -> Result<()> {
-        self.layout.server(node).start(&self.classpath, "kafka.Kafka")
+        self.layout
+            .server(node)
+            .start(&self.classpath, "kafka.Kafka")
     }
 
     /// An open port is not enough: the node must list every other.

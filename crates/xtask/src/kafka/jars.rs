@@ -8,7 +8,10 @@ use anyhow::{Result, ensure};
 
 /// The classpath of one release. The first call fetches it.
 pub fn classpath(version: &str) -> Result<PathBuf> {
-    let numbers = version.split('.').map(str::parse::<u16>).collect::<Result<Vec<_>, _>>();
+    let numbers = version
+        .split('.')
+        .map(str::parse::<u16>)
+        .collect::<Result<Vec<_>, _>>();
     let numbers = numbers.unwrap_or_default();
     ensure!(
         numbers.len() == 3 && numbers[..2] >= [2, 1][..],
@@ -16,10 +19,16 @@ pub fn classpath(version: &str) -> Result<PathBuf> {
     );
     let folder = crate::root().join("target/kafka/jars").join(version);
     if !folder.exists() {
-        let broker = if numbers[..2] < [2, 4][..] { "kafka_2.12" } else { "kafka_2.13" };
+        let broker = if numbers[..2] < [2, 4][..] {
+            "kafka_2.12"
+        } else {
+            "kafka_2.13"
+        };
         // Without a logging back end, a broker that fails to start says nothing.
-        let mut wanted =
-            vec![("org.slf4j", "slf4j-simple", "1.7.36"), ("org.apache.kafka", broker, version)];
+        let mut wanted = vec![
+            ("org.slf4j", "slf4j-simple", "1.7.36"),
+            ("org.apache.kafka", broker, version),
+        ];
         match numbers[0] {
             // The ZooKeeper client of the oldest releases fails on Java 17.
             2 => wanted.push(("org.apache.zookeeper", "zookeeper", "3.5.9")),

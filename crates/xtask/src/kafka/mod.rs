@@ -43,7 +43,11 @@ pub enum Task {
 impl Task {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Up { nodes, version, settings } => {
+            Self::Up {
+                nodes,
+                version,
+                settings,
+            } => {
                 let mut layout = Layout::new("dev", 19000, nodes, &version);
                 layout.settings = settings;
                 let cluster = Cluster::start(layout)?;
@@ -52,7 +56,11 @@ impl Task {
                 Ok(())
             }
             Self::Down => cluster::remove("dev"),
-            Self::Test { version, short, arguments } => test(&version, short, &arguments),
+            Self::Test {
+                version,
+                short,
+                arguments,
+            } => test(&version, short, &arguments),
         }
     }
 }
@@ -66,7 +74,11 @@ fn test(version: &str, short: bool, arguments: &[String]) -> Result<()> {
     let mut command = crate::cargo();
     command.args(suite).arg("--").args(arguments);
     // An older release cannot be given SCRAM users as it is formatted, so it runs the plain suite.
-    let secure = cluster.layout.is_at_least([3, 5]).then(|| secure::start(version)).transpose()?;
+    let secure = cluster
+        .layout
+        .is_at_least([3, 5])
+        .then(|| secure::start(version))
+        .transpose()?;
     match &secure {
         Some((node, certificates)) => command
             .env("KURIER_SECURE_PORT", node.layout.port(1).to_string())

@@ -19,7 +19,10 @@ impl Server {
     }
 
     pub fn java(&self, classpath: &Path) -> Result<Command> {
-        let log = File::options().create(true).append(true).open(self.folder.join("log"))?;
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.folder.join("log"))?;
         let mut java = Command::new("java");
         java.args(["-Xmx768m", "-Dorg.slf4j.simpleLogger.showDateTime=true"])
             .args(["-Dzookeeper.admin.enableServer=false", "-cp"])
@@ -40,8 +43,12 @@ impl Server {
 
     /// A process id is reused in time, so it counts only while it still names this folder.
     pub fn pid(&self) -> Result<Option<Pid>> {
-        let Ok(id) = fs::read_to_string(self.folder.join("pid")) else { return Ok(None) };
-        let listing = Command::new("ps").args(["-ww", "-o", "args=", "-p", &id]).output();
+        let Ok(id) = fs::read_to_string(self.folder.join("pid")) else {
+            return Ok(None);
+        };
+        let listing = Command::new("ps")
+            .args(["-ww", "-o", "args=", "-p", &id])
+            .output();
         let arguments =
             String::from_utf8_lossy(&listing.context("cannot run ps")?.stdout).into_owned();
         let ours = arguments.contains(&*self.config().to_string_lossy());
@@ -49,7 +56,9 @@ impl Server {
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(self.pid()?.map_or(Ok(()), |pid| kill_process(pid, signal))?)
+        Ok(self
+            .pid()?
+            .map_or(Ok(()), |pid| kill_process(pid, signal))?)
     }
 
     /// Sends the signal, and waits for the process to end.
@@ -57,7 +66,11 @@ impl Server {
         self.signal(signal)?;
         let started = Instant::now();
         while self.pid()?.is_some() {
-            ensure!(started.elapsed() < Duration::from_secs(60), "{:?} did not end", self.folder);
+            ensure!(
+                started.elapsed() < Duration::from_secs(60),
+                "{:?} did not end",
+                self.folder
+            );
             thread::sleep(Duration::from_millis(50));
         }
         Ok(())

@@ -24,13 +24,22 @@ pub fn start(version: &str) -> Result<(Cluster, PathBuf)> {
     let _absent = fs::remove_dir_all(&folder);
     fs::create_dir_all(&folder)?;
     let mut script = Command::new("bash");
-    let made =
-        script.arg(crate::root().join("tests/certificates.sh")).current_dir(&folder).output();
+    let made = script
+        .arg(crate::root().join("tests/certificates.sh"))
+        .current_dir(&folder)
+        .output();
     let made = made.context("cannot run bash")?;
-    ensure!(made.status.success(), "no certificates: {}", String::from_utf8_lossy(&made.stderr));
+    ensure!(
+        made.status.success(),
+        "no certificates: {}",
+        String::from_utf8_lossy(&made.stderr)
+    );
 
     let list = |each: fn(&str, &str, usize) -> String| -> String {
-        (2..).zip(LISTENERS).map(|(at, (name, protocol))| each(name, protocol, at)).collect()
+        (2..)
+            .zip(LISTENERS)
+            .map(|(at, (name, protocol))| each(name, protocol, at))
+            .collect()
     };
     let addresses = list(|name, _, at| format!(",{name}://127.0.0.1:{{port+{at}}}"));
     let protocols = list(|name, protocol, _| format!(",{name}:{protocol}"));
@@ -63,14 +72,14 @@ pub fn start(version: &str) -> Result<(Cluster, PathBuf)> {
         ("sasl_ssl.scram-sha-512", scram),
         ("sasl_ssl.oauthbearer", bearer),
     ] {
-        layout
-            .settings
-            .push(format!("listener.name.{mechanism}.sasl.jaas.config={MODULES}.{module};"));
+        layout.settings.push(format!(
+            "listener.name.{mechanism}.sasl.jaas.config={MODULES}.{module};"
+        ));
     }
     for bits in [256, 512] {
-        layout
-            .format
-            .push(format!("--add-scram=SCRAM-SHA-{bits}=[name=alice,password=open-sesame]"));
+        layout.format.push(format!(
+            "--add-scram=SCRAM-SHA-{bits}=[name=alice,password=open-sesame]"
+        ));
     }
     Ok((Cluster::start(layout.without_kip_890())?, folder))
 }

@@ -31,22 +31,30 @@ pub(super) fn salting(
     let mean = load.iter().sum::<f64>() / f64::from(partitions);
     let is_hot = |key: &HeavyKey| key.weight >= FEWEST_HOT_RECORDS.max((mean / 10.0) as u64);
     let lift = |key: &&&HeavyKey| {
-        let home = hash.partition(Some(&key.bytes), partitions).map(|at| &mut load[at as usize]);
+        let home = hash
+            .partition(Some(&key.bytes), partitions)
+            .map(|at| &mut load[at as usize]);
         let busy = home.filter(|load| **load > mean * EVEN_ENOUGH);
         busy.map(|load| *load -= key.weight as f64).is_some()
     };
     let hot = keys.iter().filter(|key| key.whole && is_hot(key));
     let lifted: Vec<_> = hot.filter(lift).take(MOST_SALTED_KEYS).collect();
 
-    let mut plan = SaltPlan::builder().separator(separator).distinct_partitions(hash, partitions);
+    let mut plan = SaltPlan::builder()
+        .separator(separator)
+        .distinct_partitions(hash, partitions);
     for key in lifted {
         let mut quietest: Vec<_> = (0..load.len()).collect();
         quietest.sort_by(|&a, &b| load[a].total_cmp(&load[b]));
         let part = |buckets: usize| key.weight as f64 / buckets as f64;
         let peak = |buckets: &usize| (load[quietest[buckets - 1]] + part(*buckets)).max(mean * 1.1);
         let choices = 1..=load.len().min(MOST_BUCKETS);
-        let buckets = choices.min_by(|a, b| peak(a).total_cmp(&peak(b))).unwrap_or(1);
-        quietest[..buckets].iter().for_each(|&at| load[at] += part(buckets));
+        let buckets = choices
+            .min_by(|a, b| peak(a).total_cmp(&peak(b)))
+            .unwrap_or(1);
+        quietest[..buckets]
+            .iter()
+            .for_each(|&at| load[at] += part(buckets));
         plan = plan.hot_key_on(&key.bytes, quietest[..buckets].iter().map(|&at| at as u32));
     }
     Ok((plan.build()?, load))

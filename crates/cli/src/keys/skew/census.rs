@@ -47,7 +47,10 @@ impl Census {
             heavy: HeavyKeys::new(COUNTERS, KEY_BYTES),
             distinct: Distinct::new(),
             free_separators: SEPARATORS.into(),
-            stored: live.then(|| Stored { load: zeros(), ..Stored::default() }),
+            stored: live.then(|| Stored {
+                load: zeros(),
+                ..Stored::default()
+            }),
         }
     }
 
@@ -64,20 +67,31 @@ impl Census {
             partition = partition.or(hashed_to);
         }
         let partition = partition.unwrap_or(0);
-        self.stored.iter_mut().for_each(|stored| stored.load[partition as usize] += 1);
-        let Some(key) = key else { return self.null_keys += 1 };
-        let stem =
-            &key[..key.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |at| at + 1)];
-        self.free_separators.retain(|separator| !stem.ends_with(separator.as_bytes()));
+        self.stored
+            .iter_mut()
+            .for_each(|stored| stored.load[partition as usize] += 1);
+        let Some(key) = key else {
+            return self.null_keys += 1;
+        };
+        let stem = &key[..key
+            .iter()
+            .rposition(|byte| !byte.is_ascii_digit())
+            .map_or(0, |at| at + 1)];
+        self.free_separators
+            .retain(|separator| !stem.ends_with(separator.as_bytes()));
         let fingerprint = fingerprint(key);
         self.heavy.add(fingerprint, key, partition, 1);
         let home = self.distinct.entry(fingerprint, || Some(partition));
-        let Some(stored) = &mut self.stored else { return };
+        let Some(stored) = &mut self.stored else {
+            return;
+        };
         stored.placements.add(fingerprint, key, partition);
         if let Some(first) = home.and_then(|home| home.take_if(|first| *first != partition))
             && stored.splits.len() < SPLIT_EXAMPLES
         {
-            stored.splits.push((key[..key.len().min(KEY_BYTES)].to_vec(), [first, partition]));
+            stored
+                .splits
+                .push((key[..key.len().min(KEY_BYTES)].to_vec(), [first, partition]));
         }
     }
 }

@@ -91,12 +91,23 @@ pub(super) struct Split {
 }
 
 pub(super) fn draw(census: &Census, asked: &Arguments, notes: Vec<String>) -> Result<Findings> {
-    let Census { partitions, records, null_keys, .. } = *census;
+    let Census {
+        partitions,
+        records,
+        null_keys,
+        ..
+    } = *census;
     let (encoding, heaviest) = (asked.source.encoding(), census.heavy.heaviest());
     let stored = census.stored.as_ref();
-    let writers = stored.map(|stored| stored.placements.writers(partitions)).unwrap_or_default();
+    let writers = stored
+        .map(|stored| stored.placements.writers(partitions))
+        .unwrap_or_default();
     let found = |(hash, _): &&(KeyHash, _)| writers.first().is_some_and(|main| main.hash == *hash);
-    let (hash, hashed) = census.hashed.iter().find(found).unwrap_or(&census.hashed[0]);
+    let (hash, hashed) = census
+        .hashed
+        .iter()
+        .find(found)
+        .unwrap_or(&census.hashed[0]);
     let hashed = with_keyless_spread(hashed, records);
     let load = stored.map_or(&hashed, |stored| &stored.load);
 
@@ -109,23 +120,30 @@ pub(super) fn draw(census: &Census, asked: &Arguments, notes: Vec<String>) -> Re
             .filter(|_| !key.split && (stored.is_some() || hash.places(Some(&key.bytes)))),
     };
     // A count within the sketch's error may be of any key at all.
-    let certain = heaviest.iter().filter(|key| key.weight > census.heavy.greatest_error());
+    let certain = heaviest
+        .iter()
+        .filter(|key| key.weight > census.heavy.greatest_error());
     let hot_keys: Vec<_> = certain.take(asked.top.into()).map(hot_key).collect();
     let skew = advice::skew(&real(load));
     let plan = |&separator| advice::salting((*hash, separator), &real(&hashed), &heaviest);
     let salting = census.free_separators.first().map(plan).transpose()?;
     // A topic's writers may already spread its hot keys.
     let helps = |after: &[f64]| skew > advice::EVEN_ENOUGH && advice::skew(after) < skew * 0.9;
-    let salting = salting.filter(|(_, after)| helps(after)).map(|(plan, after)| Salting {
-        plan: plan.to_string(),
-        predicted_records_by_partition: after.iter().map(|load| load.round() as u64).collect(),
-        predicted_skew: advice::skew(&after),
-    });
+    let salting = salting
+        .filter(|(_, after)| helps(after))
+        .map(|(plan, after)| Salting {
+            plan: plan.to_string(),
+            predicted_records_by_partition: after.iter().map(|load| load.round() as u64).collect(),
+            predicted_skew: advice::skew(&after),
+        });
     let rates = asked.target_rate.zip(asked.consumer_rate);
     let sampled = !census.distinct.is_exact();
     let estimates = [
         ("distinct_keys", sampled),
-        ("hot_keys", hot_keys.iter().any(|key| key.records_at_most > key.records)),
+        (
+            "hot_keys",
+            hot_keys.iter().any(|key| key.records_at_most > key.records),
+        ),
         ("split_keys", sampled && stored.is_some()),
     ];
     Ok(Findings {
@@ -142,7 +160,10 @@ pub(super) fn draw(census: &Census, asked: &Arguments, notes: Vec<String>) -> Re
         salting,
         capacity: rates.map(|rates| Capacity::new(rates, *hash, &heaviest, records)),
         topic: stored.map(|stored| Topic::new(census, stored, &writers, encoding)),
-        estimates: estimates.into_iter().filter_map(|(name, is)| is.then_some(name)).collect(),
+        estimates: estimates
+            .into_iter()
+            .filter_map(|(name, is)| is.then_some(name))
+            .collect(),
         notes,
     })
 }
@@ -154,12 +175,18 @@ fn real(load: &[u64]) -> Vec<f64> {
 fn with_keyless_spread(hashed: &[u64], records: u64) -> Vec<u64> {
     let (keyless, partitions) = (records - hashed.iter().sum::<u64>(), hashed.len() as u64);
     let own = |at| keyless / partitions + u64::from(at < keyless % partitions);
-    (0..).zip(hashed).map(|(at, keyed)| keyed + own(at)).collect()
+    (0..)
+        .zip(hashed)
+        .map(|(at, keyed)| keyed + own(at))
+        .collect()
 }
 
 impl Key {
     fn new(bytes: &[u8], encoding: Encoding) -> Self {
-        Self { key: encoding.show(bytes), key_base64: BASE64_STANDARD.encode(bytes) }
+        Self {
+            key: encoding.show(bytes),
+            key_base64: BASE64_STANDARD.encode(bytes),
+        }
     }
 }
 
@@ -187,7 +214,11 @@ impl Topic {
         writers: &[writers::Writer],
         encoding: Encoding,
     ) -> Self {
-        let writer = |&writers::Writer { hash, partitions, share }| Writer {
+        let writer = |&writers::Writer {
+                          hash,
+                          partitions,
+                          share,
+                      }| Writer {
             hash: hash.name(),
             partitions,
             share,
@@ -197,7 +228,12 @@ impl Topic {
             partitions: *partitions,
         };
         // The sample can miss the only split key, and the sketch has every heavy one.
-        let heavy = census.heavy.heaviest().iter().filter(|key| key.split).count();
+        let heavy = census
+            .heavy
+            .heaviest()
+            .iter()
+            .filter(|key| key.split)
+            .count();
         let seen = heavy.max(stored.splits.len()) as u64;
         Self {
             writers: writers.iter().map(writer).collect(),

@@ -42,15 +42,28 @@ pub struct Arguments {
 }
 
 fn rate(text: &str) -> Result<f64, &'static str> {
-    let number = text.parse().ok().filter(|rate| (1e-6..=1e12).contains(rate));
+    let number = text
+        .parse()
+        .ok()
+        .filter(|rate| (1e-6..=1e12).contains(rate));
     number.ok_or("give a number of records a second, above 0 and with no unit or comma")
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { partitions, hash, plan, destination, source, .. } = &arguments;
+    let Arguments {
+        partitions,
+        hash,
+        plan,
+        destination,
+        source,
+        ..
+    } = &arguments;
     // Changing a plan that is in use breaks order.
     let taken = plan.as_ref().filter(|path| path.exists());
-    ensure!(taken.is_none(), "the --plan file exists, and may be in use; name a new one");
+    ensure!(
+        taken.is_none(),
+        "the --plan file exists, and may be in use; name a new one"
+    );
     let live = source.partitions()?;
     let partitions = live.or(*partitions).unwrap_or(1).max(1);
     let hashes = match (hash, live) {
@@ -65,7 +78,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let findings = findings::draw(&census, &arguments, notes)?;
     if let Some(path) = plan {
         let empty = kurier::keys::SaltPlan::builder().build()?.to_string();
-        let text = findings.salting.as_ref().map_or(&empty, |salting| &salting.plan);
+        let text = findings
+            .salting
+            .as_ref()
+            .map_or(&empty, |salting| &salting.plan);
         std::fs::write(path, text).with_context(|| format!("cannot write {path:?}"))?;
     }
     destination.deliver(&report::document(&findings), &findings)

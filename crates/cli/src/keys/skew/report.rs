@@ -13,27 +13,54 @@ const MOST_BARS: usize = 64;
 const FAIR_SAMPLE: u64 = 100;
 
 pub(super) fn document(found: &Findings) -> Document {
-    let Findings { partitions, records, hash, .. } = *found;
-    let title =
-        format!("{} over {}", counted(records, "record"), counted(partitions.into(), "partition"));
+    let Findings {
+        partitions,
+        records,
+        hash,
+        ..
+    } = *found;
+    let title = format!(
+        "{} over {}",
+        counted(records, "record"),
+        counted(partitions.into(), "partition")
+    );
     let mut page = Document::new(title);
     let keys = found.about("distinct_keys", found.distinct_keys, "distinct key");
-    let encoding = found.encoding.to_possible_value().unwrap_or_else(|| "".into());
+    let encoding = found
+        .encoding
+        .to_possible_value()
+        .unwrap_or_else(|| "".into());
     page.text(match found.topic {
         Some(_) => format!("{keys}."),
-        None => format!("{keys}, encoded as {} and placed by {hash}.", encoding.get_name()),
+        None => format!(
+            "{keys}, encoded as {} and placed by {hash}.",
+            encoding.get_name()
+        ),
     });
     if found.null_keys > 0 {
-        let spread = if found.topic.is_some() { "" } else { ", and taken as spread evenly" };
-        page.text(format!("Without a key{spread}: {}.", counted(found.null_keys, "record")));
+        let spread = if found.topic.is_some() {
+            ""
+        } else {
+            ", and taken as spread evenly"
+        };
+        page.text(format!(
+            "Without a key{spread}: {}.",
+            counted(found.null_keys, "record")
+        ));
     }
     found.notes.iter().for_each(|note| page.text(note));
 
     load(&mut page, found);
     hot_keys(&mut page, found);
-    found.topic.iter().for_each(|topic| writers(&mut page, found, topic));
+    found
+        .topic
+        .iter()
+        .for_each(|topic| writers(&mut page, found, topic));
     salting(&mut page, found);
-    found.capacity.iter().for_each(|rates| capacity(&mut page, rates));
+    found
+        .capacity
+        .iter()
+        .for_each(|rates| capacity(&mut page, rates));
     page
 }
 
@@ -49,11 +76,16 @@ impl Findings {
     fn bars(&self, page: &mut Document, load: &[u64]) {
         let mut shown: Vec<_> = load.iter().copied().enumerate().collect();
         if shown.len() > MOST_BARS {
-            page.text(format!("The {MOST_BARS} busiest partitions; --json has them all."));
+            page.text(format!(
+                "The {MOST_BARS} busiest partitions; --json has them all."
+            ));
             shown.sort_by_key(|&(_, records)| std::cmp::Reverse(records));
             shown.truncate(MOST_BARS);
         }
-        let (total, mean) = (self.records as f64, self.records as f64 / f64::from(self.partitions));
+        let (total, mean) = (
+            self.records as f64,
+            self.records as f64 / f64::from(self.partitions),
+        );
         let bar = |(partition, records): (usize, u64)| Bar {
             label: partition.to_string(),
             value: records as f64,
@@ -61,22 +93,37 @@ impl Findings {
             stands_out: records as f64 > mean * EVEN_ENOUGH,
         };
         let bars = shown.into_iter().map(bar).collect();
-        page.bars(Bars { bars, scale: mean * self.skew, mark: Some(("mean", mean)) });
+        page.bars(Bars {
+            bars,
+            scale: mean * self.skew,
+            mark: Some(("mean", mean)),
+        });
     }
 }
 
 impl Key {
     fn brief(&self) -> String {
-        if self.key.is_empty() { "(empty)".to_owned() } else { shortened(&self.key, 60) }
+        if self.key.is_empty() {
+            "(empty)".to_owned()
+        } else {
+            shortened(&self.key, 60)
+        }
     }
 }
 
 fn load(page: &mut Document, found: &Findings) {
     page.heading("Load by partition");
     found.bars(page, &found.records_by_partition);
-    page.text(format!("The busiest partition has {:.2} times the mean.", found.skew));
+    page.text(format!(
+        "The busiest partition has {:.2} times the mean.",
+        found.skew
+    ));
     if !found.empty_partitions.is_empty() {
-        let list: Vec<_> = found.empty_partitions.iter().map(usize::to_string).collect();
+        let list: Vec<_> = found
+            .empty_partitions
+            .iter()
+            .map(usize::to_string)
+            .collect();
         let empty = counted(list.len() as u64, "empty partition");
         page.text(format!("{empty}: {}", shortened(&list.join(", "), 100)));
     }
@@ -90,7 +137,13 @@ fn hot_keys(page: &mut Document, found: &Findings) {
     if found.hot_keys.is_empty() {
         return page.text("No key stands out.");
     }
-    let row = |HotKey { key, records, records_at_most, share, partition }: &HotKey| {
+    let row = |HotKey {
+                   key,
+                   records,
+                   records_at_most,
+                   share,
+                   partition,
+               }: &HotKey| {
         let count = match records_at_most > records {
             true => format!("{} to {}", grouped(*records), grouped(*records_at_most)),
             false => grouped(*records),
@@ -98,7 +151,11 @@ fn hot_keys(page: &mut Document, found: &Findings) {
         let partition = partition.map_or("several".to_owned(), |only| only.to_string());
         vec![key.brief(), count, percent(*share), partition]
     };
-    page.table(&["key", "records", "share", "partition"], 1, found.hot_keys.iter().map(row));
+    page.table(
+        &["key", "records", "share", "partition"],
+        1,
+        found.hot_keys.iter().map(row),
+    );
     if found.estimates.contains(&"hot_keys") {
         page.text("A count that is given as a range is an estimate.");
     }
@@ -106,9 +163,17 @@ fn hot_keys(page: &mut Document, found: &Findings) {
 
 fn writers(page: &mut Document, found: &Findings, topic: &Topic) {
     page.heading("Writers");
-    for Writer { hash, partitions, share } in &topic.writers {
-        let when =
-            if *partitions < found.partitions { ", an earlier or pinned count," } else { "" };
+    for Writer {
+        hash,
+        partitions,
+        share,
+    } in &topic.writers
+    {
+        let when = if *partitions < found.partitions {
+            ", an earlier or pinned count,"
+        } else {
+            ""
+        };
         let share = percent(*share);
         page.text(format!(
             "{hash} over {partitions} partitions{when} explains {share} of a sample of keys."
@@ -119,24 +184,44 @@ fn writers(page: &mut Document, found: &Findings, topic: &Topic) {
         page.text(format!(
             "No known hash explains {}: there are too few keys to tell, or the writers choose \
              partitions themselves.",
-            if topic.writers.is_empty() { "the keys" } else { "the rest" }
+            if topic.writers.is_empty() {
+                "the keys"
+            } else {
+                "the rest"
+            }
         ));
     }
     if topic.split_keys == 0 {
-        let sampled = if found.estimates.contains(&"split_keys") { "sampled " } else { "" };
+        let sampled = if found.estimates.contains(&"split_keys") {
+            "sampled "
+        } else {
+            ""
+        };
         return page.text(format!("No {sampled}key is in more than one partition."));
     }
     let split = found.about("split_keys", topic.split_keys, "key");
-    page.text(format!("{split} found in more than one partition, and so in no fixed order."));
-    let row = |Split { key, partitions: [a, b] }: &Split| vec![key.brief(), format!("{a}, {b}")];
-    page.table(&["for example", "partitions"], 1, topic.split_examples.iter().map(row));
+    page.text(format!(
+        "{split} found in more than one partition, and so in no fixed order."
+    ));
+    let row = |Split {
+                   key,
+                   partitions: [a, b],
+               }: &Split| vec![key.brief(), format!("{a}, {b}")];
+    page.table(
+        &["for example", "partitions"],
+        1,
+        topic.split_examples.iter().map(row),
+    );
 }
 
 fn salting(page: &mut Document, found: &Findings) {
     page.heading("Suggested salting");
     let Some(salting) = &found.salting else {
         return page.text(match found.skew > EVEN_ENOUGH {
-            true => format!("None: salting would not even this load out under {}.", found.hash),
+            true => format!(
+                "None: salting would not even this load out under {}.",
+                found.hash
+            ),
             false => "None: the load is even enough.".to_owned(),
         });
     };
@@ -145,7 +230,13 @@ fn salting(page: &mut Document, found: &Findings) {
          each hot key has many sub-keys. --plan FILE saves it.",
         found.hash, salting.predicted_skew
     ));
-    page.code(salting.plan.lines().map(|line| shortened(line, 400) + "\n").collect::<String>());
+    page.code(
+        salting
+            .plan
+            .lines()
+            .map(|line| shortened(line, 400) + "\n")
+            .collect::<String>(),
+    );
     found.bars(page, &salting.predicted_records_by_partition);
     page.text(
         "Salt by a sub-key, such as an order id, to keep each sub-key's order. Starting or changing \
@@ -159,7 +250,12 @@ fn salting(page: &mut Document, found: &Findings) {
 }
 
 fn capacity(page: &mut Document, rates: &Capacity) {
-    let Capacity { target_rate, consumer_rate, heaviest_key_rate, .. } = *rates;
+    let Capacity {
+        target_rate,
+        consumer_rate,
+        heaviest_key_rate,
+        ..
+    } = *rates;
     page.heading("Partitions needed");
     page.text(format!(
         "{target_rate} records a second, at {consumer_rate} for each consumer, need {} if the load \

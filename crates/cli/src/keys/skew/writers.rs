@@ -32,7 +32,9 @@ impl Placements {
         if key.len() > KEY_BYTES || full && self.0.last_key_value().is_some_and(|l| *l.0 <= rank) {
             return;
         }
-        self.0.entry(rank).or_insert_with(|| (key.to_vec(), partition));
+        self.0
+            .entry(rank)
+            .or_insert_with(|| (key.to_vec(), partition));
         if self.0.len() > SAMPLE {
             self.0.pop_last();
         }
@@ -42,7 +44,11 @@ impl Placements {
     pub(super) fn writers(&self, partitions: u32) -> Vec<Writer> {
         let earlier = (2..partitions.min(MOST_EARLIER_PARTITIONS + 1)).rev();
         let guesses: Vec<_> = ([partitions].into_iter().chain(earlier))
-            .flat_map(|count| crate::keys::hashes_for(count).into_iter().map(move |h| (h, count)))
+            .flat_map(|count| {
+                crate::keys::hashes_for(count)
+                    .into_iter()
+                    .map(move |h| (h, count))
+            })
             .collect();
         let (mut left, mut writers): (Vec<_>, Vec<_>) = (self.0.values().collect(), Vec::new());
         while writers.len() < MOST_WRITERS {
@@ -51,7 +57,10 @@ impl Placements {
             };
             let scored = guesses.iter().filter_map(|&guess| {
                 let hits = left.iter().filter(|pair| fits(guess, pair)).count();
-                let tries = left.iter().filter(|(_, partition)| *partition < guess.1).count();
+                let tries = left
+                    .iter()
+                    .filter(|(_, partition)| *partition < guess.1)
+                    .count();
                 let luck = chance(hits, tries, 1.0 / f64::from(guess.1)) * guesses.len() as f64;
                 (luck < FALSE_ALARM).then_some((guess, hits))
             });
@@ -60,7 +69,11 @@ impl Placements {
             };
             left.retain(|pair| !fits(best, pair));
             let share = hits as f64 / self.0.len() as f64;
-            writers.push(Writer { hash: best.0, partitions: best.1, share });
+            writers.push(Writer {
+                hash: best.0,
+                partitions: best.1,
+                share,
+            });
         }
         writers
     }
@@ -69,9 +82,19 @@ impl Placements {
 /// Chernoff's bound on the chance of this many hits or more, when each try hits with `odds`.
 fn chance(hits: usize, tries: usize, odds: f64) -> f64 {
     let rate = hits as f64 / tries.max(1) as f64;
-    let term = |seen: f64, due: f64| if seen > 0.0 { seen * (seen / due).ln() } else { 0.0 };
+    let term = |seen: f64, due: f64| {
+        if seen > 0.0 {
+            seen * (seen / due).ln()
+        } else {
+            0.0
+        }
+    };
     let divergence = term(rate, odds) + term(1.0 - rate, 1.0 - odds);
-    if rate > odds { (-divergence * tries as f64).exp() } else { 1.0 }
+    if rate > odds {
+        (-divergence * tries as f64).exp()
+    } else {
+        1.0
+    }
 }
 
 #[cfg(test)]
@@ -84,13 +107,20 @@ mod tests {
         for (n, key) in (0..keys).map(|n| (n, format!("order-{n}").into_bytes())) {
             placements.add(fingerprint(&key), &key, place(n, &key).unwrap());
         }
-        placements.writers(12).iter().map(|writer| (writer.hash, writer.partitions)).collect()
+        placements
+            .writers(12)
+            .iter()
+            .map(|writer| (writer.hash, writer.partitions))
+            .collect()
     }
 
     #[test]
     fn each_hash_a_mix_and_an_earlier_count_are_told_from_chance() {
         for hash in crate::keys::HASHES {
-            assert_eq!(found(20, |_, key| hash.partition(Some(key), 12)), [(hash, 12)]);
+            assert_eq!(
+                found(20, |_, key| hash.partition(Some(key), 12)),
+                [(hash, 12)]
+            );
         }
         let mixed = |n, key: &[u8]| if n < 50 { Crc32 } else { Murmur2 }.partition(Some(key), 12);
         assert_eq!(found(500, mixed), [(Murmur2, 12), (Crc32, 12)]);

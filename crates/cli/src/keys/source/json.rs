@@ -28,7 +28,9 @@ pub(super) fn read(
             )
         })?;
         first_names.get_or_insert_with(|| object.keys().cloned().collect::<Vec<_>>().join(", "));
-        let Some(value) = find(&object, field)? else { return take(None) };
+        let Some(value) = find(&object, field)? else {
+            return take(None);
+        };
         found = true;
         match value.as_bytes() {
             b"null" => take(None),
@@ -44,7 +46,10 @@ pub(super) fn read(
     })?;
     match first_names.filter(|_| !found) {
         Some(names) => {
-            bail!("no line has a field {field:?}; the first has: {}", brief(names.as_bytes()))
+            bail!(
+                "no line has a field {field:?}; the first has: {}",
+                brief(names.as_bytes())
+            )
         }
         None => Ok(has_numbers),
     }
@@ -67,7 +72,9 @@ fn member<'a>(object: &Object<'a>, name: &str) -> Result<Option<&'a str>> {
     if let Some(value) = object.get(name) {
         return Ok(Some(value.get()));
     }
-    let mut alike = object.iter().filter(|(other, _)| other.eq_ignore_ascii_case(name));
+    let mut alike = object
+        .iter()
+        .filter(|(other, _)| other.eq_ignore_ascii_case(name));
     let first = alike.next();
     ensure!(
         alike.next().is_none(),

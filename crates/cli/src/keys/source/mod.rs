@@ -73,7 +73,13 @@ impl Source {
 
     /// Whether a file, a topic or a file's form was named.
     pub fn is_named(&self) -> bool {
-        let Self { topic, column, field, key_delimiter, .. } = self;
+        let Self {
+            topic,
+            column,
+            field,
+            key_delimiter,
+            ..
+        } = self;
         let texts = [topic, column, field];
         self.path().is_some() || key_delimiter.is_some() || texts.iter().any(|text| text.is_some())
     }
@@ -90,7 +96,14 @@ impl Source {
             }
             return Ok(None);
         };
-        Ok(Some(self.connection.client()?.describe_topic(topic).wait()?.partitions().len() as u32))
+        Ok(Some(
+            self.connection
+                .client()?
+                .describe_topic(topic)
+                .wait()?
+                .partitions()
+                .len() as u32,
+        ))
     }
 
     /// Gives every key to `sink`, and returns what the user should know of how they were read.
@@ -103,9 +116,13 @@ impl Source {
                 progress.show(|| format!("{} read", counted(records, "record")));
             }
         };
-        let Some(topic) = &self.topic else { return self.read_file(&mut sink) };
+        let Some(topic) = &self.topic else {
+            return self.read_file(&mut sink);
+        };
         let reader = Reader::builder(&self.connection.client()?, topic).stop_at_end(true);
-        let mut reader = reader.start(self.offset.unwrap_or(Position::Beginning)).open();
+        let mut reader = reader
+            .start(self.offset.unwrap_or(Position::Beginning))
+            .open();
         while let Some(message) = reader.recv_blocking()? {
             sink(message.key(), Some(message.partition()));
         }
@@ -116,7 +133,9 @@ impl Source {
         let (input, encoding) = (lines::open(self.path())?, self.encoding());
         let (mut buffer, mut padded) = (Vec::new(), 0);
         let mut take = |text: Option<&[u8]>| {
-            let key = text.map(|text| encoding.encode(text, &mut buffer)).transpose()?;
+            let key = text
+                .map(|text| encoding.encode(text, &mut buffer))
+                .transpose()?;
             let is_padded = |key: &[u8]| key.trim_ascii().len() < key.len();
             padded += u64::from(encoding == Encoding::String && key.is_some_and(is_padded));
             sink(key, None);
@@ -125,7 +144,13 @@ impl Source {
         let mut notes = Vec::new();
         if let Some(column) = &self.column {
             let separator = self.separator.as_ref().map(|Delimiter(bytes)| &bytes[..]);
-            notes.extend(table::read(input, column, separator, !self.no_header, take)?);
+            notes.extend(table::read(
+                input,
+                column,
+                separator,
+                !self.no_header,
+                take,
+            )?);
         } else if let Some(field) = &self.field {
             let has_numbers = json::read(input, field, take)?;
             notes.extend((has_numbers && self.encoding.is_none()).then(|| {
@@ -136,7 +161,9 @@ impl Source {
         } else if let Some(Delimiter(delimiter)) = &self.key_delimiter {
             for_each_line(input, |line| {
                 let missing = || format!("it has no \"{}\"; check -K", delimiter.escape_ascii());
-                take(Some(&line[..memmem::find(line, delimiter).with_context(missing)?]))
+                take(Some(
+                    &line[..memmem::find(line, delimiter).with_context(missing)?],
+                ))
             })?;
         } else {
             self.check_is_plain()?;

@@ -36,8 +36,12 @@ pub enum SaslMechanism {
 impl SaslMechanism {
     /// Every mechanism.
     #[doc(hidden)]
-    pub const ALL: [Self; 4] =
-        [Self::Plain, Self::ScramSha256, Self::ScramSha512, Self::OAuthBearer];
+    pub const ALL: [Self; 4] = [
+        Self::Plain,
+        Self::ScramSha256,
+        Self::ScramSha512,
+        Self::OAuthBearer,
+    ];
 
     /// The name in the `sasl.mechanism` setting.
     pub fn name(self) -> &'static str {
@@ -114,7 +118,11 @@ impl Login {
             }
             _ => None,
         };
-        Ok(Self { mechanism, settings: Mutex::new(settings.clone()), tokens })
+        Ok(Self {
+            mechanism,
+            settings: Mutex::new(settings.clone()),
+            tokens,
+        })
     }
 
     pub(super) fn replace_credentials(&self, user: &str, password: &str) {
@@ -129,7 +137,11 @@ impl Login {
 
     /// Returns how long the broker lets the login last, if it sets a limit.
     pub(crate) async fn run(&self, session: &mut Session) -> Result<Option<Duration>, Error> {
-        let settings = self.settings.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let settings = self
+            .settings
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
         self.name_mechanism(session).await?;
         let last = match (&self.tokens, self.mechanism) {
             (Some(tokens), _) => present(tokens, session).await,
@@ -147,8 +159,9 @@ impl Login {
 
     async fn name_mechanism(&self, session: &mut Session) -> Result<(), Error> {
         let name = self.mechanism.name();
-        let answer =
-            session.ask(&SaslHandshakeRequest::default().with_mechanism(name.into())).await?;
+        let answer = session
+            .ask(&SaslHandshakeRequest::default().with_mechanism(name.into()))
+            .await?;
         let offered: Vec<_> = answer.mechanisms.iter().map(|each| each.as_str()).collect();
         let (code, offered) = (ErrorCode::new(answer.error_code), offered.join(", "));
         match code {
@@ -165,16 +178,22 @@ impl Login {
 }
 
 async fn exchange(session: &mut Session, message: String) -> Result<Round, Error> {
-    let answer =
-        session.ask(&SaslAuthenticateRequest::default().with_auth_bytes(message.into())).await?;
-    let lifetime = u64::try_from(answer.session_lifetime_ms).ok().filter(|&millis| millis > 0);
+    let answer = session
+        .ask(&SaslAuthenticateRequest::default().with_auth_bytes(message.into()))
+        .await?;
+    let lifetime = u64::try_from(answer.session_lifetime_ms)
+        .ok()
+        .filter(|&millis| millis > 0);
     match ErrorCode::new(answer.error_code) {
-        ErrorCode::NONE => {
-            Ok(Round { bytes: answer.auth_bytes, lifetime: lifetime.map(Duration::from_millis) })
-        }
-        code => {
-            Err(Error::rejected("the login was refused", code, answer.error_message.as_deref()))
-        }
+        ErrorCode::NONE => Ok(Round {
+            bytes: answer.auth_bytes,
+            lifetime: lifetime.map(Duration::from_millis),
+        }),
+        code => Err(Error::rejected(
+            "the login was refused",
+            code,
+            answer.error_message.as_deref(),
+        )),
     }
 }
 

@@ -19,7 +19,9 @@ pub(super) async fn run<H: EagerHash + 'static>(
     let mut random = [0; 24];
     getrandom::fill(&mut random).map_err(|error| system(&error))?;
     let client = Client::new(settings, BASE64.encode(random));
-    let challenge = exchange(session, format!("n,,{}", client.first)).await?.bytes;
+    let challenge = exchange(session, format!("n,,{}", client.first))
+        .await?
+        .bytes;
     let proving = tokio::task::spawn_blocking(move || client.prove::<H>(&challenge));
     let (proof, expected) = proving.await.map_err(|error| system(&error))??;
     let last = exchange(session, proof).await?;
@@ -30,7 +32,10 @@ pub(super) async fn run<H: EagerHash + 'static>(
 }
 
 fn unsound(what: &str) -> Error {
-    Error::new(ErrorKind::Authentication, format!("in the SCRAM login, the broker {what}"))
+    Error::new(
+        ErrorKind::Authentication,
+        format!("in the SCRAM login, the broker {what}"),
+    )
 }
 
 struct Client {
@@ -42,9 +47,21 @@ struct Client {
 
 impl Client {
     fn new(settings: SaslSettings, nonce: String) -> Self {
-        let user = settings.user.expose().replace('=', "=3D").replace(',', "=2C");
-        let extension = if settings.delegation { ",tokenauth=true" } else { "" };
-        Self { first: format!("n={user},r={nonce}{extension}"), settings, nonce }
+        let user = settings
+            .user
+            .expose()
+            .replace('=', "=3D")
+            .replace(',', "=2C");
+        let extension = if settings.delegation {
+            ",tokenauth=true"
+        } else {
+            ""
+        };
+        Self {
+            first: format!("n={user},r={nonce}{extension}"),
+            settings,
+            nonce,
+        }
     }
 
     /// The last message, and the answer that a broker that knows the password gives to it.
@@ -52,15 +69,19 @@ impl Client {
         let challenge = str::from_utf8(challenge).unwrap_or_default();
         let mut fields = challenge.split(',');
         let mut field = |name| fields.next()?.strip_prefix(name);
-        let (Some(nonce), Some(Ok(salt)), Some(Ok(iterations))) =
-            (field("r="), field("s=").map(|salt| BASE64.decode(salt)), field("i=").map(str::parse))
-        else {
+        let (Some(nonce), Some(Ok(salt)), Some(Ok(iterations))) = (
+            field("r="),
+            field("s=").map(|salt| BASE64.decode(salt)),
+            field("i=").map(str::parse),
+        ) else {
             return Err(unsound("sent a challenge that cannot be read"));
         };
         if !nonce.starts_with(&self.nonce) {
             return Err(unsound("changed the nonce"));
         } else if !ITERATIONS.contains(&iterations) {
-            return Err(unsound(&format!("asked for {iterations} iterations, not {ITERATIONS:?}")));
+            return Err(unsound(&format!(
+                "asked for {iterations} iterations, not {ITERATIONS:?}"
+            )));
         }
         let mut salted = H::digest([]);
         pbkdf2::pbkdf2_hmac::<H>(
@@ -73,7 +94,11 @@ impl Client {
         let transcript = format!("{},{challenge},{unproved}", self.first);
         let client_key = mac::<H>(&salted, "Client Key");
         let signature = mac::<H>(&H::digest(&client_key), &transcript);
-        let proof: Vec<_> = client_key.iter().zip(signature).map(|(a, b)| a ^ b).collect();
+        let proof: Vec<_> = client_key
+            .iter()
+            .zip(signature)
+            .map(|(a, b)| a ^ b)
+            .collect();
         let expected = mac::<H>(&mac::<H>(&salted, "Server Key"), &transcript);
         Ok((
             format!("{unproved},p={}", BASE64.encode(proof)),
@@ -85,7 +110,9 @@ impl Client {
 fn mac<H: EagerHash>(key: &[u8], text: &str) -> Vec<u8> {
     // HMAC takes a key of any length.
     let keyed = <Hmac<H> as KeyInit>::new_from_slice(key);
-    keyed.map(|mac| mac.chain_update(text).finalize().into_bytes().to_vec()).unwrap_or_default()
+    keyed
+        .map(|mac| mac.chain_update(text).finalize().into_bytes().to_vec())
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -95,8 +122,11 @@ mod tests {
     use super::*;
 
     fn client(user: &str) -> Client {
-        let settings =
-            SaslSettings { user: user.into(), password: "pencil".into(), ..Default::default() };
+        let settings = SaslSettings {
+            user: user.into(),
+            password: "pencil".into(),
+            ..Default::default()
+        };
         Client::new(settings, "rOprNGfwEbeRWgbNEkqO".to_owned())
     }
 
@@ -104,7 +134,9 @@ mod tests {
     fn the_exchange_of_rfc_7677_comes_out() {
         let nonce = "rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
         let challenge = format!("r={nonce},s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096");
-        let (proof, expected) = client("user").prove::<Sha256>(challenge.as_bytes()).unwrap();
+        let (proof, expected) = client("user")
+            .prove::<Sha256>(challenge.as_bytes())
+            .unwrap();
         assert_eq!(
             proof,
             format!("c=biws,r={nonce},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=")
@@ -119,9 +151,14 @@ mod tests {
             ("r=other,s=AA==,i=4096", "nonce"),
             ("r=rOprNGfwEbeRWgbNEkqOx,s=AA==,i=1", "1 iterations"),
             ("r=rOprNGfwEbeRWgbNEkqOx,s=AA==,i=4000000000", "iterations"),
-            ("m=x,r=rOprNGfwEbeRWgbNEkqOx,s=AA==,i=4096", "cannot be read"),
+            (
+                "m=x,r=rOprNGfwEbeRWgbNEkqOx,s=AA==,i=4096",
+                "cannot be read",
+            ),
         ] {
-            let refusal = client("user").prove::<Sha256>(challenge.as_bytes()).unwrap_err();
+            let refusal = client("user")
+                .prove::<Sha256>(challenge.as_bytes())
+                .unwrap_err();
             assert!(refusal.to_string().contains(cause), "{refusal}");
         }
     }

@@ -43,7 +43,11 @@ pub struct Token {
 impl Token {
     /// `value` is without the word `Bearer`.
     pub fn new(value: impl Into<String>, expires_at: SystemTime) -> Self {
-        Self { value: value.into().into(), expires_at, extensions: Vec::new() }
+        Self {
+            value: value.into().into(),
+            expires_at,
+            extensions: Vec::new(),
+        }
     }
 
     /// Adds a pair that the service wants beside the token, such as `logicalCluster`.
@@ -69,18 +73,29 @@ impl Token {
         } else if !self.extensions.iter().all(is_legal) {
             Err("an extension's name must be letters and not `auth`, and its value plain text")
         } else {
-            self.life_left().map(drop).ok_or("the token had already expired")
+            self.life_left()
+                .map(drop)
+                .ok_or("the token had already expired")
         }
     }
 
     pub(super) fn message(&self) -> String {
-        let pairs = self.extensions.iter().map(|(name, value)| format!("{name}={value}\x01"));
-        format!("n,,\x01auth=Bearer {}\x01{}\x01", self.value.expose(), pairs.collect::<String>())
+        let pairs = self
+            .extensions
+            .iter()
+            .map(|(name, value)| format!("{name}={value}\x01"));
+        format!(
+            "n,,\x01auth=Bearer {}\x01{}\x01",
+            self.value.expose(),
+            pairs.collect::<String>()
+        )
     }
 }
 
 impl fmt::Debug for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Token").field("expires_at", &self.expires_at).finish_non_exhaustive()
+        f.debug_struct("Token")
+            .field("expires_at", &self.expires_at)
+            .finish_non_exhaustive()
     }
 }

@@ -26,13 +26,21 @@ struct State {
 
 impl State {
     fn valid(&self) -> Option<&Token> {
-        self.token.as_ref().filter(|token| token.life_left().is_some())
+        self.token
+            .as_ref()
+            .filter(|token| token.life_left().is_some())
     }
 
     fn why_none(&self) -> Error {
-        let why = self.last_failure.as_deref().unwrap_or("it has not answered");
+        let why = self
+            .last_failure
+            .as_deref()
+            .unwrap_or("it has not answered");
         // No broker has refused anything, so records go on waiting.
-        Error::new(ErrorKind::Connection, format!("the token source gave no token: {why}"))
+        Error::new(
+            ErrorKind::Connection,
+            format!("the token source gave no token: {why}"),
+        )
     }
 }
 
@@ -48,8 +56,14 @@ impl TokenCache {
         let ((publish, state), refused) =
             (watch::channel(State::default()), Arc::new(Notify::new()));
         let _thread = IoThread::start("kurier-token")?;
-        _thread.handle().spawn(keep_fresh(source, patience, publish, refused.clone()));
-        Ok(Self { state, refused, _thread })
+        _thread
+            .handle()
+            .spawn(keep_fresh(source, patience, publish, refused.clone()));
+        Ok(Self {
+            state,
+            refused,
+            _thread,
+        })
     }
 
     /// Waits for a token that has not expired.
@@ -89,11 +103,16 @@ async fn keep_fresh(
                 continue;
             }
         };
-        let (fetched_at, use_for) =
-            (SystemTime::now(), token.life_left().unwrap_or_default() / 5 * 4);
+        let (fetched_at, use_for) = (
+            SystemTime::now(),
+            token.life_left().unwrap_or_default() / 5 * 4,
+        );
         failures = 0;
         let refusal = refused.notified();
-        state.send_replace(State { token: Some(token), ..State::default() });
+        state.send_replace(State {
+            token: Some(token),
+            ..State::default()
+        });
         let aging = async {
             while let Some(left) = use_for.checked_sub(fetched_at.elapsed().unwrap_or_default()) {
                 sleep(left.clamp(Duration::from_millis(1), CLOCK_CHECK)).await;

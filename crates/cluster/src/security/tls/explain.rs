@@ -35,7 +35,9 @@ const NEEDS: &str = "kurier needs TLS 1.2 or 1.3 with ECDHE and AES-GCM or ChaCh
                      key of RSA (2,048 bits or more), P-256, P-384 or Ed25519, and not P-521";
 
 pub(super) fn webpki_error(error: &Tls) -> Option<&webpki::Error> {
-    let Tls::InvalidCertificate(Defect::Other(other)) = error else { return None };
+    let Tls::InvalidCertificate(Defect::Other(other)) = error else {
+        return None;
+    };
     other.0.downcast_ref()
 }
 
@@ -44,15 +46,23 @@ fn of_certificate(defect: &Defect) -> String {
         Defect::UnknownIssuer => "is from an unknown CA; give that CA in ssl.ca.location or \
                                   ssl.truststore.location"
             .to_owned(),
-        Defect::NotValidForNameContext { expected, presented } if presented.is_empty() => format!(
+        Defect::NotValidForNameContext {
+            expected,
+            presented,
+        } if presented.is_empty() => format!(
             "has no subjectAltName, and a name in the CN alone is not accepted; issue it again with \
              one for {}",
             expected.to_str()
         ),
-        Defect::NotValidForNameContext { expected, presented } => format!(
+        Defect::NotValidForNameContext {
+            expected,
+            presented,
+        } => format!(
             "is not for the host name {}, but for {}; connect by one of those, or issue it again",
             expected.to_str(),
-            presented[..presented.len().min(10)].join(", ").replace(char::is_control, "?"),
+            presented[..presented.len().min(10)]
+                .join(", ")
+                .replace(char::is_control, "?"),
         ),
         Defect::ExpiredContext { time, not_after } => {
             let hours = time.as_secs().saturating_sub(not_after.as_secs()) / 3600;

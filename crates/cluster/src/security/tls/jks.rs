@@ -25,15 +25,23 @@ pub(super) fn parse(
         return Err("the JKS store's password is wrong".to_owned());
     }
     if let Some(password) = of_key {
-        let keys = sealed_keys.iter().map(|key| unseal(key, password.unwrap_or_default()));
-        store.keys = keys.collect::<Option<_>>().ok_or("ssl.key.password does not open the key")?;
+        let keys = sealed_keys
+            .iter()
+            .map(|key| unseal(key, password.unwrap_or_default()));
+        store.keys = keys
+            .collect::<Option<_>>()
+            .ok_or("ssl.key.password does not open the key")?;
     }
     Ok(store)
 }
 
 fn digest(password: &str, parts: &[&[u8]]) -> [u8; DIGEST_LEN] {
     let password: Vec<_> = password.encode_utf16().flat_map(u16::to_be_bytes).collect();
-    parts.iter().fold(Sha1::new_with_prefix(password), Digest::chain_update).finalize().into()
+    parts
+        .iter()
+        .fold(Sha1::new_with_prefix(password), Digest::chain_update)
+        .finalize()
+        .into()
 }
 
 /// It is a salt, the key under a stream of digests, and a checksum.
@@ -46,7 +54,11 @@ fn unseal(der: &[u8], password: &str) -> Option<PrivateKeyDer<'static>> {
     let (salt, rest) = sealed.value().split_first_chunk::<DIGEST_LEN>()?;
     let (hidden, checksum) = rest.split_last_chunk::<DIGEST_LEN>()?;
     let stream = std::iter::successors(Some(*salt), |last| Some(digest(password, &[last])));
-    let key: Vec<_> = hidden.iter().zip(stream.skip(1).flatten()).map(|(a, b)| a ^ b).collect();
+    let key: Vec<_> = hidden
+        .iter()
+        .zip(stream.skip(1).flatten())
+        .map(|(a, b)| a ^ b)
+        .collect();
     (digest(password, &[&key]) == *checksum).then(|| PrivateKeyDer::Pkcs8(key.into()))
 }
 
@@ -55,7 +67,10 @@ struct Fields<'a>(&'a [u8]);
 impl<'a> Fields<'a> {
     fn entries(mut self) -> Option<(Store, Vec<&'a [u8]>)> {
         let (mut store, mut keys) = (Store::default(), Vec::new());
-        let (_magic, _version) = (self.number(4)?, self.number(4).filter(|&version| version == 2)?);
+        let (_magic, _version) = (
+            self.number(4)?,
+            self.number(4).filter(|&version| version == 2)?,
+        );
         for _ in 0..self.number(4)? {
             let (kind, _alias, _made_at) =
                 (self.number(4)?, self.sized(2)?, self.0.split_off(..8)?);
@@ -63,8 +78,9 @@ impl<'a> Fields<'a> {
                 TRUSTED_CERTIFICATE => store.trusted.push(self.certificate()?),
                 PRIVATE_KEY => {
                     keys.push(self.sized(4)?);
-                    store.chain =
-                        (0..self.number(4)?).map(|_| self.certificate()).collect::<Option<_>>()?;
+                    store.chain = (0..self.number(4)?)
+                        .map(|_| self.certificate())
+                        .collect::<Option<_>>()?;
                     store.trusted.extend(store.chain.first().cloned());
                 }
                 _ => return None,

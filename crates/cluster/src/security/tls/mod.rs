@@ -48,7 +48,13 @@ struct State {
 impl Tls {
     pub(super) fn new(settings: TlsSettings) -> Result<Self, String> {
         let files = read(&settings)?;
-        let TlsSettings { any_name, any_certificate, without_tls12, without_tls13, .. } = settings;
+        let TlsSettings {
+            any_name,
+            any_certificate,
+            without_tls12,
+            without_tls13,
+            ..
+        } = settings;
         let tuned = any_name || any_certificate || without_tls12 || without_tls13;
         let config = match &settings.custom {
             None => configure(&settings, &files)?,
@@ -62,7 +68,13 @@ impl Tls {
                 "brokers' certificates are not verified, so anyone can pose as a broker"
             );
         }
-        Ok(Self { settings, state: Mutex::new(State { files: Ok(files), config }) })
+        Ok(Self {
+            settings,
+            state: Mutex::new(State {
+                files: Ok(files),
+                config,
+            }),
+        })
     }
 
     pub(crate) async fn connect(
@@ -90,7 +102,10 @@ impl Tls {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         let files = read(&self.settings);
         if files != state.files {
-            match files.clone().and_then(|files| configure(&self.settings, &files)) {
+            match files
+                .clone()
+                .and_then(|files| configure(&self.settings, &files))
+            {
                 Ok(config) => state.config = config,
                 Err(why) => {
                     tracing::warn!(why, "TLS files changed; the last good ones stay in use")
@@ -105,51 +120,84 @@ impl Tls {
 fn read(settings: &TlsSettings) -> Result<Files, String> {
     let mut files = Files::default();
     for ((bytes, material), setting) in files.iter_mut().zip(settings.materials()).zip(SETTINGS) {
-        *bytes =
-            material.map(store::read).transpose().map_err(|why| format!("{setting}: {why}"))?;
+        *bytes = material
+            .map(store::read)
+            .transpose()
+            .map_err(|why| format!("{setting}: {why}"))?;
     }
     Ok(files)
 }
 
 fn configure(settings: &TlsSettings, files: &Files) -> Result<Arc<ClientConfig>, String> {
-    let TlsSettings { roots_password, keystore_password, key_password, .. } = settings;
+    let TlsSettings {
+        roots_password,
+        keystore_password,
+        key_password,
+        ..
+    } = settings;
     let open = |at: usize, password: &Option<Secret>| {
         let [password, of_key] = [password, key_password].map(|p| p.as_ref().map(Secret::expose));
         // A trust store's keys are not wanted, and may have a password that was not given.
         let of_key = (at > 0).then_some(of_key.or(password));
-        let store = files[at].as_ref().map(|bytes| Store::parse(bytes, password, of_key));
-        store.transpose().map_err(|why| format!("{}: {why}", SETTINGS[at]))
+        let store = files[at]
+            .as_ref()
+            .map(|bytes| Store::parse(bytes, password, of_key));
+        store
+            .transpose()
+            .map_err(|why| format!("{}: {why}", SETTINGS[at]))
     };
-    let identity = match (open(1, keystore_password)?, open(2, &None)?, open(3, &None)?) {
+    let identity = match (
+        open(1, keystore_password)?,
+        open(2, &None)?,
+        open(3, &None)?,
+    ) {
         (None, None, None) => None,
         (Some(store), None, None) => Some(store),
-        (None, Some(chain), Some(key)) => Some(Store { keys: key.keys, ..chain }),
-        _ => return Err("give ssl.keystore.location, or else a certificate and its key".to_owned()),
+        (None, Some(chain), Some(key)) => Some(Store {
+            keys: key.keys,
+            ..chain
+        }),
+        _ => {
+            return Err("give ssl.keystore.location, or else a certificate and its key".to_owned());
+        }
     };
 
     let provider = Arc::new(provider(&settings.cipher_suites)?);
-    let versions =
-        [(settings.without_tls13, &version::TLS13), (settings.without_tls12, &version::TLS12)];
-    let versions: Vec<_> = versions.iter().filter(|(out, _)| !out).map(|&(_, v)| v).collect();
+    let versions = [
+        (settings.without_tls13, &version::TLS13),
+        (settings.without_tls12, &version::TLS12),
+    ];
+    let versions: Vec<_> = versions
+        .iter()
+        .filter(|(out, _)| !out)
+        .map(|&(_, v)| v)
+        .collect();
     let roots = open(0, roots_password)?.map(|store| store.trusted);
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&versions)
         .map_err(|_| "ssl.enabled.protocols and ssl.cipher.suites leave no cipher to use")?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Verifier::new(settings, roots, &provider)?));
-    Ok(Arc::new(match identity.map(|store| certified(store, &provider)).transpose()? {
-        Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
-        None => builder.with_no_client_auth(),
-    }))
+    Ok(Arc::new(
+        match identity
+            .map(|store| certified(store, &provider))
+            .transpose()?
+        {
+            Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
+            None => builder.with_no_client_auth(),
+        },
+    ))
 }
 
 fn certified(
-    Store { chain, mut keys, .. }: Store,
+    Store {
+        chain, mut keys, ..
+    }: Store,
     provider: &CryptoProvider,
 ) -> Result<CertifiedKey, String> {
     let (Some(key), [], [_, ..]) = (keys.pop(), &keys[..], &chain[..]) else {
         return Err(
-            "a client certificate needs exactly one private key, and its certificate".into()
+            "a client certificate needs exactly one private key, and its certificate".into(),
         );
     };
     let key = provider.key_provider.load_private_key(key).map_err(|_| {
@@ -171,9 +219,15 @@ fn provider(cipher_suites: &[String]) -> Result<CryptoProvider, String> {
          extensions; on this CPU, give the builder a rustls config with another provider",
     )?;
     provider.cipher_suites.retain(|suite| {
-        let name = suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_");
+        let name = suite
+            .suite()
+            .as_str()
+            .unwrap_or_default()
+            .replace("TLS13_", "TLS_");
         cipher_suites.is_empty()
-            || cipher_suites.iter().any(|each| each.eq_ignore_ascii_case(&name))
+            || cipher_suites
+                .iter()
+                .any(|each| each.eq_ignore_ascii_case(&name))
     });
     Ok(provider)
 }

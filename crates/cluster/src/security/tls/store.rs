@@ -17,10 +17,10 @@ pub(super) fn read(material: &Material) -> Result<Vec<u8>, String> {
     match material {
         Material::Text(text) => Ok(text.expose().into()),
         // Such a path is the key itself, and must not be repeated.
-        Material::File(path) if path.to_string_lossy().contains("-----") => {
-            Err("it takes a path; PEM text goes in ssl.ca.pem, ssl.certificate.pem or ssl.key.pem"
-                .into())
-        }
+        Material::File(path) if path.to_string_lossy().contains("-----") => Err(
+            "it takes a path; PEM text goes in ssl.ca.pem, ssl.certificate.pem or ssl.key.pem"
+                .into(),
+        ),
         Material::File(path) => read_path(path).map_err(|e| format!("cannot read {path:?}: {e}")),
     }
 }
@@ -28,7 +28,9 @@ pub(super) fn read(material: &Material) -> Result<Vec<u8>, String> {
 fn read_path(path: &Path) -> io::Result<Vec<u8>> {
     let mut files = vec![path.to_owned()];
     if path.is_dir() {
-        files = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+        files = fs::read_dir(path)?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<io::Result<_>>()?;
         files.retain(|file| file.is_file());
         files.sort();
     }
@@ -84,8 +86,10 @@ impl Store {
         // The key's own certificate is marked, and those that are only trusted are no part of its chain.
         let mut chain: Vec<_> = archive.certs.iter().filter(|bag| !bag.trusted).collect();
         chain.sort_by_key(|bag| bag.local_key_id.is_none());
-        let keys =
-            archive.keys.iter().map(|bag| PrivateKeyDer::Pkcs8(bag.key.as_der().to_vec().into()));
+        let keys = archive
+            .keys
+            .iter()
+            .map(|bag| PrivateKeyDer::Pkcs8(bag.key.as_der().to_vec().into()));
         Ok(Self {
             trusted: archive.certs.iter().map(der).collect(),
             chain: chain.into_iter().map(der).collect(),
@@ -95,8 +99,10 @@ impl Store {
 
     /// No error repeats the text, which may be a key.
     fn from_pem(text: &str, of_key: KeyPassword<'_>) -> Result<Self, String> {
-        let (mut store, mut sections) =
-            (Self::default(), text.split("-----BEGIN ").skip(1).peekable());
+        let (mut store, mut sections) = (
+            Self::default(),
+            text.split("-----BEGIN ").skip(1).peekable(),
+        );
         sections.peek().ok_or("it is not PEM, PKCS#12 or JKS")?;
         for section in sections {
             let damaged = || "a PEM section is damaged or cut short".to_owned();
@@ -126,7 +132,10 @@ impl Store {
                 _ => {}
             }
         }
-        Ok(Self { trusted: store.chain.clone(), ..store })
+        Ok(Self {
+            trusted: store.chain.clone(),
+            ..store
+        })
     }
 }
 
@@ -136,7 +145,12 @@ const OLD_ENCRYPTION: &str = "the key has an old kind of encryption; convert it 
 fn decrypt(der: &[u8], password: Option<&str>) -> Result<PrivateKeyDer<'static>, String> {
     let password = password.ok_or("the key is encrypted; set ssl.key.password")?;
     let encrypted = EncryptedPrivateKeyInfoRef::from_der(der).map_err(|_| OLD_ENCRYPTION)?;
-    encrypted.encryption_algorithm.pbes2().ok_or(OLD_ENCRYPTION)?;
-    let key = encrypted.decrypt(password).map_err(|_| "ssl.key.password does not open the key")?;
+    encrypted
+        .encryption_algorithm
+        .pbes2()
+        .ok_or(OLD_ENCRYPTION)?;
+    let key = encrypted
+        .decrypt(password)
+        .map_err(|_| "ssl.key.password does not open the key")?;
     Ok(PrivateKeyDer::Pkcs8(key.as_bytes().to_vec().into()))
 }

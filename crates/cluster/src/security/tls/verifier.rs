@@ -22,7 +22,11 @@ pub(super) struct Verifier {
 
 impl Verifier {
     pub(super) fn new(
-        &TlsSettings { any_name, any_certificate, .. }: &TlsSettings,
+        &TlsSettings {
+            any_name,
+            any_certificate,
+            ..
+        }: &TlsSettings,
         given: Option<Vec<CertificateDer<'static>>>,
         provider: &CryptoProvider,
     ) -> Result<Self, String> {
@@ -36,9 +40,17 @@ impl Verifier {
             }
             .to_owned());
         }
-        let (given, algorithms) =
-            (given.unwrap_or_default(), provider.signature_verification_algorithms);
-        Ok(Self { roots, given, algorithms, any_name, any_certificate })
+        let (given, algorithms) = (
+            given.unwrap_or_default(),
+            provider.signature_verification_algorithms,
+        );
+        Ok(Self {
+            roots,
+            given,
+            algorithms,
+            any_name,
+            any_certificate,
+        })
     }
 }
 
@@ -68,7 +80,13 @@ impl ServerCertVerifier for Verifier {
             now,
             self.algorithms.all,
         )
-        .or_else(|error| if is_pinned(&error) { Ok(()) } else { Err(error) })?;
+        .or_else(|error| {
+            if is_pinned(&error) {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })?;
         if !self.any_name {
             verify_server_name(&parsed, name)?;
         }

@@ -26,9 +26,13 @@ impl<T> Cluster<T> {
         let guess = *version.as_ref().unwrap_or(&0);
         let request =
             metadata_request(question.topics.iter().map(|t| &**t), question.create, guess);
-        self.dispatch(Peer::Control, Purpose::Metadata(question), (guess, true), now, |header| {
-            version.and_then(|_| Ok(frame::encode_request(header, &request)?))
-        });
+        self.dispatch(
+            Peer::Control,
+            Purpose::Metadata(question),
+            (guess, true),
+            now,
+            |header| version.and_then(|_| Ok(frame::encode_request(header, &request)?)),
+        );
     }
 
     /// `None` if the answer was of no use.
@@ -38,8 +42,12 @@ impl<T> Cluster<T> {
         reply: Reply,
         now: Time,
     ) -> Option<()> {
-        let Reply::Answer { frame, version } = reply else { return None };
-        let response = self.decode::<MetadataRequest>(Peer::Control, &frame, version, now).ok()?;
+        let Reply::Answer { frame, version } = reply else {
+            return None;
+        };
+        let response = self
+            .decode::<MetadataRequest>(Peer::Control, &frame, version, now)
+            .ok()?;
         let brokers = match ErrorCode::new(response.error_code) {
             ErrorCode::NONE => self.metadata.set_brokers(&response.brokers),
             code => {
@@ -50,8 +58,9 @@ impl<T> Cluster<T> {
                 Err(Error::rejected("Metadata was refused", code, None))
             }
         };
-        let mut changed =
-            brokers.map_err(|e| self.reject(Peer::Control, e.at(Stage::Metadata), now)).ok()?;
+        let mut changed = brokers
+            .map_err(|e| self.reject(Peer::Control, e.at(Stage::Metadata), now))
+            .ok()?;
         if changed {
             *self.config.learned() = self.metadata.brokers().cloned().collect();
             self.close_moved_brokers(now);
@@ -59,20 +68,34 @@ impl<T> Cluster<T> {
         self.links.get_mut(&Peer::Control)?.mark_healthy();
         self.throttle(Peer::Control, response.throttle_time_ms, now);
 
-        let named = response.topics.iter().filter_map(|t| Some((t.name.as_ref()?.as_str(), t)));
+        let named = response
+            .topics
+            .iter()
+            .filter_map(|t| Some((t.name.as_ref()?.as_str(), t)));
         let answers: BTreeMap<_, _> = named.collect();
         let mut doubtful = false;
-        for name in question.topics.iter().filter(|name| self.refresh.is_watched(name)) {
-            let news = self.metadata.apply_topic(name, answers.get(&**name).copied(), version);
+        for name in question
+            .topics
+            .iter()
+            .filter(|name| self.refresh.is_watched(name))
+        {
+            let news = self
+                .metadata
+                .apply_topic(name, answers.get(&**name).copied(), version);
             changed |= matches!(news, Ok(News::Changed));
             doubtful |= match news {
                 Ok(news) => news == News::Stale,
                 Err(_) => self.metadata.topic(name).is_some(),
             };
             let (name, asked_at) = (name.clone(), question.asked_at);
-            self.events.push_back(Event::Topic { name, asked_at, error: news.err() });
+            self.events.push_back(Event::Topic {
+                name,
+                asked_at,
+                error: news.err(),
+            });
         }
-        self.refresh.answered(changed, &self.config, now, &mut self.random);
+        self.refresh
+            .answered(changed, &self.config, now, &mut self.random);
         // A broker that is behind, or cut off from the controller, repeats itself for ever.
         if doubtful || self.refresh.fruitless >= 3 {
             self.try_another_broker(now);
@@ -84,7 +107,11 @@ impl<T> Cluster<T> {
         let forgotten = self.metadata.brokers().len() == 0;
         for (&peer, link) in &mut self.links {
             let Peer::Broker(id) = peer else { continue };
-            if self.metadata.broker(id).map_or(forgotten, |address| *address != link.address) {
+            if self
+                .metadata
+                .broker(id)
+                .map_or(forgotten, |address| *address != link.address)
+            {
                 let moved = Error::new(ErrorKind::Connection, "the broker's address changed");
                 link.close(
                     &link.address.blame(moved),

@@ -50,7 +50,11 @@ impl<T> Cluster<T> {
             control_turn: random.u16(..).into(),
             random,
             links: BTreeMap::new(),
-            outbox: Outbox { actions: VecDeque::new(), replies: VecDeque::new(), board },
+            outbox: Outbox {
+                actions: VecDeque::new(),
+                replies: VecDeque::new(),
+                board,
+            },
             events: VecDeque::new(),
             metadata: Metadata::default(),
             refresh: Refresh::default(),
@@ -77,7 +81,8 @@ impl<T> Cluster<T> {
 
     /// Asks about a watched topic as soon as the backoff allows. `create` lets the broker make it.
     pub fn refresh(&mut self, topic: &Arc<str>, create: bool) {
-        self.refresh.want(topic, create && self.config.auto_create_topics);
+        self.refresh
+            .want(topic, create && self.config.auto_create_topics);
     }
 
     /// Lets the next refresh skip its backoff.
@@ -101,10 +106,16 @@ impl<T> Cluster<T> {
         if let Some(link) = self.links.get_mut(&peer) {
             link.renew_if_due(self.config.setup_timeout.base, now, &mut self.outbox);
         }
-        if self.links.get_mut(&peer).is_none_or(|link| link.should_connect(now)) {
+        if self
+            .links
+            .get_mut(&peer)
+            .is_none_or(|link| link.should_connect(now))
+        {
             self.connect(peer);
         }
-        self.links.get_mut(&peer).is_some_and(|link| link.has_room(max_in_flight, now))
+        self.links
+            .get_mut(&peer)
+            .is_some_and(|link| link.has_room(max_in_flight, now))
     }
 
     /// [`Cluster::reach`] for [`Peer::Control`].
@@ -124,17 +135,25 @@ impl<T> Cluster<T> {
 
     /// [`Cluster::last_error`] for any peer, brokers first.
     pub fn any_error(&self) -> Option<&Error> {
-        self.links.values().rev().find_map(|link| link.last_error.as_ref())
+        self.links
+            .values()
+            .rev()
+            .find_map(|link| link.last_error.as_ref())
     }
 
     /// Whether the peer has asked for a pause that has not ended.
     pub fn is_throttled(&self, peer: Peer, now: Time) -> bool {
-        self.links.get(&peer).is_some_and(|link| link.is_throttled(now))
+        self.links
+            .get(&peer)
+            .is_some_and(|link| link.is_throttled(now))
     }
 
     /// The contexts of the requests that have not wholly left, each with its broker.
     pub fn unwritten(&self) -> impl Iterator<Item = (i32, &T)> {
-        let all = self.links.iter().flat_map(|(peer, l)| l.unwritten().map(move |p| (peer, p)));
+        let all = self
+            .links
+            .iter()
+            .flat_map(|(peer, l)| l.unwritten().map(move |p| (peer, p)));
         all.filter_map(|request| match request {
             (&Peer::Broker(id), Purpose::User(context)) => Some((id, context)),
             _ => None,
@@ -144,7 +163,9 @@ impl<T> Cluster<T> {
     /// Ends every connection.
     pub fn close_all(&mut self, now: Time) {
         let reason = Error::new(ErrorKind::Closed, "the client closed the connection");
-        self.links.values_mut().for_each(|link| link.close(&reason, now, &mut self.outbox));
+        self.links
+            .values_mut()
+            .for_each(|link| link.close(&reason, now, &mut self.outbox));
     }
 
     /// Sends a frame to a peer that [`Cluster::reach`] has just accepted. An [`Event::Reply`]
@@ -157,7 +178,13 @@ impl<T> Cluster<T> {
         now: Time,
         encode: impl FnOnce(RequestHeader<'_>) -> Frame,
     ) {
-        self.dispatch(peer, Purpose::User(context), (version, answered), now, |h| Ok(encode(h)));
+        self.dispatch(
+            peer,
+            Purpose::User(context),
+            (version, answered),
+            now,
+            |h| Ok(encode(h)),
+        );
     }
 
     /// [`Cluster::send_frame`] for a message, at the highest shared version.
@@ -175,8 +202,11 @@ impl<T> Cluster<T> {
         now: Time,
     ) {
         let none = ApiVersions::default();
-        let version =
-            self.versions(peer).unwrap_or(&none).highest_within::<A>(versions).map_err(Error::from);
+        let version = self
+            .versions(peer)
+            .unwrap_or(&none)
+            .highest_within::<A>(versions)
+            .map_err(Error::from);
         let guess = *version.as_ref().unwrap_or(&0);
         self.dispatch(peer, Purpose::User(context), (guess, true), now, |header| {
             version.and_then(|_| Ok(frame::encode_request(header, request)?))
@@ -213,7 +243,11 @@ impl<T> Cluster<T> {
     /// Makes the next control request go to another broker, if there is one.
     pub fn try_another_broker(&mut self, now: Time) {
         let several = self.metadata.brokers().len() > 1;
-        if let Some(link) = self.links.get_mut(&Peer::Control).filter(|l| several && l.is_idle()) {
+        if let Some(link) = self
+            .links
+            .get_mut(&Peer::Control)
+            .filter(|l| several && l.is_idle())
+        {
             let reason = Error::new(ErrorKind::Connection, "moving to another broker");
             link.close(&reason, now, &mut self.outbox);
         }
@@ -233,12 +267,18 @@ impl<T> Cluster<T> {
     pub fn run_timers(&mut self, now: Time) {
         let mut failed = Vec::new();
         self.links.retain(|&peer, link| {
-            failed.extend(link.tick(&self.config, now, &mut self.outbox).err().map(|e| (peer, e)));
+            failed.extend(
+                link.tick(&self.config, now, &mut self.outbox)
+                    .err()
+                    .map(|e| (peer, e)),
+            );
             let gone = matches!(peer, Peer::Broker(id) if self.metadata.broker(id).is_none());
             let forgotten = gone && link.is_down();
             forgotten.then(|| self.outbox.board.remove(peer)).is_none()
         });
-        failed.into_iter().for_each(|(peer, error)| self.fail(peer, error, now));
+        failed
+            .into_iter()
+            .for_each(|(peer, error)| self.fail(peer, error, now));
     }
 
     /// When to run again if no input comes first.
@@ -247,8 +287,13 @@ impl<T> Cluster<T> {
             return now;
         }
         // A refresh that is overdue waits for the control connection, which has its own timers.
-        let refresh = Some(self.refresh.due()).filter(|&due| due > now).unwrap_or(Time::NEVER);
-        self.links.values().map(|link| link.deadline(&self.config)).fold(refresh, Time::min)
+        let refresh = Some(self.refresh.due())
+            .filter(|&due| due > now)
+            .unwrap_or(Time::NEVER);
+        self.links
+            .values()
+            .map(|link| link.deadline(&self.config))
+            .fold(refresh, Time::min)
     }
 
     /// The next thing for the sockets to do.
@@ -261,7 +306,11 @@ impl<T> Cluster<T> {
         while self.events.is_empty() {
             match self.outbox.replies.pop_front()? {
                 (peer, Purpose::User(context), reply) => {
-                    return Some(Event::Reply { peer, context, reply });
+                    return Some(Event::Reply {
+                        peer,
+                        context,
+                        reply,
+                    });
                 }
                 (_, Purpose::Metadata(question), reply) => {
                     if self.take_metadata(&question, reply, now).is_none() {
@@ -274,7 +323,10 @@ impl<T> Cluster<T> {
     }
 
     fn highest<A: Api>(&self, peer: Peer) -> Result<i16, Error> {
-        Ok(self.versions(peer).unwrap_or(&ApiVersions::default()).highest::<A>()?)
+        Ok(self
+            .versions(peer)
+            .unwrap_or(&ApiVersions::default())
+            .highest::<A>()?)
     }
 
     fn dispatch(
@@ -290,11 +342,20 @@ impl<T> Cluster<T> {
             timeout =
                 timeout.min(CONTROL_TIMEOUT.after(self.rounds_failed(peer) + 1, &mut self.random));
         }
-        let error = match self.links.get_mut(&peer).filter(|link| link.versions().is_some()) {
+        let error = match self
+            .links
+            .get_mut(&peer)
+            .filter(|link| link.versions().is_some())
+        {
             None => Error::new(ErrorKind::Connection, "not connected"),
             Some(link) => match encode(link.next_header(version, &self.config.client_id)) {
                 Ok(frame) => {
-                    let request = Request { context, version, answered, timeout };
+                    let request = Request {
+                        context,
+                        version,
+                        answered,
+                        timeout,
+                    };
                     return link.send(request, frame, now, &mut self.outbox);
                 }
                 // Without metadata the control connection is of no use; others go on.
@@ -304,14 +365,18 @@ impl<T> Cluster<T> {
                 Err(error) => link.address.blame(error),
             },
         };
-        self.outbox.replies.push_back((peer, context, Reply::Lost { error, sent: false }));
+        self.outbox
+            .replies
+            .push_back((peer, context, Reply::Lost { error, sent: false }));
     }
 
     /// The brokers and then the bootstrap list: going round is what re-bootstraps a client whose
     /// brokers have all moved.
     fn control_candidates(&self) -> impl Iterator<Item = &Address> + Clone {
         let bootstrap = self.config.rebootstrap || self.metadata.brokers().len() == 0;
-        self.metadata.brokers().chain(self.config.bootstrap.iter().filter(move |_| bootstrap))
+        self.metadata
+            .brokers()
+            .chain(self.config.bootstrap.iter().filter(move |_| bootstrap))
     }
 
     /// The control connection backs off by the round, so that one dead address costs little.
@@ -332,18 +397,27 @@ impl<T> Cluster<T> {
                 self.control_candidates().nth(turn).cloned()
             }
         };
-        let Some(address) = address else { return self.refresh.want_all() };
-        let patience =
-            self.config.setup_timeout.after(self.rounds_failed(peer) + 1, &mut self.random);
+        let Some(address) = address else {
+            return self.refresh.want_all();
+        };
+        let patience = self
+            .config
+            .setup_timeout
+            .after(self.rounds_failed(peer) + 1, &mut self.random);
         self.connections_made += 1;
-        let link = self.links.entry(peer).or_insert_with(|| Link::new(peer, address.clone()));
+        let link = self
+            .links
+            .entry(peer)
+            .or_insert_with(|| Link::new(peer, address.clone()));
         link.address = address;
         link.connect(self.connections_made, patience, &mut self.outbox);
     }
 
     /// Ends a connection over something that its peer said, and returns the error with the blame.
     fn reject(&mut self, peer: Peer, error: Error, now: Time) -> Error {
-        let Some(link) = self.links.get(&peer) else { return error };
+        let Some(link) = self.links.get(&peer) else {
+            return error;
+        };
         let error = link.address.blame(error);
         if !link.is_down() {
             self.fail(peer, error.clone(), now);
@@ -353,7 +427,9 @@ impl<T> Cluster<T> {
 
     fn fail(&mut self, peer: Peer, error: Error, now: Time) {
         let backoff = self.config.reconnect_backoff;
-        let Some(link) = self.links.get_mut(&peer) else { return };
+        let Some(link) = self.links.get_mut(&peer) else {
+            return;
+        };
         let never_answered = peer == Peer::Control && self.metadata.brokers().len() == 0;
         let error = match never_answered && link.versions().is_some() {
             true => self.config.explain_closing(error),
@@ -381,11 +457,21 @@ impl<T> Cluster<T> {
         }
         // The control connection is given up long before `request.timeout.ms`.
         let is_hasty = peer == Peer::Control && error.kind() == ErrorKind::TimedOut;
-        if let Some(tell) = self.config.on_failure.as_ref().filter(|_| !routine && !is_hasty) {
+        if let Some(tell) = self
+            .config
+            .on_failure
+            .as_ref()
+            .filter(|_| !routine && !is_hasty)
+        {
             let all_down = self.rounds_failed(Peer::Control) > 0
                 && !was_open
                 && self.links.values().all(|link| link.versions().is_none());
-            tell(ConnectionFailure { address: &address, error: &error, was_open, all_down });
+            tell(ConnectionFailure {
+                address: &address,
+                error: &error,
+                was_open,
+                all_down,
+            });
         }
         // Later on, a refusal is more likely a certificate or a password that is being replaced.
         let hopeless = match peer {

@@ -72,18 +72,30 @@ fn unmark(key: &'static str) -> (&'static str, Option<Dialect>) {
 }
 
 fn entries() -> impl Iterator<Item = Entry> {
-    let settings =
-        SECTIONS.iter().flat_map(|&(title, all)| all.iter().map(move |each| (title, each)));
+    let settings = SECTIONS
+        .iter()
+        .flat_map(|&(title, all)| all.iter().map(move |each| (title, each)));
     settings.flat_map(|(section, setting)| {
         let names = setting.keys.iter().copied().map(unmark);
-        names.map(move |(name, only_in)| Entry { name, only_in, section, setting })
+        names.map(move |(name, only_in)| Entry {
+            name,
+            only_in,
+            section,
+            setting,
+        })
     })
 }
 
 fn find(key: &str) -> Option<Entry> {
-    let covers =
-        |entry: &Entry| entry.name.strip_suffix('*').is_some_and(|stem| key.starts_with(stem));
-    entries().find(|entry| entry.name == key).or_else(|| entries().find(covers))
+    let covers = |entry: &Entry| {
+        entry
+            .name
+            .strip_suffix('*')
+            .is_some_and(|stem| key.starts_with(stem))
+    };
+    entries()
+        .find(|entry| entry.name == key)
+        .or_else(|| entries().find(covers))
 }
 
 /// Whether the table has anything to say about a key.
@@ -100,11 +112,22 @@ pub(super) fn apply(
 ) -> Result<(), String> {
     let plain = key.to_ascii_lowercase();
     // librdkafka lets a topic's keys be written with this prefix.
-    let bare = plain.strip_prefix("topic.").filter(|_| config.dialect == Dialect::Librdkafka);
+    let bare = plain
+        .strip_prefix("topic.")
+        .filter(|_| config.dialect == Dialect::Librdkafka);
     let found = find(&plain).or_else(|| find(bare?));
     // An unknown key's value is never repeated: it may be a password.
-    let Entry { name, only_in, section, setting } = found.ok_or_else(|| unknown(key, file))?;
-    let key = if name.ends_with('*') { printable(&plain) } else { name.to_owned() };
+    let Entry {
+        name,
+        only_in,
+        section,
+        setting,
+    } = found.ok_or_else(|| unknown(key, file))?;
+    let key = if name.ends_with('*') {
+        printable(&plain)
+    } else {
+        name.to_owned()
+    };
     if let Some((owner, _)) = only_in.zip(file).filter(|(owner, file)| owner != file) {
         return Err(format!(
             "{key} is a key of {owner}, so this may be its file; the two clients put keys on different \
@@ -143,12 +166,20 @@ fn printable(key: &str) -> String {
 fn unknown(key: &str, file: Option<Dialect>) -> String {
     let key = printable(key);
     let plain = key.to_ascii_lowercase().replace(['_', '-'], ".");
-    let likeness =
-        |known: Entry| (strsim::normalized_damerau_levenshtein(known.name, &plain), known.name);
-    let nearest = entries().filter(|known| !known.name.ends_with('*')).map(likeness);
+    let likeness = |known: Entry| {
+        (
+            strsim::normalized_damerau_levenshtein(known.name, &plain),
+            known.name,
+        )
+    };
+    let nearest = entries()
+        .filter(|known| !known.name.ends_with('*'))
+        .map(likeness);
     // In a file, it can be the rest of a password or of a key, after a line that lacks its backslash.
-    let is_name =
-        key.contains('.') && key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'.');
+    let is_name = key.contains('.')
+        && key
+            .bytes()
+            .all(|byte| byte.is_ascii_lowercase() || byte == b'.');
     match nearest.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((likeness, known)) if likeness > 0.65 => {
             format!("unknown setting {key:?}; did you mean {known:?}?")
@@ -164,7 +195,10 @@ fn unknown(key: &str, file: Option<Dialect>) -> String {
 /// The tables of `docs/configuration.md`.
 pub fn settings_markdown() -> String {
     let code = |names: &mut dyn Iterator<Item = &str>| {
-        names.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
+        names
+            .map(|name| format!("`{name}`"))
+            .collect::<Vec<_>>()
+            .join(", ")
     };
     let mut text = String::new();
     for (title, settings) in SECTIONS {
@@ -173,7 +207,13 @@ pub fn settings_markdown() -> String {
             _ => "Unless it is | Why",
         };
         let _ = writeln!(text, "\n## {title}\n\n| Key | {columns} |\n|---|---|---|");
-        for Setting { keys, default, help, treatment } in *settings {
+        for Setting {
+            keys,
+            default,
+            help,
+            treatment,
+        } in *settings
+        {
             let middle = match treatment {
                 Treatment::Honoured(_) => (*default).to_owned(),
                 Treatment::Ignored(values) | Treatment::Refused(values) => {
@@ -196,8 +236,13 @@ mod tests {
 
     fn numbers(c: &Config) -> String {
         let k = &c.client;
-        let client =
-            (k.request_timeout, k.setup_timeout, k.reconnect_backoff, k.retry_backoff, k.max_idle);
+        let client = (
+            k.request_timeout,
+            k.setup_timeout,
+            k.reconnect_backoff,
+            k.retry_backoff,
+            k.max_idle,
+        );
         let metadata = (
             k.metadata_max_age,
             k.rebootstrap,
@@ -212,9 +257,19 @@ mod tests {
             c.buffer_memory_per_broker,
             c.max_buffered_records,
         );
-        let rest =
-            (c.max_in_flight, c.retries, c.delivery_timeout, c.max_block, c.sticky_linger_millis);
-        let keys = (c.on_resize, c.track_hot_keys, c.skew_warning_ratio, c.log_hot_keys);
+        let rest = (
+            c.max_in_flight,
+            c.retries,
+            c.delivery_timeout,
+            c.max_block,
+            c.sticky_linger_millis,
+        );
+        let keys = (
+            c.on_resize,
+            c.track_hot_keys,
+            c.skew_warning_ratio,
+            c.log_hot_keys,
+        );
         format!(
             "{c:?} {client:?} {metadata:?} {sizes:?} {rest:?} {keys:?} {:?}",
             (&k.security.tls, k.read_committed, c.transaction_timeout)
@@ -238,7 +293,9 @@ mod tests {
             let is_ignored = matches!(setting.treatment, Treatment::Ignored(_));
             assert!(
                 !(is_ignored
-                    && ["ssl", "sasl", "security", "transaction"].iter().any(|w| name.contains(w))),
+                    && ["ssl", "sasl", "security", "transaction"]
+                        .iter()
+                        .any(|w| name.contains(w))),
                 "{name}"
             );
         }
@@ -247,7 +304,10 @@ mod tests {
     #[test]
     fn a_mistyped_key_gets_a_suggestion_and_its_value_stays_out() {
         let refusal = |key| apply(&mut Config::default(), key, "hunter2", None).unwrap_err();
-        assert_eq!(refusal("lingr.ms"), r#"unknown setting "lingr.ms"; did you mean "linger.ms"?"#);
+        assert_eq!(
+            refusal("lingr.ms"),
+            r#"unknown setting "lingr.ms"; did you mean "linger.ms"?"#
+        );
         assert!(refusal("BATCH_SIZE").ends_with(r#"did you mean "batch.size"?"#));
         assert!(!refusal("sasl.pasword").contains("hunter2"));
         assert!(!refusal("sasl.password=hunter2").contains("hunter2"));

@@ -30,9 +30,10 @@ impl Coordinator {
         now: Time,
     ) {
         let (result, left) = match reply {
-            Reply::Answer { frame, version } if looking => {
-                (self.read_broker(ask, cluster, (&frame, version), now), false)
-            }
+            Reply::Answer { frame, version } if looking => (
+                self.read_broker(ask, cluster, (&frame, version), now),
+                false,
+            ),
             Reply::Answer { frame, version } => {
                 (self.read(ask, cluster, (peer, &frame, version), now), true)
             }
@@ -98,7 +99,11 @@ impl Coordinator {
         };
         let timeout = self.accumulator.config.transaction_timeout;
         let Some(code) = error.code() else {
-            return if error.kind() == ErrorKind::Unsupported { abort } else { Remedy::FindAgain };
+            return if error.kind() == ErrorKind::Unsupported {
+                abort
+            } else {
+                Remedy::FindAgain
+            };
         };
         match (code, ask) {
             // A broken connection can carry the code of a login that was refused.
@@ -163,12 +168,18 @@ impl Coordinator {
             }
             Ask::AddPartitions => self.take_partitions(&decode!(AddPartitionsToTxnRequest))?,
             Ask::AddGroup(job) => {
-                check("the group was not added", [decode!(AddOffsetsToTxnRequest).error_code])?;
+                check(
+                    "the group was not added",
+                    [decode!(AddOffsetsToTxnRequest).error_code],
+                )?;
                 self.progress.groups.insert(job.offsets.group.clone());
             }
             Ask::StoreOffsets(job) => {
                 let topics = decode!(TxnOffsetCommitRequest).topics;
-                let codes = topics.iter().flat_map(|topic| &topic.partitions).map(|p| p.error_code);
+                let codes = topics
+                    .iter()
+                    .flat_map(|topic| &topic.partitions)
+                    .map(|p| p.error_code);
                 check(
                     format_args!("the offsets of group {:?} were refused", job.offsets.group),
                     codes.clone(),
@@ -199,7 +210,9 @@ impl Coordinator {
 
     fn adopt(&mut self, ProducerId(producer_id): ProducerId, epoch: i16) -> Result<(), Error> {
         if producer_id < 0 || epoch < 0 {
-            return Err(unsound("the coordinator gave a negative producer id or epoch"));
+            return Err(unsound(
+                "the coordinator gave a negative producer id or epoch",
+            ));
         }
         tracing::debug!(producer_id, epoch, "got a producer id");
         self.identity = Some(Identity { producer_id, epoch });
@@ -209,10 +222,16 @@ impl Coordinator {
     fn take_partitions(&mut self, answer: &AddPartitionsToTxnResponse) -> Result<(), Error> {
         let (progress, mut added_any) = (&mut self.progress, false);
         for topic in &answer.results_by_topic_v3_and_below {
-            let codes = topic.results_by_partition.iter().map(|result| result.partition_error_code);
+            let codes = topic
+                .results_by_partition
+                .iter()
+                .map(|result| result.partition_error_code);
             let own = codes.filter(|&code| code != Code::OPERATION_NOT_ATTEMPTED.number());
             check(
-                format_args!("topic {:?} was not added to the transaction", topic.name.as_str()),
+                format_args!(
+                    "topic {:?} was not added to the transaction",
+                    topic.name.as_str()
+                ),
                 own,
             )?;
         }
@@ -220,13 +239,22 @@ impl Coordinator {
             let Some((name, mut wanted)) = progress.wanted.remove_entry(topic.name.as_str()) else {
                 continue;
             };
-            for result in topic.results_by_partition.iter().filter(|r| r.partition_error_code == 0)
+            for result in topic
+                .results_by_partition
+                .iter()
+                .filter(|r| r.partition_error_code == 0)
             {
                 let taken = wanted.take(&(result.partition_index as u32));
                 added_any |= taken.is_some();
-                progress.added.entry(name.clone()).or_default().extend(taken);
+                progress
+                    .added
+                    .entry(name.clone())
+                    .or_default()
+                    .extend(taken);
             }
-            progress.wanted.extend((!wanted.is_empty()).then_some((name, wanted)));
+            progress
+                .wanted
+                .extend((!wanted.is_empty()).then_some((name, wanted)));
         }
         added_any
             .then_some(())
@@ -247,7 +275,10 @@ fn unsound(message: &str) -> Error {
 }
 
 fn explain_fencing(error: Error) -> Error {
-    if !matches!(error.code(), Some(Code::PRODUCER_FENCED | Code::INVALID_PRODUCER_EPOCH)) {
+    if !matches!(
+        error.code(),
+        Some(Code::PRODUCER_FENCED | Code::INVALID_PRODUCER_EPOCH)
+    ) {
         return error;
     }
     let message = "a newer producer has this transactional.id, or the transaction outlasted \

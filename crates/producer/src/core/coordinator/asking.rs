@@ -80,25 +80,39 @@ impl Coordinator {
             Ask::StoreOffsets(job) => (&job.offsets.group, GROUP),
             _ => (&self.id, TRANSACTION),
         };
-        let request = FindCoordinatorRequest::default().with_key(text(key)).with_key_type(kind);
+        let request = FindCoordinatorRequest::default()
+            .with_key(text(key))
+            .with_key_type(kind);
         cluster.send(Peer::Control, Sent::Sequencing, &request, now);
     }
 
     /// Returns whether it did.
     fn send(&mut self, ask: &Ask, peer: Peer, cluster: &mut Cluster<Sent>, now: Time) -> bool {
-        let Identity { producer_id, epoch } =
-            self.identity.unwrap_or(Identity { producer_id: -1, epoch: -1 });
+        let Identity { producer_id, epoch } = self.identity.unwrap_or(Identity {
+            producer_id: -1,
+            epoch: -1,
+        });
         let (id, producer_id) = (TransactionalId(text(&self.id)), ProducerId(producer_id));
-        let versions =
-            if self.has_kip_890 { KIP_890_SINCE..=i16::MAX } else { 0..=KIP_890_SINCE - 1 };
+        let versions = if self.has_kip_890 {
+            KIP_890_SINCE..=i16::MAX
+        } else {
+            0..=KIP_890_SINCE - 1
+        };
         self.progress.touched |= !matches!(ask, Ask::Init);
         match ask {
             Ask::Init => {
-                let Some(offered) = cluster.versions(peer) else { return false };
+                let Some(offered) = cluster.versions(peer) else {
+                    return false;
+                };
                 if self.identity.is_none() {
                     self.has_kip_890 = offered.has_transactions_v2()
-                        && offered.highest::<EndTxnRequest>().is_ok_and(|v| v >= KIP_890_SINCE);
-                } else if offered.highest::<InitProducerIdRequest>().is_ok_and(|v| v < BUMP_SINCE) {
+                        && offered
+                            .highest::<EndTxnRequest>()
+                            .is_ok_and(|v| v >= KIP_890_SINCE);
+                } else if offered
+                    .highest::<InitProducerIdRequest>()
+                    .is_ok_and(|v| v < BUMP_SINCE)
+                {
                     let message = "after a failed batch or a lost answer the producer needs a new epoch, \
                                    which takes Kafka 2.5 or later; build a new producer";
                     let error = Error::new(ErrorKind::Unsupported, message).at(Stage::Transaction);

@@ -75,7 +75,11 @@ pub(super) struct Coordinator {
 impl Coordinator {
     pub(super) fn new(accumulator: Arc<RecordAccumulator>, desk: Arc<Desk>, seed: u64) -> Self {
         Self {
-            id: accumulator.config.transactional_id.clone().unwrap_or_default(),
+            id: accumulator
+                .config
+                .transactional_id
+                .clone()
+                .unwrap_or_default(),
             accumulator,
             desk,
             identity: None,
@@ -138,18 +142,28 @@ impl Sequencing for Coordinator {
             return Clearance::Refuse(Error::new(ErrorKind::Rejected, message).at(Stage::Produce));
         }
         if self.has_kip_890
-            || self.progress.added.get(topic).is_some_and(|all| all.contains(&partition))
+            || self
+                .progress
+                .added
+                .get(topic)
+                .is_some_and(|all| all.contains(&partition))
         {
             self.progress.touched = true;
             return Clearance::Stamped(identity);
         }
-        self.progress.wanted.entry(topic.clone()).or_default().insert(partition);
+        self.progress
+            .wanted
+            .entry(topic.clone())
+            .or_default()
+            .insert(partition);
         Clearance::Wait
     }
 
     /// Sequences go on from one transaction to the next for as long as the epoch does.
     fn may_retire(&self, standing: Standing) -> bool {
-        standing.identity().is_none_or(|used| Some(used) != self.identity)
+        standing
+            .identity()
+            .is_none_or(|used| Some(used) != self.identity)
     }
 
     fn transactional_id(&self) -> Option<&str> {
@@ -209,8 +223,16 @@ impl Sequencing for Coordinator {
     }
 
     fn due(&self, now: Time) -> Time {
-        let timers = [self.retry_at, self.look_again_at, self.desk.lock().next_deadline()];
-        timers.into_iter().filter(|&at| at > now).min().unwrap_or(Time::NEVER)
+        let timers = [
+            self.retry_at,
+            self.look_again_at,
+            self.desk.lock().next_deadline(),
+        ];
+        timers
+            .into_iter()
+            .filter(|&at| at > now)
+            .min()
+            .unwrap_or(Time::NEVER)
     }
 
     fn trouble(&self) -> Option<&Error> {

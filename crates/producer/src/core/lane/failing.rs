@@ -30,11 +30,17 @@ impl Lane {
         error: Error,
         env: &Env<'_>,
     ) {
-        let fate = if in_doubt { Fate::MaybeWritten } else { Fate::NotWritten };
+        let fate = if in_doubt {
+            Fate::MaybeWritten
+        } else {
+            Fate::NotWritten
+        };
         let partition = Some(self.partition);
         // The user may have resumed by now, so what a halt covers must not stop the partition again.
         if self.halts.iter().any(|halt| halt.covers(id)) {
-            return env.accumulator.fail(env.topic, partition, batch, fate, error);
+            return env
+                .accumulator
+                .fail(env.topic, partition, batch, fate, error);
         }
         if env.accumulator.config.stop_on_failure {
             self.open_born = None;
@@ -44,7 +50,8 @@ impl Lane {
                 error: stopped_error(partition, &error),
             });
         }
-        env.accumulator.fail_first(env.topic, partition, batch, fate, error);
+        env.accumulator
+            .fail_first(env.topic, partition, batch, fate, error);
     }
 
     pub(in crate::core) fn fail_halted(&mut self, env: &mut Env<'_>) {
@@ -53,10 +60,16 @@ impl Lane {
         }
         self.queue.retain_mut(|entry| {
             let halt = self.halts.iter().find(|halt| halt.covers(entry.id));
-            let Some(halt) = halt.filter(|_| entry.phase != Phase::InFlight) else { return true };
+            let Some(halt) = halt.filter(|_| entry.phase != Phase::InFlight) else {
+                return true;
+            };
             if let Some(batch) = entry.batch.take() {
                 env.paths.note(Path::Halted);
-                let fate = if entry.in_doubt { Fate::MaybeWritten } else { Fate::NotWritten };
+                let fate = if entry.in_doubt {
+                    Fate::MaybeWritten
+                } else {
+                    Fate::NotWritten
+                };
                 env.accumulator.fail(
                     env.topic,
                     Some(self.partition),
@@ -68,8 +81,13 @@ impl Lane {
             (entry.phase, self.trusted_until) = (Phase::Stuck, Time::ZERO);
             entry.is_stamped()
         });
-        let flying = || self.queue.iter().filter(|entry| entry.phase == Phase::InFlight);
-        self.halts.retain(|halt| flying().any(|entry| halt.covers(entry.id)));
+        let flying = || {
+            self.queue
+                .iter()
+                .filter(|entry| entry.phase == Phase::InFlight)
+        };
+        self.halts
+            .retain(|halt| flying().any(|entry| halt.covers(entry.id)));
     }
 
     /// Stops sending a batch. One in doubt waits for its outcome, which a follower may yet settle.
@@ -106,7 +124,11 @@ impl Lane {
         let mut index = 0;
         while let Some(entry) = self.queue.get_mut(index) {
             let flying = entry.phase == Phase::InFlight;
-            if entry.batch.as_ref().is_some_and(|batch| !doomed(batch.manifest.born)) {
+            if entry
+                .batch
+                .as_ref()
+                .is_some_and(|batch| !doomed(batch.manifest.born))
+            {
                 break;
             }
             let stays = flying || entry.is_stamped();

@@ -94,7 +94,14 @@ impl Entry {
 
     /// The batch's latest timestamp, if an earlier attempt may have been written.
     pub(super) fn time_if_resent(&self) -> Option<i64> {
-        Some(self.batch.as_ref().filter(|_| self.in_doubt)?.manifest.header.max_timestamp)
+        Some(
+            self.batch
+                .as_ref()
+                .filter(|_| self.in_doubt)?
+                .manifest
+                .header
+                .max_timestamp,
+        )
     }
 }
 
@@ -203,7 +210,10 @@ impl Lane {
 
     pub(super) fn push(&mut self, batch: SealedBatch, phase: Phase) -> BatchId {
         self.last_serial += 1;
-        let id = BatchId { serial: self.last_serial, first_record: 0 };
+        let id = BatchId {
+            serial: self.last_serial,
+            first_record: 0,
+        };
         if self.queue.capacity() == 0 {
             // Most lanes of a wide topic never hold a second.
             self.queue.reserve_exact(1);
@@ -255,23 +265,36 @@ impl Lane {
             return Next::Nothing;
         }
         let waiting = |entry: &Entry| matches!(entry.phase, Phase::Compressing | Phase::Ready);
-        let index = self.queue.iter().position(waiting).unwrap_or(self.queue.len());
+        let index = self
+            .queue
+            .iter()
+            .position(waiting)
+            .unwrap_or(self.queue.len());
         let next = match (self.queue.get(index), self.open_born) {
             _ if pipelining && index >= window => return Next::Nothing,
             (Some(entry), _) if entry.phase == Phase::Ready => Next::Queued(index),
             (None, Some(born)) => Next::Open(born),
             _ => return Next::Nothing,
         };
-        if now < self.retry_at { Next::BackingOff(self.retry_at) } else { next }
+        if now < self.retry_at {
+            Next::BackingOff(self.retry_at)
+        } else {
+            next
+        }
     }
 
     /// For the batch at `index`, which has no stamp yet.
     pub(super) fn standing(&self, index: usize) -> Standing {
         match self.epoch {
             Epoch::New => Standing::New,
-            Epoch::Open { identity, established, .. } => {
-                Standing::Current { identity, settled: established && index == 0 }
-            }
+            Epoch::Open {
+                identity,
+                established,
+                ..
+            } => Standing::Current {
+                identity,
+                settled: established && index == 0,
+            },
             Epoch::Broken(identity) => Standing::Broken(identity),
             Epoch::Refused(identity) => Standing::Refused(identity),
         }
@@ -285,23 +308,44 @@ impl Lane {
         paths: &mut Paths,
     ) {
         let (sequence, established) = match self.epoch {
-            Epoch::Open { identity: current, next, established } if current == identity => {
-                (next, established)
-            }
+            Epoch::Open {
+                identity: current,
+                next,
+                established,
+            } if current == identity => (next, established),
             Epoch::New if identity.epoch == 0 => (first, false),
             _ => (Sequence(0), false),
         };
-        if let Some(old) = self.standing(index).identity().filter(|&old| old != identity) {
+        if let Some(old) = self
+            .standing(index)
+            .identity()
+            .filter(|&old| old != identity)
+        {
             let same_id = old.producer_id == identity.producer_id;
-            paths.note(if same_id { Path::EpochBumped } else { Path::ProducerIdChanged });
+            paths.note(if same_id {
+                Path::EpochBumped
+            } else {
+                Path::ProducerIdChanged
+            });
             self.trusted_until = Time::ZERO;
         }
         let entry = &mut self.queue[index];
         debug_assert!(!entry.in_doubt, "a batch in doubt never gets a new stamp");
         let Identity { producer_id, epoch } = identity;
-        (entry.stamp, entry.header) =
-            (Some(Stamp { producer_id, epoch, sequence, transactional }), None);
-        self.epoch = Epoch::Open { identity, next: sequence.after(entry.records), established };
+        (entry.stamp, entry.header) = (
+            Some(Stamp {
+                producer_id,
+                epoch,
+                sequence,
+                transactional,
+            }),
+            None,
+        );
+        self.epoch = Epoch::Open {
+            identity,
+            next: sequence.after(entry.records),
+            established,
+        };
     }
 
     /// Marks the batch at `index` as in flight, and gives what goes in the request.
@@ -317,10 +361,19 @@ impl Lane {
         let SealedBatch { body, manifest } = entry.batch.as_mut()?;
         manifest.header.stamp = entry.stamp;
         prefetch(body.as_ptr(), body.len().min(PREFETCHED_BODY));
-        let header = *entry.header.get_or_insert_with(|| manifest.header.encode(body));
+        let header = *entry
+            .header
+            .get_or_insert_with(|| manifest.header.encode(body));
         (entry.phase, entry.was_sent) = (Phase::InFlight, true);
         self.flying_to_leader |= self.in_flight == 0;
         self.in_flight += 1;
-        Some((entry.id, ProduceBatch { partition: self.partition, header, body: body.clone() }))
+        Some((
+            entry.id,
+            ProduceBatch {
+                partition: self.partition,
+                header,
+                body: body.clone(),
+            },
+        ))
     }
 }

@@ -27,7 +27,9 @@ impl Lane {
         written: Written,
         env: &mut Env<'_>,
     ) {
-        let Some(mut index) = self.land(id) else { return };
+        let Some(mut index) = self.land(id) else {
+            return;
+        };
         let stamped = self.queue[index].is_stamped();
         if stamped {
             self.settle_predecessors(index, written.base_offset, env);
@@ -36,7 +38,9 @@ impl Lane {
                 *established = true;
             }
         }
-        let Some(entry) = self.queue.remove(index) else { return };
+        let Some(entry) = self.queue.remove(index) else {
+            return;
+        };
         let start = written.base_offset.or(self.log_end);
         self.log_end = start.map(|start| start.saturating_add(entry.records.into()));
         if let Some(batch) = entry.batch {
@@ -58,16 +62,33 @@ impl Lane {
         if count == 0 {
             return;
         }
-        let records: i64 = self.queue.range(..count).map(|entry| i64::from(entry.records)).sum();
-        let room =
-            self.log_end.zip(offset).is_none_or(|(end, at)| end.saturating_add(records) <= at);
-        let proved = room
-            && matches!(self.epoch, Epoch::Open { established: true, .. })
-            && self.queue.range(..count).all(|entry| entry.in_doubt);
+        let records: i64 = self
+            .queue
+            .range(..count)
+            .map(|entry| i64::from(entry.records))
+            .sum();
+        let room = self
+            .log_end
+            .zip(offset)
+            .is_none_or(|(end, at)| end.saturating_add(records) <= at);
+        let proved =
+            room && matches!(
+                self.epoch,
+                Epoch::Open {
+                    established: true,
+                    ..
+                }
+            ) && self.queue.range(..count).all(|entry| entry.in_doubt);
         for _ in 0..count {
-            let Some(mut entry) = self.queue.pop_front() else { break };
+            let Some(mut entry) = self.queue.pop_front() else {
+                break;
+            };
             debug_assert_ne!(entry.phase, Phase::InFlight, "answers come in order");
-            env.paths.note(if proved { Path::ProvedByFollower } else { Path::Overtaken });
+            env.paths.note(if proved {
+                Path::ProvedByFollower
+            } else {
+                Path::Overtaken
+            });
             match entry.batch.take() {
                 None => {}
                 Some(batch) if proved => {
@@ -83,7 +104,13 @@ impl Lane {
                                    batch first, so a retry would break the order";
                     let error =
                         Error::new(ErrorKind::Rejected, message).caused_by(entry.error.take());
-                    self.report(entry.id, batch, entry.in_doubt, error.at(Stage::Produce), env);
+                    self.report(
+                        entry.id,
+                        batch,
+                        entry.in_doubt,
+                        error.at(Stage::Produce),
+                        env,
+                    );
                 }
             }
         }
@@ -91,9 +118,17 @@ impl Lane {
 
     pub(in crate::core) fn refuse(&mut self, id: BatchId, refusal: Refusal, env: &mut Env<'_>) {
         let Some(index) = self.land(id) else { return };
-        let Refusal { verdict, error, sent, culprits } = refusal;
+        let Refusal {
+            verdict,
+            error,
+            sent,
+            culprits,
+        } = refusal;
         self.trusted_until = Time::ZERO;
-        let follows_failure = self.queue.range(..index).any(|entry| entry.phase != Phase::Stuck);
+        let follows_failure = self
+            .queue
+            .range(..index)
+            .any(|entry| entry.phase != Phase::Stuck);
         let entry = &mut self.queue[index];
         entry.in_doubt |= verdict.in_doubt;
         if entry.batch.is_none() {
@@ -108,7 +143,9 @@ impl Lane {
                 }
                 entry.phase = Phase::Stuck;
                 entry.error = Some(
-                    error.clone().caused_by(entry.error.take().filter(|e| e.cause().is_none())),
+                    error
+                        .clone()
+                        .caused_by(entry.error.take().filter(|e| e.cause().is_none())),
                 );
                 if index == 0 {
                     self.back_off(error, env);
@@ -118,9 +155,17 @@ impl Lane {
                 entry.failures += u32::from(sent);
                 if entry.failures > env.accumulator.config.retries {
                     env.paths.note(Path::OutOfRetries);
-                    self.give_up(index, error.clone().advising("no retry is left (retries)"), env);
+                    self.give_up(
+                        index,
+                        error.clone().advising("no retry is left (retries)"),
+                        env,
+                    );
                 } else if entry.in_doubt && !entry.is_stamped() && !env.tolerates_duplicates {
-                    self.give_up(index, error.clone().advising("a retry could double it"), env);
+                    self.give_up(
+                        index,
+                        error.clone().advising("a retry could double it"),
+                        env,
+                    );
                 } else {
                     env.paths.note(if entry.in_doubt {
                         Path::RetriedInDoubt
@@ -144,8 +189,9 @@ impl Lane {
 
     /// Takes a batch out of flight.
     fn land(&mut self, id: BatchId) -> Option<usize> {
-        let index =
-            self.position(id).filter(|&index| self.queue[index].phase == Phase::InFlight)?;
+        let index = self
+            .position(id)
+            .filter(|&index| self.queue[index].phase == Phase::InFlight)?;
         self.queue[index].phase = Phase::Ready;
         self.in_flight -= 1;
         Some(index)
@@ -174,8 +220,15 @@ impl Lane {
             return self.give_up(index, error, env);
         };
         env.paths.note(Path::Split);
-        env.topic.lower_body_limit((first.body.len() + second.body.len()) / 2);
-        let Entry { id, stamp, in_doubt, failures, .. } = self.queue[index];
+        env.topic
+            .lower_body_limit((first.body.len() + second.body.len()) / 2);
+        let Entry {
+            id,
+            stamp,
+            in_doubt,
+            failures,
+            ..
+        } = self.queue[index];
         let piece = |batch, skipped| Entry {
             stamp: stamp.map(|stamp| kurier_protocol::Stamp {
                 sequence: stamp.sequence.after(skipped),
@@ -185,7 +238,10 @@ impl Lane {
             failures,
             error: Some(error.clone()),
             ..Entry::new(
-                BatchId { first_record: id.first_record + skipped, ..id },
+                BatchId {
+                    first_record: id.first_record + skipped,
+                    ..id
+                },
                 batch,
                 Phase::Compressing,
             )
@@ -202,7 +258,9 @@ impl Lane {
         error: Error,
         env: &mut Env<'_>,
     ) {
-        let Entry { id, stamp, records, .. } = self.queue[index];
+        let Entry {
+            id, stamp, records, ..
+        } = self.queue[index];
         let first = culprits.first().copied().unwrap_or(records);
         let stops = env.accumulator.config.stop_on_failure;
         let fails = |record| culprits.contains(&record) || stops && record > first;
@@ -212,15 +270,27 @@ impl Lane {
         };
         env.paths.note(Path::CulpritsRemoved);
         self.report(
-            BatchId { first_record: id.first_record + first, ..id },
+            BatchId {
+                first_record: id.first_record + first,
+                ..id
+            },
             guilty,
             false,
             error,
             env,
         );
-        let Some(innocent) = innocent else { return self.retire(index) };
-        let phase = if stamp.is_some() { Phase::Stuck } else { Phase::Compressing };
-        self.queue[index] = Entry { stamp, ..Entry::new(id, innocent, phase) };
+        let Some(innocent) = innocent else {
+            return self.retire(index);
+        };
+        let phase = if stamp.is_some() {
+            Phase::Stuck
+        } else {
+            Phase::Compressing
+        };
+        self.queue[index] = Entry {
+            stamp,
+            ..Entry::new(id, innocent, phase)
+        };
     }
 
     /// `None` leaves the entry as it was.
@@ -231,26 +301,46 @@ impl Lane {
         env: &Env<'_>,
     ) -> Option<[Option<SealedBatch>; 2]> {
         let slot = &mut self.queue[index].batch;
-        let divided = env.accumulator.divide(slot.take()?, Account::Broker(self.leader), in_second);
+        let divided = env
+            .accumulator
+            .divide(slot.take()?, Account::Broker(self.leader), in_second);
         divided.map_err(|whole| *slot = Some(*whole)).ok()
     }
 
     /// If the oldest batch is stuck, and no follower is left whose answer could settle a doubt,
     /// ends the epoch: batches in doubt fail, and the rest lose their stamps.
     pub(in crate::core) fn unstick(&mut self, env: &mut Env<'_>) {
-        if self.in_flight > 0 || self.queue.front().is_none_or(|head| head.phase != Phase::Stuck) {
+        if self.in_flight > 0
+            || self
+                .queue
+                .front()
+                .is_none_or(|head| head.phase != Phase::Stuck)
+        {
             return;
         }
-        let Epoch::Open { identity, established, .. } = self.epoch else { return };
+        let Epoch::Open {
+            identity,
+            established,
+            ..
+        } = self.epoch
+        else {
+            return;
+        };
         if established
-            && self.stamped().any(|entry| entry.in_doubt && entry.batch.is_some())
+            && self
+                .stamped()
+                .any(|entry| entry.in_doubt && entry.batch.is_some())
             && self.stamped().any(|entry| entry.phase != Phase::Stuck)
         {
             return;
         }
         tracing::debug!(topic = %env.topic.name, partition = self.partition, identity.epoch, "epoch ended");
         let refused = std::mem::take(&mut self.id_refused);
-        self.epoch = if refused { Epoch::Refused(identity) } else { Epoch::Broken(identity) };
+        self.epoch = if refused {
+            Epoch::Refused(identity)
+        } else {
+            Epoch::Broken(identity)
+        };
         let mut index = 0;
         while let Some(entry) = self.queue.get_mut(index).filter(|entry| entry.is_stamped()) {
             if entry.batch.is_some() && !entry.in_doubt {
@@ -260,8 +350,12 @@ impl Lane {
                     entry.phase = Phase::Ready;
                 }
                 index += 1;
-            } else if let Some(Entry { id, batch: Some(batch), error, .. }) =
-                self.queue.remove(index)
+            } else if let Some(Entry {
+                id,
+                batch: Some(batch),
+                error,
+                ..
+            }) = self.queue.remove(index)
             {
                 env.paths.note(Path::FailedInDoubt);
                 let error = error
