@@ -1,37 +1,34 @@
-//! Reaching a Kafka cluster: connections, version negotiation, metadata and topic admin.
+//! Reaching a Kafka cluster: settings, connections, version negotiation and metadata.
 //!
-//! [`state::Cluster`] makes the decisions and does no I/O; [`io::Sockets`] carries them out.
+//! [`machine::Cluster`] makes the decisions and does no I/O; [`io`] carries them out. Each module
+//! imports only those before it in this list: `types`, `runtime`, `security`, `config`, `state`,
+//! `machine`, `io`.
 //!
 //! This crate is internal to `kurier` and may change in any release. Depend on `kurier`.
 
 #![forbid(unsafe_code)]
 
-mod address;
-mod backoff;
 mod client;
 mod config;
-mod distribution;
-mod error;
 pub mod io;
-mod resolver;
+pub mod machine;
+mod runtime;
 mod security;
 pub mod state;
-mod time;
+mod types;
 
-pub use address::Address;
-pub use backoff::Backoff;
 pub use client::{
     BrokerDescription, Client, NewTopic, PartitionDescription, Pending, Placement, Step,
     TopicDescription,
 };
-pub use config::{ClientConfig, ConnectionFailure};
-pub use distribution::Distribution;
-pub use error::{Error, ErrorKind, Stage};
-pub use resolver::{Resolver, Resolving};
+pub use config::{ClientConfig, ConnectionFailure, Resolver, Resolving};
 #[cfg(feature = "tls")]
 pub use rustls;
 pub use security::{
-    FetchingToken, Material, SaslMechanism, SaslSettings, Secret, Security, SecurityProtocol,
-    TlsSettings, Token, TokenSource,
+    FetchingToken, Material, SaslMechanism, SaslSettings, Secret, Security, TlsSettings, Token,
+    TokenSource,
 };
-pub use time::{Time, wire_millis};
+pub use types::{
+    Address, Backoff, Clock, Distribution, Error, ErrorKind, SecurityProtocol, Stage, Time,
+    VirtualClock, wire_millis,
+};

@@ -11,11 +11,11 @@ use tokio::runtime::Handle;
 
 use crate::accumulator::{CompletedBatch, CompletionHook, RecordAccumulator};
 use crate::callback::{self, FailureCallback};
-use crate::clock::Clock;
 use crate::config::{Config, Dialect};
 use crate::core::Core;
 use crate::driver::Driver;
 use crate::{Acks, DeliveryError, KeylessStrategy, Partitioner, Producer, ResizePolicy};
+use kurier_cluster::Clock;
 
 /// Settings for a [`Producer`] or a [`Client`]. Of two that set the same thing, the later wins.
 #[derive(Clone)]
@@ -215,7 +215,7 @@ impl Builder {
 
     /// Looks up brokers' host names in place of the system.
     pub fn resolver(self, resolver: impl Resolver) -> Self {
-        self.configure(|config| config.client.resolver = Arc::new(resolver))
+        self.configure(|config| config.client.resolver = Some(Arc::new(resolver)))
     }
 
     /// Is called for each record that fails, whether or not its receipt was kept.

@@ -9,7 +9,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use kurier_checker::{History, Id, Outcome, Promise};
 use kurier_cluster::ErrorKind;
-use kurier_cluster::state::{Action, Input};
+use kurier_cluster::machine::{Action, Input};
+use kurier_cluster::{Clock, VirtualClock};
 use kurier_mock::Fault;
 use kurier_mock::model::{Answer, Model};
 use kurier_protocol::{ApiVersions, Compression, ErrorCode, Record};
@@ -17,7 +18,7 @@ use shuttle::future::block_on;
 use shuttle::rand::{Rng, thread_rng};
 use shuttle::thread;
 
-use crate::internal::{Clock, Core, VirtualClock};
+use crate::internal::Core;
 use crate::{Builder, Fate, Partitioner, Producer, Receipt, TopicView};
 
 /// The clock jumps to a timer that is nearer than this. Any other never fires, so that it cannot

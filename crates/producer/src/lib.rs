@@ -10,7 +10,6 @@ mod blocking;
 mod builder;
 mod cache;
 mod callback;
-mod clock;
 mod config;
 mod core;
 mod driver;
@@ -44,7 +43,6 @@ pub use transaction::{
 #[doc(hidden)]
 pub mod internal {
     pub use crate::accumulator::CompletedBatch;
-    pub use crate::clock::{Clock, VirtualClock};
     pub use crate::config::{Config, Dialect, is_known_setting, settings_markdown};
     pub use crate::core::{Amount, Core, Job, PartitionSurvey, Path, Survey};
 }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use kurier_cluster::Time;
-use kurier_cluster::state::{ConnectionId, Input};
+use kurier_cluster::machine::{ConnectionId, Input};
 use kurier_producer::internal::Job;
 
 use crate::counts::Counts;

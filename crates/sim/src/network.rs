@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kurier::{Error, ErrorKind, Stage};
-use kurier_cluster::state::{Action, ConnectionId, Input};
+use kurier_cluster::machine::{Action, ConnectionId, Input};
 use kurier_cluster::{Address, Time};
 use kurier_mock::RequestKind;
 use kurier_mock::model::Answer;

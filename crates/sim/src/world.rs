@@ -8,8 +8,9 @@ use anyhow::{Result, ensure};
 use kurier::Acks;
 use kurier_checker::History;
 use kurier_cluster::Time;
-use kurier_cluster::state::{ConnectionId, Input};
-use kurier_producer::internal::{Clock, Core, VirtualClock};
+use kurier_cluster::machine::{ConnectionId, Input};
+use kurier_cluster::{Clock, VirtualClock};
+use kurier_producer::internal::Core;
 
 use crate::agenda::{Agenda, Event};
 use crate::audit::Audit;

@@ -16,9 +16,10 @@ use kurier_protocol::{Api, ErrorCode, StrBytes, wire_topic_name};
 use tokio::time::{Instant, sleep};
 
 use super::TopicDescription;
+use crate::config::ClientConfig;
 use crate::io::{Session, dial};
 use crate::state::MAX_PARTITIONS;
-use crate::{Address, ClientConfig, Error, ErrorKind, Stage, wire_millis};
+use crate::types::{Address, Error, ErrorKind, Stage, wire_millis};
 
 /// The first version in which the broker can choose the partition and replica counts.
 const BROKER_DEFAULTS_SINCE: i16 = 4;
@@ -212,7 +213,7 @@ impl Admin {
         wire_millis(self.config.request_timeout / 5 * 4)
     }
 
-    async fn change<A: Api>(
+    async fn change<A: Api + Sync>(
         &mut self,
         verb: &str,
         request: &A,

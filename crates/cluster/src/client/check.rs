@@ -6,9 +6,10 @@ use kurier_protocol::messages::{MetadataRequest, ProduceRequest};
 use kurier_protocol::{ErrorCode, check_topic_name};
 
 use super::{BrokerDescription, TopicDescription};
+use crate::config::ClientConfig;
 use crate::io::{Session, dial};
 use crate::state::metadata_request;
-use crate::{Address, ClientConfig, Error, ErrorKind, Stage};
+use crate::types::{Address, Error, ErrorKind, Stage};
 
 /// The first Metadata version that can say what a principal may do with a topic.
 const OPERATIONS_SINCE: i16 = 8;

@@ -2,7 +2,7 @@ use kurier_protocol::ErrorCode;
 use kurier_protocol::messages::metadata_response::MetadataResponseTopic;
 use kurier_protocol::messages::{BrokerId, MetadataResponse};
 
-use crate::{Address, Error, Stage};
+use crate::types::{Address, Error, Stage};
 
 /// A broker, and the address that it advertises.
 #[derive(Clone, Debug, Eq, PartialEq)]

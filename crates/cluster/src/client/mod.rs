@@ -16,8 +16,9 @@ pub use admin::{NewTopic, Placement};
 pub use check::Step;
 pub use description::{BrokerDescription, PartitionDescription, TopicDescription};
 
+use crate::config::ClientConfig;
 use crate::io::{IoThread, block_on, bootstrap};
-use crate::{ClientConfig, Error, ErrorKind};
+use crate::types::{Error, ErrorKind};
 
 /// Creates, describes, grows and deletes topics.
 ///

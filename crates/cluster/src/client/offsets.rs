@@ -7,7 +7,7 @@ use kurier_protocol::ErrorCode;
 use super::admin::Admin;
 use super::{BrokerDescription, TopicDescription};
 use crate::io::{LogPoint, dial};
-use crate::{Error, ErrorKind, Stage};
+use crate::types::{Error, ErrorKind, Stage};
 
 impl Admin {
     pub(super) async fn offsets(mut self, partition: u32) -> Result<std::ops::Range<i64>, Error> {

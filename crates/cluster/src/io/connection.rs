@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use kurier_protocol::frame::{Frame, split_frame};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
-use crate::{Error, ErrorKind, Stage};
+use crate::types::{Error, ErrorKind, Stage};
 
 /// How many pieces one vectored write takes.
 const PIECES_PER_WRITE: usize = 128;

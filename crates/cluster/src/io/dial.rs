@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Connection, Session};
-use crate::{Address, ClientConfig, Error, ErrorKind, Stage};
+use crate::config::ClientConfig;
+use crate::types::{Address, Error, ErrorKind, Stage};
 
 /// Well inside the four minutes after which some load balancers forget a connection.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
@@ -118,12 +119,13 @@ async fn resolve(
     address: &Address,
     deadline: Instant,
 ) -> Result<Vec<SocketAddr>, Error> {
-    let reason = match timeout_at(
-        deadline,
-        config.resolver.resolve(&address.host, address.port),
-    )
-    .await
-    {
+    let looking_up = async {
+        match &config.resolver {
+            Some(resolver) => resolver.resolve(&address.host, address.port).await,
+            None => Ok(lookup_host((&*address.host, address.port)).await?.collect()),
+        }
+    };
+    let reason = match timeout_at(deadline, looking_up).await {
         Ok(Ok(found)) if !found.is_empty() => return Ok(found),
         Ok(Ok(_)) => "it has no address".to_owned(),
         Ok(Err(error)) => error.to_string(),

@@ -7,7 +7,7 @@ use kurier_protocol::messages::list_offsets_request::{ListOffsetsPartition, List
 use kurier_protocol::{ErrorCode, wire_topic_name};
 
 use super::Session;
-use crate::Error;
+use crate::types::Error;
 
 /// A place in a partition's log.
 #[derive(Clone, Copy, Debug)]

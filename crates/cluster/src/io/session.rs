@@ -11,8 +11,11 @@ use kurier_protocol::{Api, ApiVersions, ErrorCode};
 use tokio::time::{Instant, timeout};
 
 use super::Connection;
-use crate::state::{SHORTEST_RENEWAL_GAP, metadata_request};
-use crate::{Address, ClientConfig, Error, ErrorKind, Stage};
+use crate::config::ClientConfig;
+use crate::machine::SHORTEST_RENEWAL_GAP;
+use crate::security::SaslChannel;
+use crate::state::metadata_request;
+use crate::types::{Address, Error, ErrorKind, Stage};
 
 /// A ready connection, used one request at a time or handed on to [`super::Sockets`].
 pub struct Session {
@@ -110,7 +113,7 @@ impl Session {
     }
 
     /// Sends `request` at the highest shared version and waits for the response.
-    pub async fn call<A: Api>(&mut self, request: &A) -> Result<A::Response, Error> {
+    pub async fn call<A: Api + Sync>(&mut self, request: &A) -> Result<A::Response, Error> {
         let (config, patience) = (self.config.clone(), self.config.request_timeout);
         match self.login.filter(|&(at, usable)| at.elapsed() >= usable) {
             Some((at, _)) if at.elapsed() < SHORTEST_RENEWAL_GAP => {
@@ -132,15 +135,6 @@ impl Session {
         answer.map_err(|error| self.address.blame(self.config.explain_closing(error)))
     }
 
-    /// [`Session::call`], with no time limit and no login.
-    pub(crate) async fn ask<A: Api>(&mut self, request: &A) -> Result<A::Response, Error> {
-        let version = self.versions.highest::<A>()?;
-        Ok(frame::decode_response::<A>(
-            &self.exchange(request, version).await?,
-            version,
-        )?)
-    }
-
     async fn exchange<A: Api>(&mut self, request: &A, version: i16) -> Result<Bytes, Error> {
         self.last_correlation_id = self.last_correlation_id.wrapping_add(1);
         let correlation_id = self.last_correlation_id;
@@ -160,5 +154,15 @@ impl Session {
             ));
         }
         Ok(reply)
+    }
+}
+
+impl SaslChannel for Session {
+    async fn ask<A: Api + Sync>(&mut self, request: &A) -> Result<A::Response, Error> {
+        let version = self.versions.highest::<A>()?;
+        Ok(frame::decode_response::<A>(
+            &self.exchange(request, version).await?,
+            version,
+        )?)
     }
 }

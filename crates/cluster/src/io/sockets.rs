@@ -7,8 +7,9 @@ use std::task::{Context, Poll};
 use tracing::{Instrument, Span};
 
 use super::{Connection, Session, dial};
-use crate::state::{Action, ConnectionId, Input};
-use crate::{Address, ClientConfig, Error, Stage};
+use crate::config::ClientConfig;
+use crate::machine::{Action, ConnectionId, Input};
+use crate::types::{Address, Error, Stage};
 
 /// Keeps a broker that never stops talking from starving the others.
 const FRAMES_PER_POLL: usize = 16;
@@ -27,7 +28,7 @@ struct Socket {
     span: Span,
 }
 
-/// Carries out a [`crate::state::Cluster`]'s actions. One task polls every socket, so a request
+/// Carries out a [`crate::machine::Cluster`]'s actions. One task polls every socket, so a request
 /// passes through no channel on its way out or back.
 pub struct Sockets {
     config: Arc<ClientConfig>,

@@ -7,48 +7,15 @@ mod tls_settings;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-pub(crate) use sasl::Login;
 pub use sasl::{FetchingToken, SaslMechanism, SaslSettings, Token, TokenSource};
+pub(crate) use sasl::{Login, SaslChannel};
 #[cfg(feature = "tls")]
 pub(crate) use tls::{Tls, explain_tls};
 pub use tls_settings::{Material, TlsSettings};
 
-use crate::{ClientConfig, Error, ErrorKind};
-
-/// How connections are protected (`security.protocol`).
-#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
-#[non_exhaustive]
-pub enum SecurityProtocol {
-    /// No encryption and no login.
-    #[default]
-    Plaintext,
-    /// TLS, with a client certificate if one is given.
-    Ssl,
-    /// A SASL login, with no encryption.
-    SaslPlaintext,
-    /// A SASL login over TLS.
-    SaslSsl,
-}
-
-impl SecurityProtocol {
-    /// Every protocol, by its name in Kafka's settings.
-    #[doc(hidden)]
-    pub const NAMED: [(&str, Self); 4] = [
-        ("plaintext", Self::Plaintext),
-        ("ssl", Self::Ssl),
-        ("sasl_plaintext", Self::SaslPlaintext),
-        ("sasl_ssl", Self::SaslSsl),
-    ];
-
-    pub(crate) fn has_tls(self) -> bool {
-        matches!(self, Self::Ssl | Self::SaslSsl)
-    }
-
-    pub(crate) fn has_sasl(self) -> bool {
-        matches!(self, Self::SaslPlaintext | Self::SaslSsl)
-    }
-}
+use crate::types::{Error, ErrorKind, SecurityProtocol};
 
 /// Text that is never printed.
 #[derive(Clone, Default, Eq, PartialEq)]
@@ -72,7 +39,7 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// The security settings and, once [`ClientConfig::secure`] has run, what they came to. Clones share
+/// The security settings and, once they have been prepared, what they came to. Clones share
 /// certificates and tokens.
 #[derive(Clone, Default)]
 pub struct Security {
@@ -135,26 +102,25 @@ impl fmt::Debug for Security {
     }
 }
 
-impl ClientConfig {
-    /// Checks the security settings, reads their files, and starts fetching tokens.
-    pub fn secure(&mut self) -> Result<(), Error> {
-        let (security, wrong) = (&mut self.security, |why| Error::new(ErrorKind::Config, why));
-        security.check_is_meant().map_err(wrong)?;
-        if security.protocol().has_tls() {
+impl Security {
+    /// Checks the settings, reads their files, and starts fetching tokens, each within
+    /// `token_timeout`.
+    pub(crate) fn prepare(&mut self, token_timeout: Duration) -> Result<(), Error> {
+        let invalid = |why| Error::new(ErrorKind::Config, why);
+        self.check_is_meant().map_err(invalid)?;
+        if self.protocol().has_tls() {
             #[cfg(not(feature = "tls"))]
-            return Err(wrong(
+            return Err(invalid(
                 "this security.protocol needs kurier's `tls` Cargo feature".into(),
             ));
             #[cfg(feature = "tls")]
-            security
-                .connector
-                .replace(Arc::new(Tls::new(security.tls.clone()).map_err(wrong)?));
+            {
+                let connector = Tls::new(self.tls.clone()).map_err(invalid)?;
+                self.connector = Some(Arc::new(connector));
+            }
         }
-        if security.protocol().has_sasl() {
-            security.login = Some(Arc::new(Login::new(
-                &security.sasl,
-                self.setup_timeout.base,
-            )?));
+        if self.protocol().has_sasl() {
+            self.login = Some(Arc::new(Login::new(&self.sasl, token_timeout)?));
         }
         Ok(())
     }

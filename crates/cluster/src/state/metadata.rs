@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kurier_protocol::messages::metadata_response::{MetadataResponseBroker, MetadataResponseTopic};
 use kurier_protocol::{ErrorCode, Uuid};
 
-use crate::{Address, Error, ErrorKind, Stage};
+use crate::types::{Address, Error, ErrorKind, Stage};
 
 /// The most partitions that one topic may have.
 pub const MAX_PARTITIONS: u32 = 1 << 18;
@@ -56,7 +56,7 @@ impl TopicMetadata {
 
 /// What an answer did to a topic's entry.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) enum News {
+pub(crate) enum News {
     Same,
     Changed,
     /// Some of it was older than the cache, and was left out.
@@ -86,20 +86,20 @@ impl Metadata {
         self.topics.get(name)
     }
 
-    pub(super) fn forget_topic(&mut self, name: &str) {
+    pub(crate) fn forget_topic(&mut self, name: &str) {
         self.topics.remove(name);
     }
 
-    pub(super) fn forget_brokers(&mut self) {
+    pub(crate) fn forget_brokers(&mut self) {
         self.brokers.clear();
     }
 
-    pub(super) fn add_broker(&mut self, address: Address) {
+    pub(crate) fn add_broker(&mut self, address: Address) {
         self.brokers.extend(address.broker.map(|id| (id, address)));
     }
 
     /// Returns whether anything changed.
-    pub(super) fn set_brokers(&mut self, listed: &[MetadataResponseBroker]) -> Result<bool, Error> {
+    pub(crate) fn set_brokers(&mut self, listed: &[MetadataResponseBroker]) -> Result<bool, Error> {
         let entry = |broker: &MetadataResponseBroker| {
             Some((
                 *broker.node_id,
@@ -117,7 +117,7 @@ impl Metadata {
     }
 
     /// KIP-951: takes a leader named in a Produce response, if it is newer and can be reached.
-    pub(super) fn apply_hint(
+    pub(crate) fn apply_hint(
         &mut self,
         topic: &str,
         partition: u32,
@@ -140,7 +140,7 @@ impl Metadata {
             .is_some()
     }
 
-    pub(super) fn apply_topic(
+    pub(crate) fn apply_topic(
         &mut self,
         name: &Arc<str>,
         answer: Option<&MetadataResponseTopic>,

@@ -7,7 +7,8 @@ use kurier_protocol::messages::MetadataRequest;
 use kurier_protocol::messages::metadata_request::MetadataRequestTopic;
 use kurier_protocol::wire_topic_name;
 
-use crate::{ClientConfig, Time};
+use crate::config::ClientConfig;
+use crate::types::Time;
 
 /// The first version in which a client can decline to create topics.
 const CREATE_FLAG_SINCE: i16 = 4;
@@ -25,15 +26,15 @@ pub(crate) fn metadata_request<'a>(
 
 /// One Metadata request.
 #[derive(Debug)]
-pub(super) struct Question {
-    pub(super) topics: BTreeSet<Arc<str>>,
+pub(crate) struct Question {
+    pub(crate) topics: BTreeSet<Arc<str>>,
     /// Whether the broker may create them. It holds for the whole request.
-    pub(super) create: bool,
-    pub(super) asked_at: Time,
+    pub(crate) create: bool,
+    pub(crate) asked_at: Time,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Refresh {
+pub(crate) struct Refresh {
     watched: BTreeSet<Arc<str>>,
     /// Topics to ask about, without and with leave to create them.
     wanted: [BTreeSet<Arc<str>>; 2],
@@ -45,44 +46,44 @@ pub(super) struct Refresh {
     created_last: bool,
     not_before: Time,
     /// Answers in a row that brought nothing new.
-    pub(super) fruitless: u32,
+    pub(crate) fruitless: u32,
 }
 
 impl Refresh {
-    pub(super) fn watch(&mut self, topic: &Arc<str>) {
+    pub(crate) fn watch(&mut self, topic: &Arc<str>) {
         if self.watched.insert(topic.clone()) {
             self.urgent = true;
             self.want(topic, false);
         }
     }
 
-    pub(super) fn unwatch(&mut self, topic: &str) {
+    pub(crate) fn unwatch(&mut self, topic: &str) {
         for set in self.wanted.iter_mut().chain([&mut self.watched]) {
             set.remove(topic);
         }
     }
 
-    pub(super) fn is_watched(&self, topic: &str) -> bool {
+    pub(crate) fn is_watched(&self, topic: &str) -> bool {
         self.watched.contains(topic)
     }
 
-    pub(super) fn want(&mut self, topic: &Arc<str>, create: bool) {
+    pub(crate) fn want(&mut self, topic: &Arc<str>, create: bool) {
         if self.is_watched(topic) {
             self.wanted[usize::from(create)].insert(topic.clone());
         }
     }
 
     /// Lets the next request skip the backoff.
-    pub(super) fn hurry(&mut self) {
+    pub(crate) fn hurry(&mut self) {
         self.urgent = true;
     }
 
-    pub(super) fn want_all(&mut self) {
+    pub(crate) fn want_all(&mut self) {
         self.all_at = Time::ZERO;
     }
 
     /// When the next request is due.
-    pub(super) fn due(&self) -> Time {
+    pub(crate) fn due(&self) -> Time {
         match self.wanted.iter().any(|topics| !topics.is_empty()) {
             _ if self.in_flight => Time::NEVER,
             true if self.urgent => Time::ZERO,
@@ -91,7 +92,7 @@ impl Refresh {
         }
     }
 
-    pub(super) fn ask(&mut self, config: &ClientConfig, now: Time) -> Question {
+    pub(crate) fn ask(&mut self, config: &ClientConfig, now: Time) -> Question {
         if self.all_at <= now {
             self.wanted[0].clone_from(&self.watched);
             self.all_at = now + config.metadata_max_age;
@@ -114,7 +115,7 @@ impl Refresh {
         }
     }
 
-    pub(super) fn answered(
+    pub(crate) fn answered(
         &mut self,
         changed: bool,
         config: &ClientConfig,
@@ -131,7 +132,7 @@ impl Refresh {
     }
 
     /// The question got no usable answer. The connection's own backoff paces the next try.
-    pub(super) fn ask_again(&mut self, question: &Question) {
+    pub(crate) fn ask_again(&mut self, question: &Question) {
         self.in_flight = false;
         self.want_all();
         question

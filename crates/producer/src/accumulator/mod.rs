@@ -39,12 +39,12 @@ pub(crate) use stops::stopped_error;
 pub(crate) use topic::{LaneKey, STAGING, TopicBuffer};
 
 use crate::blocking::Pulse;
-use crate::clock::Clock;
 use crate::config::Config;
 use crate::metrics::Meter;
 use crate::sync::{AtomicBool, Mutex};
 use crate::transaction::Desk;
 use crate::{FlushError, callback};
+use kurier_cluster::Clock;
 
 /// Gathers records into batches, one open batch for each partition.
 pub(crate) struct RecordAccumulator {

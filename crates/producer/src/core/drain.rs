@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use kurier_cluster::state::Peer;
+use kurier_cluster::machine::Peer;
 use kurier_cluster::{Error, Stage, Time, wire_millis};
 use kurier_protocol::messages::ProduceRequest;
 use kurier_protocol::{BATCH_HEADER_LEN, Compression, ProduceBatch, ProduceEnvelope, ProduceTopic};

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use kurier_cluster::state::{Action, Cluster, ConnectionId, Event, Input, Peer};
+use kurier_cluster::machine::{Action, Cluster, ConnectionId, Event, Input, Peer};
 use kurier_cluster::{Error, ErrorKind, Time};
 
 pub(crate) use compression::Compressed;

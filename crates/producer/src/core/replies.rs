@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use kurier_cluster::state::{Peer, Reply};
+use kurier_cluster::machine::{Peer, Reply};
 use kurier_cluster::{Address, Error, ErrorKind, Stage, Time};
 use kurier_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kurier_protocol::messages::{ProduceRequest, ProduceResponse};

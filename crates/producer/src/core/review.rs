@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use kurier_cluster::state::Peer;
+use kurier_cluster::machine::Peer;
 use kurier_cluster::{Error, ErrorKind, Time};
 use kurier_protocol::Compression;
 

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use kurier_cluster::state::{Cluster, Peer, Reply};
+use kurier_cluster::machine::{Cluster, Peer, Reply};
 use kurier_cluster::{Backoff, Error, ErrorKind, Stage, Time};
 use kurier_protocol::ErrorCode;
 use kurier_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kurier_cluster::state::Cluster;
+use kurier_cluster::machine::Cluster;
 use kurier_cluster::{Error, ErrorKind, Stage, Time};
 use kurier_protocol::ErrorCode;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kurier_cluster::Distribution;
-use kurier_cluster::state::{LinkBoard, Peer};
+use kurier_cluster::machine::{LinkBoard, Peer};
 
 use super::{BrokerMetrics, Metrics, RecordMetrics};
 use crate::Fate;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kurier_cluster::Distribution;
-use kurier_cluster::state::LinkStats;
+use kurier_cluster::machine::LinkStats;
 
 pub(crate) use meter::{Meter, TopicMeter};
 

@@ -9,14 +9,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use kurier_protocol::ErrorCode;
 use kurier_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
+use kurier_protocol::{Api, ErrorCode};
 
 pub use token::{FetchingToken, Token, TokenSource};
 
 use super::Secret;
-use crate::io::Session;
-use crate::{Error, ErrorKind};
+use crate::types::{Error, ErrorKind};
 use token_cache::TokenCache;
 
 /// How a client proves who it is (`sasl.mechanism`).
@@ -78,6 +77,15 @@ impl SaslSettings {
     }
 }
 
+/// A connection on which a login can exchange its messages.
+pub(crate) trait SaslChannel: Send {
+    /// Sends a request at the highest shared version, and waits for its response.
+    fn ask<A: Api + Sync>(
+        &mut self,
+        request: &A,
+    ) -> impl Future<Output = Result<A::Response, Error>> + Send;
+}
+
 pub(crate) struct Login {
     mechanism: SaslMechanism,
     settings: Mutex<SaslSettings>,
@@ -85,7 +93,7 @@ pub(crate) struct Login {
 }
 
 /// One answer from the broker.
-struct Round {
+struct SaslReply {
     bytes: Bytes,
     /// `None` if the session never ends.
     lifetime: Option<Duration>,
@@ -136,30 +144,33 @@ impl Login {
     }
 
     /// Returns how long the broker lets the login last, if it sets a limit.
-    pub(crate) async fn run(&self, session: &mut Session) -> Result<Option<Duration>, Error> {
+    pub(crate) async fn run(
+        &self,
+        channel: &mut impl SaslChannel,
+    ) -> Result<Option<Duration>, Error> {
         let settings = self
             .settings
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .clone();
-        self.name_mechanism(session).await?;
+        self.name_mechanism(channel).await?;
         let last = match (&self.tokens, self.mechanism) {
-            (Some(tokens), _) => present(tokens, session).await,
+            (Some(tokens), _) => present(tokens, channel).await,
             #[cfg(feature = "scram")]
-            (_, SaslMechanism::ScramSha256) => scram::run::<sha2::Sha256>(settings, session).await,
+            (_, SaslMechanism::ScramSha256) => scram::run::<sha2::Sha256>(settings, channel).await,
             #[cfg(feature = "scram")]
-            (_, SaslMechanism::ScramSha512) => scram::run::<sha2::Sha512>(settings, session).await,
+            (_, SaslMechanism::ScramSha512) => scram::run::<sha2::Sha512>(settings, channel).await,
             _ => {
                 let (user, password) = (settings.user.expose(), settings.password.expose());
-                exchange(session, format!("\0{user}\0{password}")).await
+                exchange(channel, format!("\0{user}\0{password}")).await
             }
         };
         Ok(last?.lifetime)
     }
 
-    async fn name_mechanism(&self, session: &mut Session) -> Result<(), Error> {
+    async fn name_mechanism(&self, channel: &mut impl SaslChannel) -> Result<(), Error> {
         let name = self.mechanism.name();
-        let answer = session
+        let answer = channel
             .ask(&SaslHandshakeRequest::default().with_mechanism(name.into()))
             .await?;
         let offered: Vec<_> = answer.mechanisms.iter().map(|each| each.as_str()).collect();
@@ -177,15 +188,15 @@ impl Login {
     }
 }
 
-async fn exchange(session: &mut Session, message: String) -> Result<Round, Error> {
-    let answer = session
+async fn exchange(channel: &mut impl SaslChannel, message: String) -> Result<SaslReply, Error> {
+    let answer = channel
         .ask(&SaslAuthenticateRequest::default().with_auth_bytes(message.into()))
         .await?;
     let lifetime = u64::try_from(answer.session_lifetime_ms)
         .ok()
         .filter(|&millis| millis > 0);
     match ErrorCode::new(answer.error_code) {
-        ErrorCode::NONE => Ok(Round {
+        ErrorCode::NONE => Ok(SaslReply {
             bytes: answer.auth_bytes,
             lifetime: lifetime.map(Duration::from_millis),
         }),
@@ -197,15 +208,15 @@ async fn exchange(session: &mut Session, message: String) -> Result<Round, Error
     }
 }
 
-async fn present(tokens: &TokenCache, session: &mut Session) -> Result<Round, Error> {
-    let round = exchange(session, tokens.current().await?.message()).await?;
-    if round.bytes.is_empty() {
-        return Ok(round);
+async fn present(tokens: &TokenCache, channel: &mut impl SaslChannel) -> Result<SaslReply, Error> {
+    let reply = exchange(channel, tokens.current().await?.message()).await?;
+    if reply.bytes.is_empty() {
+        return Ok(reply);
     }
     // Any words at all are a refusal, which the broker completes once it is acknowledged.
     tokens.report_refused();
-    let _ = exchange(session, "\x01".to_owned()).await;
-    let words = String::from_utf8_lossy(&round.bytes);
+    let _ = exchange(channel, "\x01".to_owned()).await;
+    let words = String::from_utf8_lossy(&reply.bytes);
     Err(Error::rejected(
         "the token was refused",
         ErrorCode::SASL_AUTHENTICATION_FAILED,

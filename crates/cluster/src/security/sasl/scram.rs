@@ -3,28 +3,27 @@
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use hmac::{EagerHash, Hmac, KeyInit, Mac};
 
-use super::{Round, SaslSettings, exchange};
-use crate::io::Session;
-use crate::{Error, ErrorKind};
+use super::{SaslChannel, SaslReply, SaslSettings, exchange};
+use crate::types::{Error, ErrorKind};
 
 /// Fewer would make a stolen proof cheap to crack, and more would let a broker burn our CPU.
 const ITERATIONS: std::ops::RangeInclusive<u32> = 4096..=1 << 18;
 
 pub(super) async fn run<H: EagerHash + 'static>(
     settings: SaslSettings,
-    session: &mut Session,
-) -> Result<Round, Error> {
+    channel: &mut impl SaslChannel,
+) -> Result<SaslReply, Error> {
     let system =
         |why: &dyn std::fmt::Display| Error::new(ErrorKind::System, format!("SCRAM: {why}"));
     let mut random = [0; 24];
     getrandom::fill(&mut random).map_err(|error| system(&error))?;
     let client = Client::new(settings, BASE64.encode(random));
-    let challenge = exchange(session, format!("n,,{}", client.first))
+    let challenge = exchange(channel, format!("n,,{}", client.first))
         .await?
         .bytes;
     let proving = tokio::task::spawn_blocking(move || client.prove::<H>(&challenge));
     let (proof, expected) = proving.await.map_err(|error| system(&error))??;
-    let last = exchange(session, proof).await?;
+    let last = exchange(channel, proof).await?;
     if last.bytes.split(|&byte| byte == b',').next() != Some(expected.as_bytes()) {
         return Err(unsound("did not prove that it knows the password"));
     }

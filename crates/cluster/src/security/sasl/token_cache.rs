@@ -8,8 +8,8 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::{Token, TokenSource};
-use crate::io::IoThread;
-use crate::{Backoff, Error, ErrorKind};
+use crate::runtime::IoThread;
+use crate::types::{Backoff, Error, ErrorKind};
 
 const RETRY: Backoff = Backoff::millis(100, 10_000);
 /// After this many in a row, a login fails at once and does not wait for the next try.

@@ -4,7 +4,7 @@ use std::io;
 
 use rustls::{AlertDescription as Alert, CertificateError as Defect, Error as Tls};
 
-use crate::{Error, ErrorKind, Stage};
+use crate::types::{Error, ErrorKind, Stage};
 
 /// `None` if TLS is not to blame.
 pub(crate) fn explain_tls(error: &io::Error) -> Option<Error> {

@@ -19,7 +19,7 @@ use tokio_rustls::client::TlsStream;
 pub(crate) use explain::explain_tls;
 
 use super::{Secret, TlsSettings};
-use crate::{Error, ErrorKind, Stage};
+use crate::types::{Error, ErrorKind, Stage};
 use store::Store;
 use verifier::Verifier;
 

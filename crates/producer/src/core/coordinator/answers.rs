@@ -1,7 +1,7 @@
 //! What a coordinator's answer, or the lack of one, does to the transaction.
 
 use bytes::Bytes;
-use kurier_cluster::state::{Cluster, Peer, Reply};
+use kurier_cluster::machine::{Cluster, Peer, Reply};
 use kurier_cluster::{Address, Backoff, Error, ErrorKind, Stage, Time};
 use kurier_protocol::ErrorCode as Code;
 use kurier_protocol::messages::*;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kurier_cluster::state::{Cluster, Peer};
+use kurier_cluster::machine::{Cluster, Peer};
 use kurier_cluster::{Error, ErrorKind, Stage, Time, wire_millis};
 use kurier_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kurier_protocol::messages::txn_offset_commit_request::{

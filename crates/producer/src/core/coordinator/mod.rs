@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use kurier_cluster::state::{Cluster, Peer, Reply};
+use kurier_cluster::machine::{Cluster, Peer, Reply};
 use kurier_cluster::{Error, ErrorKind, Stage, Time};
 
 use super::Sent;

@@ -1,9 +1,15 @@
+//! The settings that every client has.
+
+mod resolver;
+
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::resolver::SystemResolver;
-use crate::{Address, Backoff, Error, ErrorKind, Resolver, Security, Stage};
+pub use resolver::{Resolver, Resolving};
+
+use crate::security::Security;
+use crate::types::{Address, Backoff, Error, ErrorKind, Stage};
 
 type FailureHook = Arc<dyn Fn(ConnectionFailure<'_>) + Send + Sync>;
 
@@ -55,13 +61,18 @@ pub struct ClientConfig {
     pub on_failure: Option<FailureHook>,
     /// The brokers that a producer with these settings last heard of. Its clients try them too.
     pub learned: Arc<Mutex<Vec<Address>>>,
-    /// Looks up host names.
-    pub resolver: Arc<dyn Resolver>,
+    /// Looks up host names; `None` leaves that to the system.
+    pub resolver: Option<Arc<dyn Resolver>>,
     /// `security.protocol`, `ssl.*` and `sasl.*`
     pub security: Security,
 }
 
 impl ClientConfig {
+    /// Checks the security settings, reads their files, and starts fetching tokens.
+    pub fn secure(&mut self) -> Result<(), Error> {
+        self.security.prepare(self.setup_timeout.base)
+    }
+
     pub(crate) fn learned(&self) -> MutexGuard<'_, Vec<Address>> {
         self.learned.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -109,7 +120,7 @@ impl Default for ClientConfig {
             stay_connected: false,
             on_failure: None,
             learned: Arc::default(),
-            resolver: Arc::new(SystemResolver),
+            resolver: None,
             security: Security::default(),
         }
     }

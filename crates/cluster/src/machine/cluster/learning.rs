@@ -7,10 +7,9 @@ use kurier_protocol::messages::MetadataRequest;
 use kurier_protocol::{ErrorCode, frame};
 
 use super::{Cluster, Purpose};
-use crate::state::metadata::News;
-use crate::state::refresh::{Question, metadata_request};
-use crate::state::{Event, Peer, Reply};
-use crate::{Error, ErrorKind, Stage, Time};
+use crate::machine::{Event, Peer, Reply};
+use crate::state::{News, Question, metadata_request};
+use crate::types::{Error, ErrorKind, Stage, Time};
 
 impl<T> Cluster<T> {
     /// Sends a Metadata request if one is due. Call it after all that could have wanted one.

@@ -9,9 +9,10 @@ use kurier_protocol::frame::{self, Frame, RequestHeader};
 use kurier_protocol::{Api, ApiVersions};
 
 use super::link::{Link, Outbox, Request};
-use super::refresh::{Question, Refresh};
-use super::{Action, ConnectionId, Event, Input, LinkBoard, Metadata, Peer, Reply};
-use crate::{Address, Backoff, ClientConfig, ConnectionFailure, Error, ErrorKind, Time};
+use super::{Action, ConnectionId, Event, Input, LinkBoard, Peer, Reply};
+use crate::config::{ClientConfig, ConnectionFailure};
+use crate::state::{Metadata, Question, Refresh};
+use crate::types::{Address, Backoff, Error, ErrorKind, Time};
 
 /// Any broker can answer a control request at once, so a silent one is soon given up for another.
 const CONTROL_TIMEOUT: Backoff = Backoff::millis(3000, 60_000);

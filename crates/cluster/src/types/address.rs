@@ -2,7 +2,7 @@ use std::fmt;
 use std::net::Ipv6Addr;
 use std::sync::Arc;
 
-use crate::{Error, ErrorKind, SecurityProtocol, Stage};
+use super::{Error, ErrorKind, SecurityProtocol, Stage};
 
 const DEFAULT_PORT: u16 = 9092;
 const MAX_HOST_LEN: usize = 255;

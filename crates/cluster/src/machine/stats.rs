@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Peer;
-use crate::Distribution;
+use crate::types::Distribution;
 
 /// One peer's counts.
 #[derive(Clone, Debug, Default)]

@@ -8,7 +8,8 @@ use kurier_protocol::ApiVersions;
 use kurier_protocol::frame::{self, Frame, RequestHeader};
 
 use super::{Action, ConnectionId, Input, LinkBoard, LinkStats, Peer, Reply};
-use crate::{Address, ClientConfig, Error, ErrorKind, Stage, Time};
+use crate::config::ClientConfig;
+use crate::types::{Address, Error, ErrorKind, Stage, Time};
 
 /// A broker that asks for a longer pause is not believed: the pause also holds off timeouts.
 const MAX_THROTTLE: Duration = Duration::from_secs(300);

@@ -3,9 +3,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use kurier_cluster::Time;
+use super::Time;
 
-/// Where the accumulator gets the time. The core is told it.
+/// Where a client gets the time. Its core is told the time, and never reads a clock.
 #[derive(Clone, Debug)]
 pub enum Clock {
     /// The system's clocks, counted from this moment.
@@ -16,6 +16,7 @@ pub enum Clock {
 
 impl Clock {
     /// The monotonic time.
+    #[inline]
     pub fn now(&self) -> Time {
         match self {
             Self::System(start) => Time::ZERO + start.elapsed(),
@@ -25,7 +26,7 @@ impl Clock {
 
     /// Milliseconds since 1970, for a record's timestamp.
     #[inline(always)]
-    pub(crate) fn wall_millis(&self) -> i64 {
+    pub fn wall_millis(&self) -> i64 {
         match self {
             Self::System(_) => {
                 let (now, (start, end, millis)) = (SystemTime::now(), MILLISECOND.get());

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
-use crate::{Error, ErrorKind};
+use crate::types::{Error, ErrorKind};
 
 /// A thread that runs a Tokio runtime until this value is dropped. The drop does not wait.
 #[derive(Debug)]
