@@ -50,6 +50,7 @@ impl Encoder {
         };
         let header = BatchHeader {
             base_offset: 0,
+            leader_epoch: None,
             compression: self.compression,
             log_append_time: false,
             control: false,

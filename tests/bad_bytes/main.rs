@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fastrand::Rng;
+use kurier_protocol::{Api, for_each_api, frame};
 
 const LARGEST_ALLOCATION: usize = 16 << 20;
 
@@ -92,4 +93,21 @@ fn frames() {
 #[test]
 fn responses() {
     exercise("responses", targets::responses, samples::responses(), 200);
+}
+
+#[test]
+fn every_response_that_has_a_throttle_time_gives_it() {
+    fn check<A: Api<Response: std::fmt::Debug>>(random: &mut Rng) {
+        let version = *A::VERSIONS.end();
+        let bytes = samples::response::<A>(version, random);
+        let response = frame::decode_response::<A>(&bytes.into(), version).unwrap();
+        let shown = format!("{response:?}");
+        let expected = match shown.split_once("throttle_time_ms: ") {
+            Some((_, rest)) => rest.split(',').next().unwrap().parse().unwrap(),
+            None => 0,
+        };
+        assert_eq!(A::throttle_time_ms(&response), expected, "{}", A::NAME);
+    }
+    let mut random = Rng::with_seed(5);
+    for_each_api!(check(&mut random));
 }

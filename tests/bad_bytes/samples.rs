@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 use kurier_protocol::{
-    Api, BatchHeader, Compression, Compressor, Header, HeaderVersion, Record, SizedRecord,
-    for_each_api, sample,
+    Api, BatchHeader, Compression, Compressor, Field, Header, HeaderVersion, Record, Sampler,
+    SizedRecord, for_each_api,
 };
 
 const EACH: usize = 8;
@@ -38,48 +38,62 @@ pub fn batches() -> Vec<Vec<u8>> {
         .collect()
 }
 
+/// A well-formed structure of this shape, with random contents.
+fn structure(shape: &[Field], version: i16, flexible: bool, random: &mut Rng) -> Vec<u8> {
+    let mut sampler = Sampler {
+        version,
+        flexible,
+        below: &mut |bound| random.u32(..bound),
+    };
+    let mut bytes = Vec::new();
+    sampler.structure(&mut bytes, shape);
+    bytes
+}
+
+/// Request frames, each with its length.
 pub fn requests() -> Vec<Vec<u8>> {
     fn add<A: Api>(all: &mut Vec<Vec<u8>>, random: &mut Rng) {
         for version in A::VERSIONS.flat_map(|version| [version; EACH]) {
-            let form = (version, A::is_flexible(version));
-            let mut frame = [
-                &A::KEY.to_be_bytes()[..],
-                &version.to_be_bytes(),
-                b"1234\0\x02id",
-            ]
-            .concat();
-            sample(&mut frame, &[], form, &mut |n| random.u32(..n));
-            sample(&mut frame, A::REQUEST_SHAPE, form, &mut |n| random.u32(..n));
+            let flexible = A::is_flexible(version);
+            let mut frame = A::KEY.to_be_bytes().to_vec();
+            frame.extend(version.to_be_bytes());
+            frame.extend(b"1234\0\x02id"); // The correlation id and the client id.
+            frame.extend(structure(&[], version, flexible, random));
+            frame.extend(structure(A::REQUEST_SHAPE, version, flexible, random));
             all.push([&(frame.len() as u32).to_be_bytes()[..], &frame].concat());
         }
     }
-    let (mut all, mut random) = (Vec::new(), Rng::with_seed(3));
+    let mut all = Vec::new();
+    let mut random = Rng::with_seed(3);
     for_each_api!(add(&mut all, &mut random));
     all
 }
 
+/// A response frame, without its length.
+pub fn response<A: Api>(version: i16, random: &mut Rng) -> Vec<u8> {
+    let header_has_tags = A::Response::header_version(version) >= 1;
+    let mut frame = b"1234".to_vec(); // The correlation id.
+    frame.extend(structure(&[], version, header_has_tags, random));
+    frame.extend(structure(
+        A::RESPONSE_SHAPE,
+        version,
+        A::is_flexible(version),
+        random,
+    ));
+    frame
+}
+
+/// Response frames, each after one byte for its API key and one for its version.
 pub fn responses() -> Vec<Vec<u8>> {
     fn add<A: Api>(all: &mut Vec<Vec<u8>>, random: &mut Rng) {
         for version in A::VERSIONS.flat_map(|version| [version; EACH]) {
-            let (mut input, below) = (vec![A::KEY as u8, version as u8, 0, 0, 0, 1], &mut |n| {
-                random.u32(..n)
-            });
-            sample(
-                &mut input,
-                &[],
-                (version, A::Response::header_version(version) >= 1),
-                below,
-            );
-            sample(
-                &mut input,
-                A::RESPONSE_SHAPE,
-                (version, A::is_flexible(version)),
-                below,
-            );
+            let mut input = vec![A::KEY as u8, version as u8];
+            input.extend(response::<A>(version, random));
             all.push(input);
         }
     }
-    let (mut all, mut random) = (Vec::new(), Rng::with_seed(4));
+    let mut all = Vec::new();
+    let mut random = Rng::with_seed(4);
     for_each_api!(add(&mut all, &mut random));
     all
 }

@@ -13,6 +13,8 @@ use kurier_protocol::{Batches, ErrorCode, wire_topic_name};
 
 use crate::{FetchedBatch, Position};
 
+/// From the next version on, a Fetch names topics by id.
+const LAST_FETCH_BY_NAME: i16 = 12;
 const FETCH_BYTES: i32 = 4 << 20;
 const PARTITION_BYTES: i32 = 1 << 20;
 const FETCH_WAIT_MILLIS: i32 = 500;
@@ -147,7 +149,7 @@ impl Round {
             .with_topics(vec![topic]);
         let (mut asked, mut harvest) = (placed.collect::<BTreeMap<_, _>>(), Harvest::default());
         for data in session
-            .call(&request)
+            .call_up_to(&request, LAST_FETCH_BY_NAME)
             .await?
             .responses
             .into_iter()

@@ -13,7 +13,7 @@ pub trait Api: Encodable + HeaderVersion {
     const KEY: i16;
     /// The name in Kafka's protocol guide.
     const NAME: &'static str;
-    /// The versions that kurier speaks, which are the ones that the shapes describe.
+    /// The versions that kurier speaks.
     const VERSIONS: RangeInclusive<i16>;
     #[doc(hidden)]
     const REQUEST_SHAPE: &'static [Field];
@@ -26,17 +26,32 @@ pub trait Api: Encodable + HeaderVersion {
     fn is_flexible(version: i16) -> bool {
         Self::header_version(version) >= 2
     }
+
+    /// For how many milliseconds the broker asks the client to hold back. It is 0 for a response
+    /// that has no such field.
+    fn throttle_time_ms(_response: &Self::Response) -> i32 {
+        0
+    }
 }
 
+/// Implements [`Api`] for each line: the key, the name, the versions, the two message types, and
+/// the response's throttle field if it has one.
+///
+/// The shapes are looked up by key, and only where they are used. A new line therefore compiles
+/// before its shapes exist, which `cargo xtask shapes` needs in order to run.
 macro_rules! apis {
-    ($($key:literal $name:ident $versions:expr, $request:ident, $response:ident, $shape:ident;)*) => {
+    ($($key:literal $name:ident $versions:expr, $request:ident, $response:ident $(, $throttle:ident)?;)*) => {
         $(impl Api for $request {
             const KEY: i16 = $key;
             const NAME: &'static str = stringify!($name);
             const VERSIONS: RangeInclusive<i16> = $versions;
-            const REQUEST_SHAPE: &'static [Field] = requests::$shape;
-            const RESPONSE_SHAPE: &'static [Field] = responses::$shape;
+            const REQUEST_SHAPE: &'static [Field] = requests::shape($key);
+            const RESPONSE_SHAPE: &'static [Field] = responses::shape($key);
             type Response = $response;
+
+            $(fn throttle_time_ms(response: &$response) -> i32 {
+                response.$throttle
+            })?
         })*
 
         /// Calls `$each::<Request>($args)` for every request that kurier knows.
@@ -49,23 +64,25 @@ macro_rules! apis {
     };
 }
 
+// After adding a line, run `cargo xtask shapes`.
 apis! {
-    0 Produce 3..=13, ProduceRequest, ProduceResponse, PRODUCE;
-    1 Fetch 4..=12, FetchRequest, FetchResponse, FETCH;
-    2 ListOffsets 1..=7, ListOffsetsRequest, ListOffsetsResponse, LIST_OFFSETS;
-    3 Metadata 1..=13, MetadataRequest, MetadataResponse, METADATA;
-    10 FindCoordinator 0..=3, FindCoordinatorRequest, FindCoordinatorResponse, FIND_COORDINATOR;
-    17 SaslHandshake 1..=1, SaslHandshakeRequest, SaslHandshakeResponse, SASL_HANDSHAKE;
-    18 ApiVersions 0..=4, ApiVersionsRequest, ApiVersionsResponse, API_VERSIONS;
-    19 CreateTopics 2..=7, CreateTopicsRequest, CreateTopicsResponse, CREATE_TOPICS;
-    20 DeleteTopics 1..=5, DeleteTopicsRequest, DeleteTopicsResponse, DELETE_TOPICS;
-    22 InitProducerId 0..=5, InitProducerIdRequest, InitProducerIdResponse, INIT_PRODUCER_ID;
-    24 AddPartitionsToTxn 0..=3, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, ADD_PARTITIONS_TO_TXN;
-    25 AddOffsetsToTxn 0..=4, AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, ADD_OFFSETS_TO_TXN;
-    26 EndTxn 0..=5, EndTxnRequest, EndTxnResponse, END_TXN;
-    28 TxnOffsetCommit 0..=5, TxnOffsetCommitRequest, TxnOffsetCommitResponse, TXN_OFFSET_COMMIT;
-    36 SaslAuthenticate 0..=2, SaslAuthenticateRequest, SaslAuthenticateResponse, SASL_AUTHENTICATE;
-    37 CreatePartitions 0..=3, CreatePartitionsRequest, CreatePartitionsResponse, CREATE_PARTITIONS;
+    0 Produce 3..=13, ProduceRequest, ProduceResponse, throttle_time_ms;
+    1 Fetch 4..=16, FetchRequest, FetchResponse, throttle_time_ms;
+    2 ListOffsets 1..=7, ListOffsetsRequest, ListOffsetsResponse, throttle_time_ms;
+    3 Metadata 1..=13, MetadataRequest, MetadataResponse, throttle_time_ms;
+    10 FindCoordinator 0..=3, FindCoordinatorRequest, FindCoordinatorResponse, throttle_time_ms;
+    17 SaslHandshake 1..=1, SaslHandshakeRequest, SaslHandshakeResponse;
+    18 ApiVersions 0..=4, ApiVersionsRequest, ApiVersionsResponse, throttle_time_ms;
+    19 CreateTopics 2..=7, CreateTopicsRequest, CreateTopicsResponse, throttle_time_ms;
+    20 DeleteTopics 1..=5, DeleteTopicsRequest, DeleteTopicsResponse, throttle_time_ms;
+    22 InitProducerId 0..=5, InitProducerIdRequest, InitProducerIdResponse, throttle_time_ms;
+    23 OffsetForLeaderEpoch 2..=4, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse, throttle_time_ms;
+    24 AddPartitionsToTxn 0..=3, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, throttle_time_ms;
+    25 AddOffsetsToTxn 0..=4, AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, throttle_time_ms;
+    26 EndTxn 0..=5, EndTxnRequest, EndTxnResponse, throttle_time_ms;
+    28 TxnOffsetCommit 0..=5, TxnOffsetCommitRequest, TxnOffsetCommitResponse, throttle_time_ms;
+    36 SaslAuthenticate 0..=2, SaslAuthenticateRequest, SaslAuthenticateResponse;
+    37 CreatePartitions 0..=3, CreatePartitionsRequest, CreatePartitionsResponse, throttle_time_ms;
 }
 
 /// What one broker said it speaks, on one connection.

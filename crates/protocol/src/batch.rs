@@ -51,6 +51,9 @@ pub struct Stamp {
 pub struct BatchHeader {
     /// The first record's offset; 0 from a producer.
     pub base_offset: i64,
+    /// The epoch of the partition's leader that stored the batch. A producer leaves it out, and
+    /// message formats 0 and 1 have none.
+    pub leader_epoch: Option<i32>,
     /// The body's codec.
     pub compression: Compression,
     /// Whether `max_timestamp` is the broker's time, which then stands for every record's.
@@ -96,7 +99,7 @@ impl BatchHeader {
 
         unchecked.put_i64(self.base_offset);
         unchecked.put_u32((BATCH_HEADER_LEN - PREFIX_LEN + body.len()) as u32);
-        unchecked.put_i32(-1); // The leader epoch, which is the broker's to fill in.
+        unchecked.put_i32(self.leader_epoch.unwrap_or(-1));
         unchecked.put_i8(MAGIC);
         unchecked.put_u32(crc32c::crc32c_append(crc32c::crc32c(checked), body));
         bytes
@@ -138,7 +141,8 @@ impl<'a> Batch<'a> {
         if len < BATCH_HEADER_LEN - PREFIX_LEN {
             return Err(DecodeError::Malformed("a batch is shorter than its header"));
         }
-        let _leader_epoch_and_magic = reader.take(5)?;
+        let leader_epoch = reader.i32()?;
+        let [_magic] = reader.array()?;
         let checksum = reader.i32()? as u32;
         let attributes = reader.i16()?;
         let last_offset_delta = reader.i32()?;
@@ -151,6 +155,7 @@ impl<'a> Batch<'a> {
         };
         let header = BatchHeader {
             base_offset,
+            leader_epoch: (leader_epoch >= 0).then_some(leader_epoch),
             compression: Compression::from_id(attributes & CODEC_BITS)
                 .ok_or(DecodeError::Malformed("a batch names an unknown codec"))?,
             log_append_time: attributes & LOG_APPEND_TIME != 0,

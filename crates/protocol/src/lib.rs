@@ -29,6 +29,6 @@ pub use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes
 pub use produce::{ProduceBatch, ProduceEnvelope, ProduceTopic};
 pub use record::{Record, SizedRecord};
 #[cfg(feature = "samples")]
-pub use shape::sample::sample;
+pub use shape::{Field, sample::Sampler};
 pub use topic_name::{check_topic_name, wire_topic_name};
 pub use uuid::Uuid;

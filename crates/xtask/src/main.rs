@@ -6,6 +6,7 @@ mod chaos;
 mod drop_in;
 mod fuzz;
 mod kafka;
+mod shapes;
 
 use std::path::Path;
 use std::process::Command;
@@ -28,6 +29,8 @@ enum Task {
     DropIn,
     /// Fuzz the decoders. It needs a nightly toolchain and cargo-fuzz
     Fuzz(fuzz::Arguments),
+    /// Generate the message shapes from Kafka's specifications. It needs Java and Maven
+    Shapes(shapes::Arguments),
     /// Run the producer through faults on virtual time
     #[command(disable_help_flag = true)]
     Simulate {
@@ -44,6 +47,7 @@ fn main() -> Result<()> {
         Task::Bench(arguments) => bench::run(arguments),
         Task::DropIn => drop_in::run(),
         Task::Fuzz(arguments) => fuzz::run(arguments),
+        Task::Shapes(arguments) => shapes::run(arguments),
         Task::Simulate { arguments } => run(cargo()
             .args(["run", "--profile=checked", "--package=kurier-sim", "--"])
             .args(arguments)),

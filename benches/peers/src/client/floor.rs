@@ -166,6 +166,7 @@ impl Floor {
             let sequence = Sequence(batch.sequence);
             let header = BatchHeader {
                 base_offset: 0,
+                leader_epoch: None,
                 compression: self.compression,
                 log_append_time: false,
                 control: false,

@@ -114,6 +114,15 @@ impl Session {
 
     /// Sends `request` at the highest shared version and waits for the response.
     pub async fn call<A: Api + Sync>(&mut self, request: &A) -> Result<A::Response, Error> {
+        self.call_up_to(request, i16::MAX).await
+    }
+
+    /// [`Session::call`], at no version above `highest`.
+    pub async fn call_up_to<A: Api>(
+        &mut self,
+        request: &A,
+        highest: i16,
+    ) -> Result<A::Response, Error> {
         let (config, patience) = (self.config.clone(), self.config.request_timeout);
         match self.login.filter(|&(at, usable)| at.elapsed() >= usable) {
             Some((at, _)) if at.elapsed() < SHORTEST_RENEWAL_GAP => {
@@ -129,9 +138,12 @@ impl Session {
             );
             Err(Error::new(ErrorKind::TimedOut, message))
         };
-        let answer = timeout(patience, self.ask(request))
-            .await
-            .unwrap_or_else(silent);
+        let ask = async {
+            let version = self.versions.highest_within::<A>(0..=highest)?;
+            let reply = self.exchange(request, version).await?;
+            Ok(frame::decode_response::<A>(&reply, version)?)
+        };
+        let answer = timeout(patience, ask).await.unwrap_or_else(silent);
         answer.map_err(|error| self.address.blame(self.config.explain_closing(error)))
     }
 

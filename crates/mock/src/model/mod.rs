@@ -144,6 +144,8 @@ impl Model {
         for_each_api!(offer(&mut versions));
         // As in Kafka 4: librdkafka infers features from v0, which is offered and never served.
         versions.insert(ProduceRequest::KEY, 0..=*ProduceRequest::VERSIONS.end());
+        // From v13 a Fetch names topics by id, which the model does not serve.
+        versions.insert(kurier_protocol::messages::FetchRequest::KEY, 4..=12);
         let broker = |(host, port)| Broker {
             host,
             port,

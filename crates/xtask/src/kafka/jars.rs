@@ -68,3 +68,35 @@ pub fn classpath(version: &str) -> Result<PathBuf> {
     }
     Ok(folder.join("*"))
 }
+
+/// The folder of one release's JSON message specifications, which its client jar holds. The first
+/// call fetches the jar.
+pub fn message_specs(version: &str) -> Result<PathBuf> {
+    let folder = crate::root().join("target/kafka/specs").join(version);
+    if !folder.exists() {
+        let partial = folder.with_file_name(format!("{version}-partial"));
+        fs::create_dir_all(&partial)?;
+        eprintln!("Fetching the client of Kafka {version}");
+        crate::run(
+            Command::new("mvn")
+                .args(["--batch-mode", "--quiet", "dependency:copy"])
+                .arg(format!(
+                    "-Dartifact=org.apache.kafka:kafka-clients:{version}"
+                ))
+                .arg("-DoutputDirectory=.")
+                .current_dir(&partial)
+                .stdout(std::io::stderr()),
+        )?;
+        crate::run(
+            Command::new("jar")
+                .args([
+                    "xf",
+                    &format!("kafka-clients-{version}.jar"),
+                    "common/message",
+                ])
+                .current_dir(&partial),
+        )?;
+        fs::rename(partial, &folder)?;
+    }
+    Ok(folder.join("common/message"))
+}

@@ -8,7 +8,7 @@ pub mod secure;
 use anyhow::Result;
 
 pub use cluster::{Cluster, Layout};
-pub use jars::classpath;
+pub use jars::{classpath, message_specs};
 
 pub const NEWEST: &str = "4.4.0";
 
