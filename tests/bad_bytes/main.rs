@@ -82,7 +82,18 @@ fn exercise(name: &str, target: fn(&[u8]) -> bool, samples: Vec<Vec<u8>>, tries:
 
 #[test]
 fn batches() {
-    exercise("batches", targets::batches, samples::batches(), 300);
+    let logs = [samples::batches(), samples::old_logs()].concat();
+    exercise("batches", targets::batches, logs, 300);
+}
+
+#[test]
+fn old_formats() {
+    exercise(
+        "old_formats",
+        targets::old_formats,
+        samples::wrapped_messages(),
+        300,
+    );
 }
 
 #[test]

@@ -6,6 +6,8 @@ use kurier_protocol::{
     SizedRecord, for_each_api,
 };
 
+use crate::targets::{old_message, with_right_checksums};
+
 const EACH: usize = 8;
 
 pub fn batches() -> Vec<Vec<u8>> {
@@ -36,6 +38,39 @@ pub fn batches() -> Vec<Vec<u8>> {
         .into_iter()
         .map(&mut batch)
         .collect()
+}
+
+/// Messages in format 0 or 1, with gaps between their offsets.
+fn old_messages(magic: u8, random: &mut Rng) -> Vec<u8> {
+    let mut messages = Vec::new();
+    for index in 0..random.i64(1..5) {
+        let value = &b"order-1001 PAID"[..random.usize(..15)];
+        messages.extend(old_message(magic, 3 * index, Compression::None, value));
+    }
+    with_right_checksums(&messages)
+}
+
+/// Logs in formats 0 and 1, plain and in each codec.
+pub fn old_logs() -> Vec<Vec<u8>> {
+    let mut random = Rng::with_seed(6);
+    let mut logs = Vec::new();
+    for codec in Compression::ALL.repeat(EACH / 2) {
+        for magic in [0, 1] {
+            let mut log = old_messages(magic, &mut random);
+            if let Some(mut compressor) = Compressor::new(codec, None) {
+                log = old_message(magic, 1000, codec, compressor.compress(&log).unwrap());
+            }
+            logs.push(log);
+        }
+    }
+    logs
+}
+
+/// The contents of wrappers, each after one byte for its format.
+pub fn wrapped_messages() -> Vec<Vec<u8>> {
+    let mut random = Rng::with_seed(7);
+    let wrapped = |magic| [vec![magic], old_messages(magic, &mut random)].concat();
+    [0, 1].repeat(EACH).into_iter().map(wrapped).collect()
 }
 
 /// A well-formed structure of this shape, with random contents.

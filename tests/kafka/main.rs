@@ -4,6 +4,7 @@ mod command_line;
 mod java;
 mod kcat;
 mod keys;
+mod old_formats;
 mod programs;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;

@@ -4,14 +4,16 @@ use std::borrow::Cow;
 
 use bytes::BufMut;
 
+use crate::log_entry::{LogEntry, PREFIX_LEN};
 use crate::reader::Reader;
 use crate::{Compression, DecodeError, Record, decompress};
 
 /// The size of a batch's header.
 pub const BATCH_HEADER_LEN: usize = 61;
 
-/// The base offset and the length field, which the length does not count.
-const PREFIX_LEN: usize = 12;
+/// What Kafka stores in place of a timestamp for a record that has none.
+pub(crate) const NO_TIMESTAMP: i64 = -1;
+
 /// The checksum covers everything from here on.
 const CHECKED_FROM: usize = 21;
 const MAGIC: i8 = 2;
@@ -129,18 +131,14 @@ pub struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// Reads the header of the batch that `input` starts with. See also [`Batch::verify`].
     pub fn parse(input: &'a [u8]) -> Result<Self, DecodeError> {
-        let mut reader = Reader::new(input);
-        let base_offset = reader.i64()?;
-        let len = usize::try_from(reader.i32()?)
-            .map_err(|_| DecodeError::Malformed("a batch's length is negative"))?;
-        let mut reader = Reader::new(reader.take(len)?);
-        // Older formats are shorter and keep their number at the same place.
-        if let Some(&magic) = reader.rest().get(4).filter(|&&magic| magic as i8 != MAGIC) {
-            return Err(DecodeError::Magic(magic as i8));
+        let entry = LogEntry::first_of(input)?.ok_or(DecodeError::Truncated)?;
+        if entry.magic != MAGIC {
+            return Err(DecodeError::Magic(entry.magic));
         }
-        if len < BATCH_HEADER_LEN - PREFIX_LEN {
+        if entry.len() < BATCH_HEADER_LEN {
             return Err(DecodeError::Malformed("a batch is shorter than its header"));
         }
+        let mut reader = Reader::new(entry.content);
         let leader_epoch = reader.i32()?;
         let [_magic] = reader.array()?;
         let checksum = reader.i32()? as u32;
@@ -154,7 +152,7 @@ impl<'a> Batch<'a> {
             transactional: attributes & TRANSACTIONAL != 0,
         };
         let header = BatchHeader {
-            base_offset,
+            base_offset: entry.offset,
             leader_epoch: (leader_epoch >= 0).then_some(leader_epoch),
             compression: Compression::from_id(attributes & CODEC_BITS)
                 .ok_or(DecodeError::Malformed("a batch names an unknown codec"))?,
@@ -169,7 +167,7 @@ impl<'a> Batch<'a> {
         };
         Ok(Self {
             header,
-            bytes: &input[..PREFIX_LEN + len],
+            bytes: &input[..entry.len()],
             checksum,
         })
     }
@@ -200,7 +198,8 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// The verified batches of a Fetch response, which may end in a cut-off one: that is left out.
+/// A run of batches that must all be in format 2, each with its checksum verified. A last batch
+/// that is cut off is left out. To read from a broker, use [`FetchedBatches`](crate::FetchedBatches).
 #[derive(Clone, Debug)]
 pub struct Batches<'a>(&'a [u8]);
 
@@ -257,11 +256,14 @@ impl<'a> Iterator for Records<'a> {
             _ => Record::read(&mut self.reader, self.base_timestamp),
         };
         match read {
-            Ok((delta, record)) => {
+            Ok((delta, mut record)) => {
                 self.left -= 1;
-                let record = self
-                    .append_time
-                    .map_or(record, |time| record.timestamp(time));
+                if self.append_time.is_some() {
+                    record.timestamp = self.append_time;
+                }
+                if record.timestamp == Some(NO_TIMESTAMP) {
+                    record.timestamp = None;
+                }
                 Some(Ok((self.base_offset.wrapping_add(delta.into()), record)))
             }
             Err(error) => {

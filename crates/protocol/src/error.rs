@@ -17,10 +17,10 @@ pub enum DecodeError {
         /// The largest value accepted.
         limit: usize,
     },
-    /// The batch is not in format 2.
-    #[error("the batch has format {0}; only format 2 (Kafka 0.11 and later) is supported")]
+    /// The batch is in a format that kurier does not know, or that is not allowed in this place.
+    #[error("the batch has message format {0}, which kurier cannot read here")]
     Magic(i8),
-    /// The batch's CRC-32C does not match its bytes.
+    /// The batch's checksum does not match its bytes.
     #[error("the batch's checksum does not match its bytes")]
     Checksum,
     /// The batch's codec was left out of this build.

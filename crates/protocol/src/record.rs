@@ -13,7 +13,7 @@ pub struct Record<'a> {
     key: Option<&'a [u8]>,
     value: Option<&'a [u8]>,
     headers: HeaderList<'a>,
-    timestamp: Option<i64>,
+    pub(crate) timestamp: Option<i64>,
     partition: Option<u32>,
 }
 
@@ -96,7 +96,8 @@ impl<'a> Record<'a> {
         HeaderIter(self.headers)
     }
 
-    /// The time in milliseconds since 1970, if one is set.
+    /// The time in milliseconds since 1970, if one is set. A record that was read from a topic has
+    /// none if it was written without one, as every record was before Kafka 0.10.
     #[inline]
     pub fn timestamp_millis(&self) -> Option<i64> {
         self.timestamp

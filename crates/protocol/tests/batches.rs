@@ -180,3 +180,17 @@ fn a_bare_snappy_block_is_read() {
         *b"abc"
     );
 }
+
+#[test]
+fn a_header_name_that_is_not_utf_8_keeps_its_bytes() {
+    let headers = [Header::new("a?", "1")];
+    let mut bytes = encode(&[Record::new("").headers(&headers).timestamp(1)], None);
+    let question_mark = bytes.iter().rposition(|&byte| byte == b'?').unwrap();
+    bytes[question_mark] = 0xff;
+
+    let batch = Batch::parse(&bytes).unwrap();
+    let (_, record) = batch.header.records(batch.body()).next().unwrap().unwrap();
+    let header = record.header_iter().next().unwrap();
+    assert_eq!(header.name_bytes(), b"a\xff");
+    assert_eq!(header.name(), "a\u{fffd}");
+}

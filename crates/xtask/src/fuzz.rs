@@ -6,7 +6,7 @@ use anyhow::Result;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    #[arg(default_values = ["batches", "frames", "responses"])]
+    #[arg(default_values = ["batches", "frames", "old_formats", "responses"])]
     targets: Vec<String>,
     /// How long each target runs
     #[arg(long, default_value_t = 600)]

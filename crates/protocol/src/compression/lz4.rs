@@ -28,3 +28,22 @@ impl super::Encoder for CompressTable {
         Some(end + 4)
     }
 }
+
+/// A copy of `frame` with the header checksum that the LZ4 format asks for.
+///
+/// In message format 0, Kafka also hashed the magic number into that checksum, and other clients
+/// did either. The message's own checksum covers these bytes, so replacing it hides no damage.
+pub(crate) fn with_right_header_checksum(frame: &[u8]) -> Vec<u8> {
+    const FLAGS_AT: usize = 4;
+    const HAS_CONTENT_SIZE: u8 = 0x08;
+
+    let mut frame = frame.to_vec();
+    let flags = frame.get(FLAGS_AT).copied().unwrap_or_default();
+    let descriptor_len = if flags & HAS_CONTENT_SIZE == 0 { 2 } else { 10 };
+    let checksum_at = FLAGS_AT + descriptor_len;
+    if checksum_at < frame.len() {
+        let hash = twox_hash::XxHash32::oneshot(0, &frame[FLAGS_AT..checksum_at]);
+        frame[checksum_at] = (hash >> 8) as u8;
+    }
+    frame
+}
