@@ -5,6 +5,7 @@ mod bench;
 mod chaos;
 mod drop_in;
 mod fuzz;
+mod imports;
 mod kafka;
 mod shapes;
 
@@ -29,6 +30,8 @@ enum Task {
     DropIn,
     /// Fuzz the decoders. It needs a nightly toolchain and cargo-fuzz
     Fuzz(fuzz::Arguments),
+    /// Check that no crate's top-level modules import each other in a circle
+    Imports,
     /// Generate the message shapes from Kafka's specifications. It needs Java and Maven
     Shapes(shapes::Arguments),
     /// Run the producer through faults on virtual time
@@ -47,6 +50,7 @@ fn main() -> Result<()> {
         Task::Bench(arguments) => bench::run(arguments),
         Task::DropIn => drop_in::run(),
         Task::Fuzz(arguments) => fuzz::run(arguments),
+        Task::Imports => imports::run(),
         Task::Shapes(arguments) => shapes::run(arguments),
         Task::Simulate { arguments } => run(cargo()
             .args(["run", "--profile=checked", "--package=kurier-sim", "--"])
