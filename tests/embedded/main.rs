@@ -5,6 +5,7 @@ mod config_files;
 mod faults;
 mod hot_keys;
 mod lifecycle;
+mod linger;
 mod metrics;
 mod processing;
 #[path = "../scenarios/mod.rs"]

@@ -9,6 +9,7 @@ mod programs;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;
 mod security;
+mod signals;
 
 use kurier_tests::Backend;
 

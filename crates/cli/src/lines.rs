@@ -10,18 +10,30 @@ use crate::values::Delimiter;
 
 const UTF8_MARK: &[u8] = b"\xEF\xBB\xBF";
 
-pub type Input = BufReader<Box<dyn Read + Send>>;
+/// How much of an input is read at a time.
+pub const BUFFER_BYTES: usize = 256 << 10;
 
-/// The file, or standard input if there is none or it is `-`.
-pub fn open(path: Option<&Path>) -> Result<Input> {
-    let source: Box<dyn Read + Send> = match path.filter(|path| *path != Path::new("-")) {
-        Some(path) => Box::new(File::open(path).with_context(|| format!("cannot open {path:?}"))?),
-        None => Box::new(io::stdin()),
+pub type Input = BufReader<Box<dyn Read>>;
+
+/// Opens the file at `path`. Returns `None` for standard input, which is no path or `-`.
+pub fn open_file(path: Option<&Path>) -> Result<Option<File>> {
+    let Some(path) = path.filter(|path| *path != Path::new("-")) else {
+        return Ok(None);
     };
-    Ok(BufReader::with_capacity(256 << 10, source))
+    let file = File::open(path).with_context(|| format!("cannot open {path:?}"))?;
+    Ok(Some(file))
 }
 
-/// Taken as bytes, its keys would match no other writer's.
+/// Opens the file at `path`, or standard input, for buffered reading.
+pub fn open(path: Option<&Path>) -> Result<Input> {
+    let source: Box<dyn Read> = match open_file(path)? {
+        Some(file) => Box::new(file),
+        None => Box::new(io::stdin()),
+    };
+    Ok(BufReader::with_capacity(BUFFER_BYTES, source))
+}
+
+/// Refuses an input that starts as UTF-16 does. Taken as bytes, its keys would match no other writer's.
 pub fn refuse_utf16(start: &[u8]) -> Result<()> {
     let marked = matches!(start, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]);
     ensure!(!marked, "the input is UTF-16; save it as UTF-8");
@@ -29,20 +41,33 @@ pub fn refuse_utf16(start: &[u8]) -> Result<()> {
 }
 
 pub struct Line<'a> {
-    /// From 1. Empty lines are counted, and not given.
+    /// Counted from 1. Empty lines are counted, although they are not returned.
     pub number: u64,
-    /// `None` if the line was longer than the limit.
-    pub bytes: Option<&'a [u8]>,
+    /// The line without its delimiter. Of a line that is too long, this is only the start.
+    pub bytes: &'a [u8],
+    pub end: LineEnd,
+}
+
+/// Why the reading of a line stopped.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum LineEnd {
+    Delimiter,
+    /// The input ended first. The line may be whole, or its writer may have been cut off.
+    EndOfInput,
+    /// The line is over the limit. The next call passes over the rest of it, so a caller that
+    /// refuses long lines never waits for an endless one.
+    TooLong,
 }
 
 /// With no delimiter the input is text: a line ends in LF or CRLF, and a byte-order mark is not
-/// part of the first. With one, every other byte is kept.
+/// part of the first line. With a delimiter, every other byte is kept.
 pub struct Lines<R> {
     input: R,
     delimiter: Option<Delimiter>,
     limit: usize,
     number: u64,
     line: Vec<u8>,
+    last_end: LineEnd,
 }
 
 impl<R: BufRead> Lines<R> {
@@ -53,69 +78,79 @@ impl<R: BufRead> Lines<R> {
             limit,
             number: 0,
             line: Vec::new(),
+            last_end: LineEnd::Delimiter,
         }
     }
 
+    /// The next line that is not empty.
     pub fn next(&mut self) -> Result<Option<Line<'_>>> {
-        loop {
-            let Some((fits, ended)) = self.fill().context("cannot read the input")? else {
-                return Ok(None);
-            };
+        self.pass_over_long_line()?;
+        while self.last_end == LineEnd::Delimiter {
+            self.line.clear();
+            self.last_end = self.read_to_delimiter()?;
             self.number += 1;
             if self.delimiter.is_none() {
-                self.line.pop_if(|byte| *byte == b'\r');
-                if self.number == 1 {
-                    self.check_first(fits && ended)?;
-                }
+                self.tidy_text()?;
             }
-            if !fits || !self.line.is_empty() {
+            if !self.line.is_empty() {
                 return Ok(Some(Line {
                     number: self.number,
-                    bytes: fits.then_some(&self.line),
+                    bytes: &self.line,
+                    end: self.last_end,
                 }));
             }
         }
+        Ok(None)
     }
 
-    fn check_first(&mut self, has_line_feed: bool) -> Result<()> {
+    fn pass_over_long_line(&mut self) -> Result<()> {
+        while self.last_end == LineEnd::TooLong {
+            // The tail stays, because a delimiter of several bytes may have begun in it.
+            let tail = self.delimiter.as_ref().map_or(0, |given| given.0.len() - 1);
+            self.line.drain(..self.line.len() - tail);
+            self.last_end = self.read_to_delimiter()?;
+        }
+        Ok(())
+    }
+
+    /// Drops the CR of a CRLF and the byte-order mark, and refuses text that is not in lines.
+    fn tidy_text(&mut self) -> Result<()> {
+        self.line.pop_if(|byte| *byte == b'\r');
+        if self.number > 1 {
+            return Ok(());
+        }
         if self.line.starts_with(UTF8_MARK) {
             self.line.drain(..UTF8_MARK.len());
         }
         refuse_utf16(&self.line)?;
-        if !has_line_feed && self.line.contains(&b'\r') {
+        if self.last_end != LineEnd::Delimiter && self.line.contains(&b'\r') {
             bail!("the input's lines end in CR alone; save it with LF, or give `produce` -D '\\r'");
         }
         Ok(())
     }
 
-    /// Reads to the next delimiter. Says whether the line fits, and whether a delimiter ended it.
-    fn fill(&mut self) -> io::Result<Option<(bool, bool)>> {
+    /// Appends to `self.line` until a delimiter, the end of the input, or the limit.
+    fn read_to_delimiter(&mut self) -> Result<LineEnd> {
         let delimiter = self.delimiter.as_ref().map_or(&b"\n"[..], |given| &given.0);
-        let (last, most) = (
-            delimiter[delimiter.len() - 1],
-            self.limit + delimiter.len() + 1,
-        );
-        let mut fits = true;
-        self.line.clear();
-        loop {
-            let room = (most - self.line.len()) as u64;
-            if (&mut self.input)
+        let last_byte = delimiter[delimiter.len() - 1];
+        // One more byte leaves room for the CR of a CRLF.
+        let capacity = self.limit + delimiter.len() + 1;
+        while self.line.len() < capacity {
+            let room = (capacity - self.line.len()) as u64;
+            let read = (&mut self.input)
                 .take(room)
-                .read_until(last, &mut self.line)?
-                == 0
-            {
-                return Ok((!fits || !self.line.is_empty()).then_some((fits, false)));
-            }
+                .read_until(last_byte, &mut self.line)
+                .context("cannot read the input")?;
             if self.line.ends_with(delimiter) {
                 self.line.truncate(self.line.len() - delimiter.len());
-                return Ok(Some((fits, true)));
+                return Ok(LineEnd::Delimiter);
             }
-            if self.line.len() == most {
-                // The tail stays, as a delimiter may have begun in it.
-                self.line.drain(..most - delimiter.len());
-                fits = false;
+            let found_last_byte = read > 0 && self.line.ends_with(&[last_byte]);
+            if !found_last_byte && (read as u64) < room {
+                return Ok(LineEnd::EndOfInput);
             }
         }
+        Ok(LineEnd::TooLong)
     }
 }
 
@@ -125,12 +160,14 @@ mod tests {
 
     fn read(input: &[u8], delimiter: Option<&str>) -> Result<Vec<String>> {
         let delimiter = delimiter.map(|text| Delimiter(text.into()));
-        let (mut lines, mut read) = (Lines::new(input, delimiter, 8), Vec::new());
-        while let Some(Line { number, bytes }) = lines.next()? {
-            read.push(format!(
-                "{number}:{}",
-                bytes.unwrap_or(b"(long)").escape_ascii()
-            ));
+        let mut lines = Lines::new(input, delimiter, 8);
+        let mut read = Vec::new();
+        while let Some(Line { number, bytes, end }) = lines.next()? {
+            if end == LineEnd::TooLong {
+                read.push(format!("{number}:(long)"));
+            } else {
+                read.push(format!("{number}:{}", bytes.escape_ascii()));
+            }
         }
         Ok(read)
     }
@@ -171,5 +208,11 @@ mod tests {
                 "{len}"
             );
         }
+    }
+
+    #[test]
+    fn an_endless_line_is_named_as_soon_as_it_is_over_the_limit() {
+        let mut lines = Lines::new(BufReader::new(io::repeat(b'x')), None, 8);
+        assert_eq!(lines.next().unwrap().unwrap().end, LineEnd::TooLong);
     }
 }

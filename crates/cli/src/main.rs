@@ -7,6 +7,7 @@ mod check;
 mod connection;
 mod consume;
 mod document;
+mod interrupt;
 mod keys;
 mod lines;
 mod mock;

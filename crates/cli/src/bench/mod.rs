@@ -6,7 +6,6 @@ mod target;
 mod trial;
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -15,12 +14,11 @@ use kurier::{Builder, Compression};
 
 use crate::connection::Connection;
 use crate::document::Destination;
+use crate::interrupt::Interrupt;
 use crate::output::Progress;
 use crate::{WrongCall, values};
 use load::{Load, Partitioner};
 use target::Target;
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// A flag that takes a list runs every combination with the other lists.
 #[derive(clap::Args)]
@@ -121,7 +119,12 @@ impl Arguments {
         Ok(builder)
     }
 
-    fn measure(&self, real: bool, results: &mut Vec<trial::Measured>) -> Result<()> {
+    fn measure(
+        &self,
+        real: bool,
+        interrupt: &Interrupt,
+        results: &mut Vec<trial::Measured>,
+    ) -> Result<()> {
         let (loads, mut progress) = (self.loads()?, Progress::new(true));
         let runs = loads.len() * self.partitioner.len();
         for load in loads {
@@ -133,7 +136,13 @@ impl Arguments {
                     Target::embedded
                 };
                 let mut target = open(self.builder(&load)?, &load)?;
-                results.push(trial::run(&mut target, load, partitioner, self.seconds)?);
+                results.push(trial::run(
+                    &mut target,
+                    load,
+                    partitioner,
+                    self.seconds,
+                    interrupt,
+                )?);
             }
         }
         Ok(())
@@ -149,14 +158,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     arguments.destination.check()?;
     // A run that is cut short still deletes its topic.
-    ctrlc::set_handler(|| {
-        if INTERRUPTED.swap(true, Relaxed) {
+    let interrupt = Interrupt::catch(|request| {
+        if request > 1 {
             std::process::exit(1);
         }
     })?;
     // The runs that finished are reported, whatever stops the rest.
     let mut results = Vec::new();
-    let measured = arguments.measure(real, &mut results);
+    let measured = arguments.measure(real, &interrupt, &mut results);
     if results.is_empty() {
         return measured;
     }

@@ -1,6 +1,5 @@
 //! One run: one partitioner under one load.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -11,9 +10,9 @@ use hdrhistogram::Histogram;
 use kurier::{ErrorKind, Producer, Record, Topic};
 use serde::Serialize;
 
-use super::INTERRUPTED;
 use super::load::{Load, Partitioner, Values};
 use super::target::Target;
+use crate::interrupt::Interrupt;
 
 /// The least that the pacer sleeps, as waking for each record would cost more than sending it. Under a
 /// short linger it sleeps less, or its bursts would make the batches.
@@ -60,6 +59,7 @@ struct Sender<'a> {
     keyed: bool,
     values: Values,
     epoch: Instant,
+    interrupt: &'a Interrupt,
 }
 
 pub fn run(
@@ -67,6 +67,7 @@ pub fn run(
     load: Load,
     partitioner: Partitioner,
     length: Duration,
+    interrupt: &Interrupt,
 ) -> Result<Measured> {
     let epoch = Instant::now();
     let latencies = Arc::new(Mutex::new(Histogram::<u64>::new_with_max(
@@ -94,6 +95,7 @@ pub fn run(
         keyed,
         values: Values::new(),
         epoch,
+        interrupt,
     };
 
     // Every partition takes a first record, so that a new topic's slow start is not measured.
@@ -203,7 +205,7 @@ impl Sender<'_> {
                     start + (number * 1_000_000).checked_div(rate).unwrap_or(elapsed),
                 )?;
             }
-            ensure!(!INTERRUPTED.load(Relaxed), "interrupted");
+            ensure!(!self.interrupt.has_arrived(), "interrupted");
             if elapsed >= length {
                 self.producer.flush_blocking()?;
                 return Ok(due);
@@ -222,7 +224,7 @@ impl Sender<'_> {
                 Err(error) if error.kind() == ErrorKind::BufferFull => sleep(TICK),
                 sent => return Ok(sent.map(drop)?),
             }
-            ensure!(!INTERRUPTED.load(Relaxed), "interrupted");
+            ensure!(!self.interrupt.has_arrived(), "interrupted");
         }
     }
 }

@@ -1,32 +1,45 @@
 //! `kurier produce`
+//!
+//! The main thread reads lines and sends them (`feed`). A second thread waits for each line's
+//! outcome in turn, counts it (`tally`) and prints it (`report`). However the run ends, every line
+//! that was read passes through both.
 
+mod contact;
 mod feed;
+mod input;
+mod outcome;
+mod report;
+mod shape;
+mod stop;
 mod tally;
 
-use std::io::{self, BufWriter, IsTerminal};
+use std::io::{self, BufReader, IsTerminal};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
-use kurier::{Compression, ErrorKind, Producer, Transaction};
+use anyhow::{Result, bail};
+use kurier::{CommitError, Compression, Producer, Transaction};
 use kurier_mock::MockCluster;
 
 use crate::WrongCall;
 use crate::connection::Connection;
+use crate::interrupt::Interrupt;
 use crate::lines::{self, Lines};
 use crate::output::{Progress, counted};
 use crate::values::{self, Delimiter};
-use feed::Feed;
+use contact::Contact;
+use feed::{Feed, PENDING_RECORDS};
+use input::{Input, Source};
+use outcome::{Outcome, Uncommitted};
+use report::Report;
+use shape::Shape;
+use stop::Stop;
 use tally::Tally;
 
-/// How many records may await their outcome. With `buffer.memory`, it bounds the memory.
-const PENDING_RECORDS: usize = 1 << 17;
-/// How long the records already read may take after Ctrl-C.
-const INTERRUPT_FLUSH: Duration = Duration::from_secs(30);
-const FIRST_CONTACT: Duration = Duration::from_secs(3);
+/// How long the records already read, or the end of a transaction, may take after Ctrl-C.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -40,7 +53,7 @@ pub struct Arguments {
     #[arg(short = 'D', long, value_name = "DELIM", value_parser = values::delimiter, allow_hyphen_values = true)]
     delimiter: Option<Delimiter>,
     #[command(flatten)]
-    shape: feed::Shape,
+    shape: Shape,
     /// The codec
     #[arg(short = 'z', long, value_name = "CODEC", value_parser = values::codec(), ignore_case = true)]
     compression: Option<Compression>,
@@ -66,162 +79,196 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let Arguments {
-        topic,
-        file,
-        delimiter,
-        shape,
-        compression,
-        report,
-        connection,
-        ..
-    } = arguments;
-    let embedded = arguments.embedded.then(|| {
-        MockCluster::builder()
-            .brokers(3)
-            .discard_records(true)
-            .start()
-    });
-    let embedded = embedded.transpose()?;
-    let builder = match &embedded {
-        Some(cluster) => {
-            let created = cluster.create_topic(&topic, arguments.partitions.unwrap_or(6));
-            created.map_err(|error| WrongCall(error.to_string()))?;
-            connection
-                .builder()?
-                .set("bootstrap.servers", cluster.bootstrap())
-        }
-        None if connection.is_given()? => connection.builder()?,
-        None => bail!(WrongCall(
-            "name the cluster with -b HOST:PORT, or use --embedded".into()
-        )),
+    let embedded = arguments.start_embedded_cluster()?;
+    let producer = arguments.build_producer(embedded.as_ref())?;
+    let source = Source::open(arguments.file.as_deref())?;
+    let contact = contact::look_up(&producer, &arguments.topic)?;
+    let unreachable = match &contact {
+        Contact::Unreachable(error) if !arguments.report => return Err(error.clone().into()),
+        Contact::Unreachable(error) => Some(error.to_string()),
+        _ => None,
     };
-    let producer = compression
-        .into_iter()
-        .fold(builder, kurier::Builder::compression)
-        .build()?;
-    let topic = producer.topic(&topic)?;
-    let lines = Lines::new(
-        lines::open(file.as_deref())?,
-        delimiter,
-        producer.config().max_request_size,
-    );
-    let unreachable = match first_contact(&producer) {
-        Err(error) if !report => return Err(error.into()),
-        contact => contact.err(),
-    };
+    let topic = producer.topic(&arguments.topic)?;
+    let mut transaction = None;
+    if producer.config().transactional_id.is_some() && unreachable.is_none() {
+        transaction = Some(producer.transaction_blocking()?);
+    }
+    let transactional = transaction.is_some();
+    let mut report = Report::new(arguments.report, transactional)?;
+    let mut tally = Tally::new(&producer, &topic, matches!(contact, Contact::TopicMissing));
 
-    let transactional = producer.config().transactional_id.is_some() && unreachable.is_none();
-    let transaction = transactional
-        .then(|| producer.transaction_blocking())
-        .transpose()?;
-    let stops_at_a_gap = transactional || producer.config().stop_on_failure;
-
-    let (sender, pending) = mpsc::sync_channel(PENDING_RECORDS);
-    let feed = Arc::new(Feed::new(
-        topic.clone(),
-        (shape, stops_at_a_gap),
-        sender,
+    // Until here nothing has been read, so a signal could simply end the process.
+    let interrupt = catch_signals(&producer, transactional)?;
+    let stop = Stop::new(interrupt, arguments.report, source.is_regular_file());
+    let feed = Feed {
+        producer: &producer,
+        topic: &topic,
+        transaction: transaction.as_ref(),
+        shape: &arguments.shape,
         unreachable,
-    ));
-    let (interrupted_feed, closing) = (feed.clone(), producer.clone());
-    ctrlc::set_handler(move || {
-        if interrupted_feed.interrupt() {
-            std::process::exit(1);
-        }
-        let doing = if transactional {
-            "aborting, unless the commit has begun"
-        } else {
-            "sending what was read"
-        };
-        tracing::warn!("interrupted: {doing}; press Ctrl-C again to give that up");
-        let (feed, producer) = (interrupted_feed.clone(), closing.clone());
-        thread::spawn(move || {
-            let _ = producer.close_blocking(INTERRUPT_FLUSH);
-            feed.end(Ok(()));
-        });
-    })?;
-    // Ctrl-C also ends a pipe, and that end must not be seen first and taken for the input's own.
-    let signalled = Arc::new(AtomicBool::new(false));
-    for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM] {
-        if cfg!(unix) {
-            signal_hook::flag::register(signal, signalled.clone())?;
-        }
-    }
-    // On a thread of its own, as a read from a terminal or a pipe cannot be called off.
-    let reading = feed.clone();
-    thread::spawn(move || reading.end(reading.send_lines(lines)));
-
-    let typing = file.is_none() && io::stdin().is_terminal();
-    let progress = Progress::new(!(typing || report && io::stdout().is_terminal()));
-    let mut tally = Tally::new(&producer, &topic);
-    let reported = tally.collect(
-        &pending,
-        report.then(|| BufWriter::new(io::stdout())),
-        progress,
-    );
-    let read = feed.take_result();
-    let interrupted = signalled.load(SeqCst) || feed.was_interrupted();
-    let whole = read.is_ok() && reported.is_ok() && tally.failed() == 0 && !interrupted;
-    let ended = transaction
-        .map(|transaction| conclude(transaction, whole))
-        .transpose();
-    // Each failure is already in the tally.
-    let _ = producer.close_blocking(INTERRUPT_FLUSH * transactional.into());
-    if let Err(error) = ended {
-        let cause = read
-            .err()
-            .map(|error| format!("; {error:#}"))
-            .unwrap_or_default();
-        bail!("{error}{cause}{}", tally.causes());
-    }
-    let summarized = match report {
-        true => tally.summarize(&mut io::stderr(), arguments.json),
-        false => tally.summarize(&mut io::stdout(), arguments.json),
+        stop: &stop,
     };
+    arguments.send_lines(source, feed, &mut tally, &mut report);
+
+    let uncommitted =
+        transaction.and_then(|transaction| conclude(transaction, &stop, &tally).err());
+    let committed = transactional && uncommitted.is_none();
+    let close_timeout = if transactional {
+        CLOSE_TIMEOUT
+    } else {
+        Duration::ZERO
+    };
+    // The tally already holds each failure that closing would report.
+    let _ = producer.close_blocking(close_timeout);
+    if !transactional {
+        stop.check_stream_was_not_cut();
+    }
+
+    let mut problems = Vec::new();
+    if let Some(uncommitted) = &uncommitted {
+        problems.push(uncommitted.message.clone());
+    }
     if tally.failed() > 0 {
-        let stop = read
-            .err()
-            .map(|error| format!(" ({error:#})"))
-            .unwrap_or_default();
-        bail!(
-            "{} failed{stop}{}",
-            counted(tally.failed(), "record"),
-            tally.causes()
-        );
+        problems.push(format!("{} failed", counted(tally.failed(), "record")));
     }
-    read?;
-    if interrupted && file.is_some() {
-        bail!(
-            "interrupted; lines after {} were not sent",
+    if !committed && let Some(reason) = stop.reason() {
+        problems.push(format!(
+            "{reason}; reading stopped after line {}",
             tally.last_line()
-        );
+        ));
     }
-    reported.map_err(|error| anyhow!("cannot write the report: {error}"))?;
-    // After a commit, a failure would invite a second run.
-    Ok(summarized.or_else(|error| if transactional { Ok(()) } else { Err(error) })?)
-}
-
-/// Commits if the `whole` input was stored.
-fn conclude(transaction: Transaction, whole: bool) -> Result<()> {
-    ensure!(whole, "the transaction was aborted, so no record counts");
-    Ok(transaction.commit_blocking()?)
-}
-
-/// A wrong address should not take a whole delivery timeout to show, unless the user set one.
-fn first_contact(producer: &Producer) -> Result<(), kurier::Error> {
-    if producer.config().delivery_timeout_is_set {
+    if let Some(uncommitted) = &uncommitted {
+        tally.withdraw(uncommitted.outcome);
+    }
+    if let Err(error) = report.finish(uncommitted.as_ref()) {
+        if committed {
+            problems.push("the transaction was committed, so do not send the input again".into());
+        }
+        problems.push(format!("the report is incomplete: {error}"));
+    }
+    let summarized = if arguments.report {
+        tally.summarize(&mut io::stderr(), arguments.json)
+    } else {
+        tally.summarize(&mut io::stdout(), arguments.json)
+    };
+    if !problems.is_empty() {
+        bail!("{}{}", problems.join("; "), tally.causes());
+    }
+    if committed {
+        // A failure to print the summary must not invite a second run.
         return Ok(());
     }
-    let (client, started) = (producer.client()?, Instant::now());
-    loop {
-        match client.brokers().wait() {
-            Err(error)
-                if error.kind() == ErrorKind::Connection && started.elapsed() < FIRST_CONTACT =>
-            {
-                thread::sleep(FIRST_CONTACT / 10);
-            }
-            contact => return contact.map(drop),
+    Ok(summarized?)
+}
+
+impl Arguments {
+    fn start_embedded_cluster(&self) -> Result<Option<MockCluster>> {
+        if !self.embedded {
+            return Ok(None);
         }
+        let cluster = MockCluster::builder()
+            .brokers(3)
+            .discard_records(true)
+            .start()?;
+        cluster
+            .create_topic(&self.topic, self.partitions.unwrap_or(6))
+            .map_err(|error| WrongCall(error.to_string()))?;
+        Ok(Some(cluster))
     }
+
+    fn build_producer(&self, embedded: Option<&MockCluster>) -> Result<Producer> {
+        let mut builder = self.connection.builder()?;
+        if let Some(cluster) = embedded {
+            builder = builder.set("bootstrap.servers", cluster.bootstrap());
+        } else if !self.connection.is_given()? {
+            bail!(WrongCall(
+                "name the cluster with -b HOST:PORT, or use --embedded".into()
+            ));
+        }
+        if let Some(codec) = self.compression {
+            builder = builder.compression(codec);
+        }
+        Ok(builder.build()?)
+    }
+
+    /// Returns once every line that was read has its outcome in `tally` and in `report`.
+    fn send_lines(
+        &self,
+        source: Source,
+        feed: Feed<'_>,
+        tally: &mut Tally<'_>,
+        report: &mut Report,
+    ) {
+        let is_typed = self.file.is_none() && io::stdin().is_terminal();
+        let report_is_shown = self.report && io::stdout().is_terminal();
+        let progress = Progress::new(!is_typed && !report_is_shown);
+
+        let stop = feed.stop;
+        let input = BufReader::with_capacity(lines::BUFFER_BYTES, Input::new(source, stop));
+        let limit = feed.producer.config().max_request_size;
+        let lines = Lines::new(input, self.delimiter.clone(), limit);
+        let (sender, receiver) = mpsc::sync_channel(PENDING_RECORDS);
+        thread::scope(|scope| {
+            scope.spawn(move || tally.collect(&receiver, report, stop, progress));
+            // The feed stays on the main thread, which the system prefers for signal handlers. A
+            // signal that closes a pipe is then handled before the feed sees that pipe's end.
+            feed.run(lines, sender);
+        });
+    }
+}
+
+/// The first signal stops the reading, which `Stop` sees to. The second gives up on the records
+/// that have no outcome yet, so that the report can be finished at once. The third is for a report
+/// that nobody reads.
+fn catch_signals(producer: &Producer, transactional: bool) -> Result<Interrupt> {
+    let producer = producer.clone();
+    // Closing fails the records that are left at its timeout, and aborts an open transaction.
+    let close_later = move |delay: Duration, timeout: Duration| {
+        let producer = producer.clone();
+        thread::spawn(move || {
+            thread::sleep(delay);
+            let _ = producer.close_blocking(timeout);
+        });
+    };
+    Interrupt::catch(move |request| match request {
+        1 if transactional => {
+            close_later(Duration::ZERO, CLOSE_TIMEOUT);
+            tracing::warn!(
+                "interrupted: aborting, unless the commit has begun; press Ctrl-C again to stop waiting"
+            );
+        }
+        1 => {
+            close_later(CLOSE_TIMEOUT, Duration::ZERO);
+            tracing::warn!(
+                "interrupted: sending the lines that were read; press Ctrl-C again to stop waiting"
+            );
+        }
+        2 => close_later(Duration::ZERO, Duration::ZERO),
+        _ => std::process::exit(1),
+    })
+}
+
+/// Commits if the whole input was stored, and otherwise aborts.
+fn conclude(transaction: Transaction, stop: &Stop, tally: &Tally<'_>) -> Result<(), Uncommitted> {
+    stop.wait_for_late_signal();
+    stop.check();
+    if stop.reason().is_some() || tally.failed() > 0 {
+        // Dropping it starts the abort. Even if that never reaches the coordinator, nothing commits.
+        drop(transaction);
+        return Err(Uncommitted {
+            outcome: Outcome::NotWritten,
+            message: "the transaction was aborted, so no record counts".to_owned(),
+        });
+    }
+    transaction.commit_blocking().map_err(|error| {
+        let outcome = match &error {
+            CommitError::Aborted(_) => Outcome::NotWritten,
+            CommitError::Fatal(fatal) if !fatal.may_have_committed() => Outcome::NotWritten,
+            _ => Outcome::MaybeWritten,
+        };
+        Uncommitted {
+            outcome,
+            message: error.to_string(),
+        }
+    })
 }

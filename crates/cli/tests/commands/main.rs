@@ -1,9 +1,10 @@
 //! The `kurier` program, on the embedded cluster.
 
+mod endings;
 mod keys;
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 
 use kurier_mock::{ErrorCode, Fault, MockCluster};
 use serde_json::{Value, json};
@@ -12,6 +13,16 @@ struct Ran {
     status: Option<i32>,
     out: String,
     err: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        Self {
+            status: output.status.code(),
+            out: String::from_utf8(output.stdout).unwrap(),
+            err: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
 }
 
 impl Ran {
@@ -43,12 +54,7 @@ fn kurier(arguments: &str, input: &[u8]) -> Ran {
         scope.spawn(move || stdin.write_all(input));
         child.wait_with_output().unwrap()
     });
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ran {
-        status: output.status.code(),
-        out: text(output.stdout),
-        err: text(output.stderr),
-    }
+    Ran::from(output)
 }
 
 fn cluster() -> (MockCluster, String) {
@@ -77,13 +83,13 @@ fn the_readmes_first_command_prints_what_the_readme_shows() {
 #[test]
 fn with_a_transactional_id_the_whole_input_is_committed_or_none_of_it() {
     let (cluster, flags) = cluster();
-    let produce = |input| {
+    let produce = |input: &[u8]| {
         kurier(
             &format!("produce {flags} -K : -X transactional.id=t"),
             input,
         )
     };
-    let aborted = produce(b"a:1\nno key\nb:2");
+    let aborted = produce(&[&b"a:1\n"[..], &[b'x'; 3 << 20], b"\nb:2"].concat());
     assert!(
         aborted.status == Some(1) && aborted.err.contains("was aborted"),
         "{}",
@@ -141,15 +147,55 @@ fn the_report_has_each_lines_outcome_and_a_bad_line_fails_alone() {
         brief,
         [
             r#"1 "written""#,
-            r#"3 "not_written""#,
+            r#"3 "written""#,
             r#"4 "not_written""#,
             r#"5 "written""#
         ]
     );
     assert_eq!(ran.status, Some(1));
     assert!(
-        ran.err.contains("line 3: the line has no \":\"") && ran.err.contains("max.request.size")
+        ran.err
+            .contains("line 4: the line is longer than max.request.size")
     );
+}
+
+#[test]
+fn a_line_without_the_key_delimiter_is_sent_with_a_null_key() {
+    let (cluster, flags) = cluster();
+    let ran = kurier(
+        &format!("produce {flags} -K:"),
+        b"abc:\n:v\nnokey\nnor this\n",
+    );
+    assert_eq!(ran.status, Some(0), "{}", ran.err);
+    assert_eq!(ran.err.matches("null key").count(), 1, "{}", ran.err);
+    let records = cluster.records("t").unwrap();
+    let keys: Vec<_> = records.iter().map(|record| record.key()).collect();
+    assert_eq!(keys, [Some(&b"abc"[..]), Some(b""), None, None]);
+    assert_eq!(records[2].value(), Some(&b"nokey"[..]));
+}
+
+#[test]
+fn a_topic_that_the_send_creates_is_announced() {
+    let cluster = MockCluster::builder()
+        .auto_create_topics(4)
+        .start()
+        .unwrap();
+    for (topic, settings) in [("odrers", ""), ("ordres", " -X delivery.timeout.ms=60000")] {
+        let command = format!(
+            "produce -b {} -t {topic} --json{settings}",
+            cluster.bootstrap()
+        );
+        let first = kurier(&command, b"x\n");
+        assert!(
+            first.err.contains("was created with 4 partitions"),
+            "{}",
+            first.err
+        );
+        assert_eq!(first.json_lines()[0]["topic_created"], true);
+        let second = kurier(&command, b"x\n");
+        assert_eq!(second.err, "");
+        assert_eq!(second.json_lines()[0]["topic_created"], false);
+    }
 }
 
 #[test]
@@ -225,7 +271,8 @@ fn ctrl_c_flushes_what_was_read() {
     assert_eq!(cluster.records("t").unwrap().len(), 2);
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
     let output = child.wait_with_output().unwrap();
-    assert!(output.status.success() && output.stdout.starts_with(b"Wrote 3 records"));
+    assert_eq!(output.status.code(), Some(1));
+    assert!(output.stdout.starts_with(b"Wrote 3 records"));
     assert_eq!(cluster.records("t").unwrap().len(), 3);
 }
 

@@ -6,14 +6,14 @@ mod table;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use kurier::{Position, Reader};
 use memchr::memmem;
 
 use super::encoding::Encoding;
 use crate::WrongCall;
 use crate::connection::Connection;
-use crate::lines::{self, Input, Line, Lines};
+use crate::lines::{self, Input, Line, LineEnd, Lines};
 use crate::output::{Progress, counted};
 use crate::values::{self, Delimiter};
 
@@ -193,10 +193,13 @@ impl Source {
 /// Calls `each` for every line that is not blank. An error names the line.
 pub fn for_each_line(input: Input, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     let mut lines = Lines::new(input, None, MAX_LINE);
-    while let Some(Line { number, bytes }) = lines.next()? {
-        let line = bytes.with_context(|| format!("line {number} is over {MAX_LINE} bytes long"))?;
-        if !line.trim_ascii().is_empty() {
-            each(line).with_context(|| format!("line {number}"))?;
+    while let Some(Line { number, bytes, end }) = lines.next()? {
+        ensure!(
+            end != LineEnd::TooLong,
+            "line {number} is over {MAX_LINE} bytes long"
+        );
+        if !bytes.trim_ascii().is_empty() {
+            each(bytes).with_context(|| format!("line {number}"))?;
         }
     }
     Ok(())
