@@ -24,7 +24,7 @@ fn each_clients_file_keeps_its_key_hash_and_its_meanings() {
         (KeyHash::Murmur2, millis(1234))
     );
     assert_eq!(
-        (kcat.key_hash(), kcat.config().replication_timeout),
+        (kcat.key_hash(), kcat.config().client.replication_timeout),
         (KeyHash::Crc32, Some(millis(1234)))
     );
     assert_eq!(

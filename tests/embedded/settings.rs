@@ -51,7 +51,7 @@ fn a_delivery_timeout_of_zero_means_for_ever_only_as_librdkafkas_key() {
 fn the_configuration_page_is_the_table_of_keys() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/configuration.md");
     let page = std::fs::read_to_string(path).unwrap();
-    let tables = kurier_producer::internal::settings_markdown();
+    let tables = kurier_cluster::config::markdown::<kurier_producer::internal::Config>();
     let (introduction, _) = page.split_once("\n## Delivery").unwrap();
     if std::env::var_os("KURIER_REWRITE_DOCS").is_some() {
         return std::fs::write(path, format!("{introduction}{tables}")).unwrap();

@@ -9,7 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod client;
-mod config;
+pub mod config;
 pub mod io;
 pub mod machine;
 mod runtime;

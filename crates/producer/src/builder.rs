@@ -3,6 +3,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kurier_cluster::config::{Dialect, load_file, set};
 use kurier_cluster::io::IoThread;
 use kurier_cluster::{Client, Error, Resolver, SaslMechanism, SecurityProtocol, TokenSource};
 use kurier_keys::KeyHash;
@@ -11,7 +12,7 @@ use tokio::runtime::Handle;
 
 use crate::accumulator::{CompletedBatch, CompletionHook, RecordAccumulator};
 use crate::callback::{self, FailureCallback};
-use crate::config::{Config, Dialect};
+use crate::config::Config;
 use crate::core::Core;
 use crate::driver::Driver;
 use crate::{Acks, DeliveryError, KeylessStrategy, Partitioner, Producer, ResizePolicy};
@@ -44,7 +45,7 @@ impl Builder {
 
     /// Sets one of Kafka's keys. An unknown key or a bad value fails [`Builder::build`].
     pub fn set(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
-        let outcome = self.config.set(key.as_ref(), value.as_ref());
+        let outcome = set(&mut self.config, key.as_ref(), value.as_ref());
         self.error = self.error.or(outcome.err());
         self
     }
@@ -63,7 +64,7 @@ impl Builder {
     }
 
     fn load(mut self, path: &Path, dialect: Dialect) -> Self {
-        let outcome = self.config.load(path, dialect);
+        let outcome = load_file(&mut self.config, path, dialect);
         Self {
             error: self.error.or(outcome.err()),
             ..self
@@ -85,8 +86,9 @@ impl Builder {
     ) -> Self {
         self.configure(|config| {
             let sasl = &mut config.client.security.sasl;
-            (sasl.mechanism, sasl.user, sasl.password) =
-                (Some(mechanism), user.into().into(), password.into().into());
+            sasl.mechanism = Some(mechanism);
+            sasl.user = user.into().into();
+            sasl.password = password.into().into();
         })
     }
 
@@ -194,7 +196,9 @@ impl Builder {
     /// Holds this count for a topic's keys from the start (`partitioner.pinned.partitions`).
     /// Otherwise the count that is held is the first one seen, which a restart forgets.
     pub fn pin_partitions(self, topic: impl Into<String>, partitions: u32) -> Self {
-        self.configure(|config| _ = config.pinned_partitions.insert(topic.into(), partitions))
+        self.configure(|config| {
+            config.pinned_partitions.insert(topic.into(), partitions);
+        })
     }
 
     /// Samples keys in fixed memory, for [`Topic::key_load`](crate::Topic::key_load) and a warning

@@ -43,6 +43,6 @@ pub use transaction::{
 #[doc(hidden)]
 pub mod internal {
     pub use crate::accumulator::CompletedBatch;
-    pub use crate::config::{Config, Dialect, is_known_setting, settings_markdown};
+    pub use crate::config::Config;
     pub use crate::core::{Amount, Core, Job, PartitionSurvey, Path, Survey};
 }

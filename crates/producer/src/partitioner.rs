@@ -124,3 +124,9 @@ impl fmt::Debug for TopicView<'_> {
             .finish()
     }
 }
+
+impl std::fmt::Debug for dyn Partitioner {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Partitioner")
+    }
+}

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use kurier::Builder;
-use kurier_producer::internal::is_known_setting;
+use kurier_cluster::config::is_known_key;
+use kurier_producer::internal::Config;
 
 use super::Listener::SaslSsl;
 use super::{file, topic};
@@ -95,7 +96,10 @@ fn every_producer_key_of_both_clients_is_in_the_table() {
         .lines()
         .chain(rows.filter_map(|row| row.split(' ').next()))
         .collect();
-    let unknown: Vec<_> = keys.iter().filter(|key| !is_known_setting(key)).collect();
+    let unknown: Vec<_> = keys
+        .iter()
+        .filter(|key| !is_known_key::<Config>(key))
+        .collect();
     assert!(
         keys.len() > 200 && unknown.is_empty(),
         "{unknown:?} of {}",

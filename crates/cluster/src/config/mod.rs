@@ -1,12 +1,29 @@
-//! The settings that every client has.
+//! The settings that every client has, and the table of keys that sets them.
+//!
+//! A client adds its own keys to the table by implementing [`Configurable`].
 
+mod file;
+mod jaas;
+mod keys;
+mod markdown;
+mod resolve;
 mod resolver;
+mod setting;
+mod table;
+mod unknown;
+mod value;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+pub use file::load_file;
+pub use keys::{IGNORED, REFUSED};
+pub use markdown::markdown;
 pub use resolver::{Resolver, Resolving};
+pub use setting::{Configurable, Dialect, Given, Role, Section, Setting, Treatment};
+pub use table::{honoured_keys, is_known_key, set};
+pub use value::{BadValue, Value};
 
 use crate::security::Security;
 use crate::types::{Address, Backoff, Error, ErrorKind, Stage};
@@ -35,6 +52,9 @@ pub struct ClientConfig {
     pub client_id: String,
     /// `request.timeout.ms`
     pub request_timeout: Duration,
+    /// How long a broker waits for its replicas, if that differs from the request timeout. It is
+    /// what librdkafka means by `request.timeout.ms`.
+    pub replication_timeout: Option<Duration>,
     /// `socket.connection.setup.timeout.ms` and its `.max.ms`
     pub setup_timeout: Backoff,
     /// `reconnect.backoff.ms` and its `.max.ms`
@@ -65,14 +85,11 @@ pub struct ClientConfig {
     pub resolver: Option<Arc<dyn Resolver>>,
     /// `security.protocol`, `ssl.*` and `sasl.*`
     pub security: Security,
+    /// How the settings were given.
+    pub given: Given,
 }
 
 impl ClientConfig {
-    /// Checks the security settings, reads their files, and starts fetching tokens.
-    pub fn secure(&mut self) -> Result<(), Error> {
-        self.security.prepare(self.setup_timeout.base)
-    }
-
     pub(crate) fn learned(&self) -> MutexGuard<'_, Vec<Address>> {
         self.learned.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -106,6 +123,7 @@ impl Default for ClientConfig {
             bootstrap: Vec::new(),
             client_id: "kurier".to_owned(),
             request_timeout: Duration::from_secs(30),
+            replication_timeout: None,
             setup_timeout: Backoff::millis(10_000, 30_000),
             reconnect_backoff: Backoff::millis(50, 1000),
             retry_backoff: Backoff::millis(100, 1000),
@@ -122,6 +140,7 @@ impl Default for ClientConfig {
             learned: Arc::default(),
             resolver: None,
             security: Security::default(),
+            given: Given::default(),
         }
     }
 }
@@ -131,6 +150,17 @@ impl fmt::Debug for ClientConfig {
         f.debug_struct("ClientConfig")
             .field("bootstrap", &self.bootstrap)
             .field("client_id", &self.client_id)
+            .field("request_timeout", &self.request_timeout)
+            .field("setup_timeout", &self.setup_timeout)
+            .field("reconnect_backoff", &self.reconnect_backoff)
+            .field("retry_backoff", &self.retry_backoff)
+            .field("max_idle", &self.max_idle)
+            .field("metadata_max_age", &self.metadata_max_age)
+            .field("rebootstrap", &self.rebootstrap)
+            .field("auto_create_topics", &self.auto_create_topics)
+            .field("read_committed", &self.read_committed)
+            .field("send_buffer", &self.send_buffer)
+            .field("receive_buffer", &self.receive_buffer)
             .field("security", &self.security)
             .finish_non_exhaustive()
     }

@@ -1,22 +1,17 @@
 //! The producer's settings and their defaults.
 
-mod file;
-mod jaas;
+mod keys;
 mod resolve;
-mod table;
-mod value;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kurier_cluster::{ClientConfig, Error, ErrorKind, TlsSettings};
+use kurier_cluster::ClientConfig;
 use kurier_keys::KeyHash;
 use kurier_protocol::{Compression, Sequence};
-
-pub use file::Dialect;
-pub use table::{is_known_setting, settings_markdown};
 
 use crate::{KeylessStrategy, Partitioner, ResizePolicy};
 
@@ -46,19 +41,19 @@ impl Acks {
     }
 }
 
-/// Every setting. [`settings_markdown`] describes the ones that have keys.
-#[derive(Clone)]
+/// Every setting of a producer. `keys.rs` describes the ones that have keys.
+#[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "the table of keys describes the fields")]
 pub struct Config {
     pub client: ClientConfig,
     pub acks: Acks,
-    /// `None` means on, unless another setting or the cluster rules it out.
+    /// `None` means that idempotence is on, unless another setting or the cluster rules it out.
     pub idempotence: Option<bool>,
     pub max_in_flight: usize,
     pub retries: u32,
     pub retry_policy_violation: bool,
     pub stop_on_failure: bool,
-    /// Where each partition starts, so that a test can reach the wrap.
+    /// The sequence that each partition starts at. Tests set it so that they reach the wrap.
     pub first_sequence: Sequence,
     pub linger: Duration,
     /// `Duration::MAX` if unlimited.
@@ -73,14 +68,14 @@ pub struct Config {
     pub compression: Compression,
     pub gzip_level: Option<i32>,
     pub zstd_level: Option<i32>,
-    /// How many compression jobs may run at once. `None` goes by the cores.
+    /// How many compression jobs may run at once. With `None`, the number of cores decides.
     pub compression_jobs: Option<usize>,
-    /// What the I/O task compresses in one run. `None` goes by the codec.
+    /// How many bytes the I/O task compresses itself in one run. With `None`, the codec decides.
     pub inline_compression_bytes: Option<usize>,
     pub key_hash: KeyHash,
     pub ignore_keys: bool,
     pub on_resize: ResizePolicy,
-    /// By topic.
+    /// For each topic, the partition count that its keys are hashed over.
     pub pinned_partitions: BTreeMap<String, u32>,
     pub track_hot_keys: bool,
     pub log_hot_keys: bool,
@@ -91,24 +86,20 @@ pub struct Config {
     pub sticky_linger_millis: u64,
     pub availability_timeout: Option<Duration>,
     pub partitioner: Option<Arc<dyn Partitioner>>,
-    /// Refuse a topic or a partition that cached metadata rules out, without waiting for a refresh.
+    /// Whether to refuse a topic or a partition that the cached metadata rules out, without waiting
+    /// for a refresh.
     pub trusts_metadata: bool,
-    /// Start with no bootstrap server, and let records wait while TLS or the login is refused.
+    /// Whether the producer may start with no bootstrap server, and lets records wait while TLS or
+    /// the login is refused.
     pub waits_for_cluster: bool,
     pub metadata_max_idle: Duration,
     pub missing_topic_grace: Duration,
     pub delivery_timeout_is_set: bool,
-    /// How long a broker waits for replicas, if that differs from the request timeout.
-    pub replication_timeout: Option<Duration>,
     pub transactional_id: Option<String>,
     pub transaction_timeout: Duration,
     /// Whether a send that is refused keeps its transaction from committing.
     pub refusals_spoil_transactions: bool,
-    pub dialect: Dialect,
-    has_java_file: bool,
     key_hash_is_set: bool,
-    /// Keys that were given and have no effect, each with the reason.
-    pub ignored: BTreeMap<String, &'static str>,
 }
 
 impl Default for Config {
@@ -153,46 +144,29 @@ impl Default for Config {
             metadata_max_idle: Duration::from_secs(300),
             missing_topic_grace: Duration::from_secs(10),
             delivery_timeout_is_set: false,
-            replication_timeout: None,
             transactional_id: None,
             transaction_timeout: Duration::from_secs(60),
             refusals_spoil_transactions: true,
-            dialect: Dialect::default(),
-            has_java_file: false,
             key_hash_is_set: false,
-            ignored: BTreeMap::new(),
         }
     }
 }
 
 impl Config {
-    /// Sets one of Kafka's keys.
-    pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
-        table::apply(self, key.trim(), value, None)
-            .map_err(|why| Error::new(ErrorKind::Config, why))
-    }
-
     pub(crate) fn set_key_hash(&mut self, hash: KeyHash) {
-        (self.key_hash, self.key_hash_is_set) = (hash, true);
-    }
-
-    /// `None` ignores keys.
-    fn set_partitioner(&mut self, hash: Option<KeyHash>) {
-        self.ignore_keys = hash.is_none();
-        hash.into_iter().for_each(|hash| self.set_key_hash(hash));
-    }
-
-    fn tls(&mut self) -> &mut TlsSettings {
-        &mut self.client.security.tls
+        self.key_hash = hash;
+        self.key_hash_is_set = true;
     }
 
     /// As in KIP-794, a batch size that is set is the sticky window too.
     pub(crate) fn set_batch_size(&mut self, bytes: usize) {
-        (self.batch_size, self.sticky_window) = (bytes, bytes);
+        self.batch_size = bytes;
+        self.sticky_window = bytes;
     }
 
     pub(crate) fn set_delivery_timeout(&mut self, timeout: Duration) {
-        (self.delivery_timeout, self.delivery_timeout_is_set) = (timeout, true);
+        self.delivery_timeout = timeout;
+        self.delivery_timeout_is_set = true;
     }
 
     pub(crate) fn compression_level(&self) -> Option<i32> {
@@ -201,20 +175,5 @@ impl Config {
             Compression::Zstd => self.zstd_level,
             _ => None,
         }
-    }
-}
-
-impl fmt::Debug for Config {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Config")
-            .field("client", &self.client)
-            .field("acks", &self.acks)
-            .field("idempotence", &self.idempotence)
-            .field("linger", &self.linger)
-            .field("batch_size", &self.batch_size)
-            .field("compression", &self.compression)
-            .field("key_hash", &self.key_hash)
-            .field("keyless", &self.keyless)
-            .finish_non_exhaustive()
     }
 }

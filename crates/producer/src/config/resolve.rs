@@ -1,125 +1,192 @@
-//! The rules between settings.
+//! The rules between the producer's settings.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use kurier_cluster::{Error, ErrorKind};
+use kurier_cluster::config::Dialect;
+use kurier_cluster::{ClientConfig, Error, ErrorKind};
 use kurier_keys::KeyHash;
 use kurier_protocol::check_topic_name;
 
-use super::{Acks, Config, Dialect, IDEMPOTENT_WINDOW};
+use super::{Acks, Config, IDEMPOTENT_WINDOW};
 
-/// Leaves room, under a frame's 32-bit length, for a request's envelope.
+/// This leaves room for a request's envelope under a frame's 32-bit length.
 const MAX_REQUEST_SIZE: usize = 1 << 30;
 const MIN_BUFFER_MEMORY: usize = 1024;
 
 impl Config {
     /// Checks the settings against each other, and settles those that depend on others.
     pub(crate) fn resolve(mut self) -> Result<Self, Error> {
-        for (key, why) in &self.ignored {
-            tracing::warn!("{key} is ignored. {why}");
-        }
-        // A clone of the builder may be for another cluster.
-        self.client.learned = Arc::default();
-        if self.dialect == Dialect::Librdkafka {
-            self.take_librdkafka_defaults()?;
-        }
-        let obstacle = match (self.acks, self.retries) {
-            (Acks::None | Acks::Leader, _) => Some("acks=all"),
-            (_, 0) => Some("retries above 0"),
-            _ => None,
-        };
-        let transactional = self.transactional_id.as_ref().map(|_| "transactional.id");
-        if let Some(key) = transactional.or(self.stop_on_failure.then_some("stop.on.failure=true"))
-        {
-            let needed = obstacle.or((self.idempotence == Some(false)).then_some("idempotence"));
-            if let Some(needed) = needed {
-                return Err(Error::new(
-                    ErrorKind::Config,
-                    format!("{key} needs {needed}"),
-                ));
-            }
-            self.idempotence = Some(true);
-        }
-        if let (None, Some(needed)) = (self.idempotence, obstacle) {
-            tracing::info!("idempotence is off: it needs {needed}");
-            self.idempotence = Some(false);
-        }
-        if !self.delivery_timeout_is_set {
-            let least = self.linger.saturating_add(self.client.request_timeout);
-            self.delivery_timeout = match transactional {
-                Some(_) => self.delivery_timeout.min(self.transaction_timeout),
-                None => self.delivery_timeout.max(least),
-            };
-        }
-        // Half the buffer leaves room for a batch to grow beside its old memory.
-        self.batch_size = self
-            .batch_size
-            .min(self.max_request_size)
-            .min(self.buffer_memory / 2);
-
-        let idempotent = self.idempotence != Some(false);
-        let problem = if self.client.bootstrap.is_empty() && !self.waits_for_cluster {
-            "bootstrap.servers is empty; give at least one host:port".to_owned()
-        } else if self.client.client_id.len() > i16::MAX as usize {
-            format!("client.id is longer than {} bytes", i16::MAX)
-        } else if self
-            .transactional_id
-            .as_ref()
-            .is_some_and(|id| id.len() > i16::MAX as usize)
-        {
-            format!("transactional.id is longer than {} bytes", i16::MAX)
-        } else if transactional.is_some() && self.stop_on_failure {
-            "a failed record already ends its transaction; remove stop.on.failure".to_owned()
-        } else if self.client.request_timeout < Duration::from_millis(1) {
-            "request.timeout.ms must be at least 1".to_owned()
-        } else if let (true, Some(needed)) = (idempotent, obstacle) {
-            format!("enable.idempotence=true needs {needed}")
-        } else if idempotent && self.max_in_flight > IDEMPOTENT_WINDOW {
-            format!(
-                "max.in.flight.requests.per.connection is {}, and idempotence allows at most \
-                 {IDEMPOTENT_WINDOW}; lower it, or set enable.idempotence=false",
-                self.max_in_flight
-            )
-        } else if self.delivery_timeout <= self.linger && self.delivery_timeout != Duration::MAX {
-            format!(
-                "delivery.timeout.ms ({:?}) must be longer than linger.ms ({:?})",
-                self.delivery_timeout, self.linger
-            )
-        } else if !(1..=MAX_REQUEST_SIZE).contains(&self.max_request_size) {
-            format!("max.request.size must be from 1 to {MAX_REQUEST_SIZE}")
-        } else if self.buffer_memory < MIN_BUFFER_MEMORY {
-            format!("buffer.memory must be at least {MIN_BUFFER_MEMORY} bytes")
-        } else if let Some(why) = self.pinned_partitions.iter().find_map(pin_problem) {
-            format!("partitioner.pinned.partitions: {why}")
-        } else if !self.compression.is_available() {
-            format!(
-                "compression.type={0} needs kurier's `{0}` Cargo feature",
-                self.compression
-            )
-        } else {
-            return self.client.secure().map(|()| self);
-        };
-        Err(Error::new(ErrorKind::Config, problem))
+        self.apply_producer_rules()
+            .map_err(|why| Error::new(ErrorKind::Config, why))?;
+        self.client = self.resolve_client()?;
+        Ok(self)
     }
 
-    fn take_librdkafka_defaults(&mut self) -> Result<(), Error> {
-        if !self.key_hash_is_set && self.has_java_file {
-            let message = "files of the Java client and of librdkafka are both loaded, and the two put \
-                           keys on different partitions; set partitioner.key.hash to murmur2 or crc32";
-            return Err(Error::new(ErrorKind::Config, message));
-        } else if !self.key_hash_is_set {
-            self.key_hash = KeyHash::Crc32;
+    /// The shared settings, checked by the shared rules alone.
+    pub(crate) fn resolve_client(&self) -> Result<ClientConfig, Error> {
+        let mut client = self.client.clone();
+        // A clone of the builder may be for another cluster.
+        client.learned = Arc::default();
+        if !self.waits_for_cluster {
+            client.require_bootstrap()?;
         }
-        // Its files can allow more, as idempotence is off there unless it is asked for.
-        if self.idempotence.is_none() && self.transactional_id.is_none() {
-            self.max_in_flight = self.max_in_flight.min(IDEMPOTENT_WINDOW);
+        client.resolve()?;
+        Ok(client)
+    }
+
+    fn apply_producer_rules(&mut self) -> Result<(), String> {
+        self.settle_key_hash()?;
+        self.settle_idempotence()?;
+        self.check_max_in_flight()?;
+        self.settle_delivery_timeout()?;
+        self.settle_sizes()?;
+        self.check_transactional_id()?;
+        self.check_pinned_partitions()?;
+        if !self.compression.is_available() {
+            let codec = self.compression;
+            return Err(format!(
+                "compression.type={codec} needs kurier's `{codec}` Cargo feature"
+            ));
         }
         Ok(())
     }
-}
 
-fn pin_problem((topic, &count): (&String, &u32)) -> Option<String> {
-    let none = (count == 0).then(|| format!("topic {topic:?} needs at least 1 partition"));
-    check_topic_name(topic).err().or(none)
+    fn settle_key_hash(&mut self) -> Result<(), String> {
+        let given = &self.client.given;
+        if self.key_hash_is_set || given.dialect == Dialect::Java {
+            return Ok(());
+        }
+        if given.has_java_file {
+            let why = "files of the Java client and of librdkafka are both loaded, and the two put keys \
+                       on different partitions; set partitioner.key.hash to murmur2 or crc32";
+            return Err(why.to_owned());
+        }
+        self.key_hash = KeyHash::Crc32;
+        Ok(())
+    }
+
+    /// What idempotence needs that the other settings do not give.
+    fn missing_for_idempotence(&self) -> Option<&'static str> {
+        if self.acks != Acks::All {
+            Some("acks=all")
+        } else if self.retries == 0 {
+            Some("retries above 0")
+        } else {
+            None
+        }
+    }
+
+    /// The setting that cannot work without idempotence, if one is set.
+    fn needs_idempotence(&self) -> Option<&'static str> {
+        if self.transactional_id.is_some() {
+            Some("transactional.id")
+        } else if self.stop_on_failure {
+            Some("stop.on.failure=true")
+        } else if self.idempotence == Some(true) {
+            Some("enable.idempotence=true")
+        } else {
+            None
+        }
+    }
+
+    fn settle_idempotence(&mut self) -> Result<(), String> {
+        // librdkafka's files can allow more requests in flight, because idempotence is off there
+        // unless it is asked for.
+        let is_unasked = self.idempotence.is_none() && self.transactional_id.is_none();
+        if is_unasked && self.client.given.dialect == Dialect::Librdkafka {
+            self.max_in_flight = self.max_in_flight.min(IDEMPOTENT_WINDOW);
+        }
+
+        let missing = self.missing_for_idempotence();
+        if let Some(key) = self.needs_idempotence() {
+            if let Some(missing) = missing {
+                return Err(format!("{key} needs {missing}"));
+            }
+            if self.idempotence == Some(false) {
+                return Err(format!("{key} needs idempotence"));
+            }
+            self.idempotence = Some(true);
+        } else if let Some(missing) = missing
+            && self.idempotence.is_none()
+        {
+            tracing::info!("idempotence is off: it needs {missing}");
+            self.idempotence = Some(false);
+        }
+        Ok(())
+    }
+
+    fn check_max_in_flight(&self) -> Result<(), String> {
+        if self.idempotence != Some(false) && self.max_in_flight > IDEMPOTENT_WINDOW {
+            return Err(format!(
+                "max.in.flight.requests.per.connection is {}, and idempotence allows at most \
+                 {IDEMPOTENT_WINDOW}; lower it, or set enable.idempotence=false",
+                self.max_in_flight
+            ));
+        }
+        Ok(())
+    }
+
+    fn settle_delivery_timeout(&mut self) -> Result<(), String> {
+        if !self.delivery_timeout_is_set {
+            self.delivery_timeout = if self.transactional_id.is_some() {
+                self.delivery_timeout.min(self.transaction_timeout)
+            } else {
+                let one_attempt = self.linger.saturating_add(self.client.request_timeout);
+                self.delivery_timeout.max(one_attempt)
+            };
+        }
+        if self.delivery_timeout <= self.linger && self.delivery_timeout != Duration::MAX {
+            return Err(format!(
+                "delivery.timeout.ms ({:?}) must be longer than linger.ms ({:?})",
+                self.delivery_timeout, self.linger
+            ));
+        }
+        Ok(())
+    }
+
+    fn settle_sizes(&mut self) -> Result<(), String> {
+        if !(1..=MAX_REQUEST_SIZE).contains(&self.max_request_size) {
+            return Err(format!(
+                "max.request.size must be from 1 to {MAX_REQUEST_SIZE}"
+            ));
+        }
+        if self.buffer_memory < MIN_BUFFER_MEMORY {
+            return Err(format!(
+                "buffer.memory must be at least {MIN_BUFFER_MEMORY} bytes"
+            ));
+        }
+        // A batch that grows holds its old memory and its new at once, so it gets half the buffer.
+        let largest_batch = self.max_request_size.min(self.buffer_memory / 2);
+        self.batch_size = self.batch_size.min(largest_batch);
+        Ok(())
+    }
+
+    fn check_transactional_id(&self) -> Result<(), String> {
+        let Some(id) = &self.transactional_id else {
+            return Ok(());
+        };
+        if id.len() > i16::MAX as usize {
+            return Err(format!(
+                "transactional.id is longer than {} bytes",
+                i16::MAX
+            ));
+        }
+        if self.stop_on_failure {
+            let why = "a failed record already ends its transaction; remove stop.on.failure";
+            return Err(why.to_owned());
+        }
+        Ok(())
+    }
+
+    fn check_pinned_partitions(&self) -> Result<(), String> {
+        const KEY: &str = "partitioner.pinned.partitions";
+        for (topic, &count) in &self.pinned_partitions {
+            check_topic_name(topic).map_err(|why| format!("{KEY}: {why}"))?;
+            if count == 0 {
+                return Err(format!("{KEY}: topic {topic:?} needs at least 1 partition"));
+            }
+        }
+        Ok(())
+    }
 }

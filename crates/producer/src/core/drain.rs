@@ -370,6 +370,7 @@ impl Core {
             acks: config.acks.wire(),
             timeout_ms: wire_millis(
                 config
+                    .client
                     .replication_timeout
                     .unwrap_or(config.client.request_timeout),
             ),

@@ -8,9 +8,8 @@ const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 pub(super) struct Gzip(Compress);
 
 impl Gzip {
-    pub(super) fn new(level: Option<i32>) -> Self {
-        let level = level.map_or_else(Default::default, |n| flate2::Compression::new(n as u32));
-        Self(Compress::new(level, false))
+    pub(super) fn new(level: i32) -> Self {
+        Self(Compress::new(flate2::Compression::new(level as u32), false))
     }
 }
 

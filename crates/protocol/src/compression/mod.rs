@@ -73,6 +73,24 @@ impl Compression {
         }
     }
 
+    /// The level that the encoder uses unless it is given one.
+    #[doc(hidden)]
+    pub fn default_level(self) -> Option<i32> {
+        match self {
+            Self::Gzip => Some(6),
+            // On batches of JSON, this encoder's level 1 is both faster and smaller than its level 3.
+            Self::Zstd => Some(1),
+            Self::None | Self::Snappy | Self::Lz4 => None,
+        }
+    }
+
+    /// The level to use when `wanted` is asked for, or `None` if the codec has no levels.
+    fn nearest_level(self, wanted: Option<i32>) -> Option<i32> {
+        let levels = self.levels()?;
+        let wanted = wanted.or(self.default_level())?;
+        Some(wanted.clamp(*levels.start(), *levels.end()))
+    }
+
     pub(crate) fn id(self) -> i16 {
         self as i16
     }
@@ -109,18 +127,16 @@ impl Compressor {
     /// `None` if there is nothing to compress with. A level is brought into the codec's range.
     pub fn new(compression: Compression, level: Option<i32>) -> Option<Self> {
         #[allow(unused_variables, reason = "only gzip and zstd have levels")]
-        let level = level
-            .zip(compression.levels())
-            .map(|(n, r)| n.clamp(*r.start(), *r.end()));
+        let level = compression.nearest_level(level);
         let encoder: Option<Box<dyn Encoder>> = match compression {
             #[cfg(feature = "gzip")]
-            Compression::Gzip => Some(Box::new(gzip::Gzip::new(level))),
+            Compression::Gzip => Some(Box::new(gzip::Gzip::new(level?))),
             #[cfg(feature = "snappy")]
             Compression::Snappy => Some(Box::new(snap::raw::Encoder::new())),
             #[cfg(feature = "lz4")]
             Compression::Lz4 => Some(Box::new(lz4_flex::block::CompressTable::default())),
             #[cfg(feature = "zstd")]
-            Compression::Zstd => Some(Box::new(zstd::context(level)?)),
+            Compression::Zstd => Some(Box::new(zstd::context(level?)?)),
             _ => None,
         };
         Some(Self {

@@ -4,11 +4,8 @@ use zrip::{CompressContext, DecompressError};
 
 use crate::{Compression, DecodeError};
 
-/// On batches of JSON this encoder's level 1 is both faster and smaller than its level 3.
-const DEFAULT_LEVEL: i32 = 1;
-
-pub(super) fn context(level: Option<i32>) -> Option<CompressContext> {
-    let mut context = CompressContext::new(level.unwrap_or(DEFAULT_LEVEL)).ok()?;
+pub(super) fn context(level: i32) -> Option<CompressContext> {
+    let mut context = CompressContext::new(level).ok()?;
     context.set_content_checksum(false); // The batch has its own.
     Some(context)
 }

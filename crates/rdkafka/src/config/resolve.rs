@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kurier::{Builder, KeylessStrategy};
-use kurier_producer::internal::Dialect;
+use kurier_cluster::config::Dialect;
 
 use super::NativeClientConfig;
 use crate::error::{KafkaError, KafkaResult};
@@ -71,7 +71,8 @@ impl NativeClientConfig {
 
     /// A builder with these settings, and a warning for each that has no effect.
     pub(crate) fn builder(&self) -> KafkaResult<(Builder, Vec<String>)> {
-        let mut builder = Builder::new("").configure(|config| config.dialect = Dialect::Librdkafka);
+        let mut builder =
+            Builder::new("").configure(|config| config.client.given.dialect = Dialect::Librdkafka);
         for (key, value) in self.resolved()? {
             builder = builder.set(key, value);
         }
@@ -81,7 +82,7 @@ impl NativeClientConfig {
         let largest: usize = self.value("message.max.bytes");
         let mut ignored = BTreeMap::new();
         builder = builder.configure(|config| {
-            ignored = std::mem::take(&mut config.ignored);
+            ignored = std::mem::take(&mut config.client.given.ignored);
             config.keyless = KeylessStrategy::TimedSticky;
             config.max_request_size = largest + SIZE_SLACK;
             config.batch_size = config.batch_size.min(largest);
@@ -202,7 +203,10 @@ fn plain_addresses(list: &str) -> String {
 fn every_key_is_honoured_ignored_or_refused() {
     let names = || super::property::Property::all().map(|property| property.name());
     for name in names().filter(|name| !TAKEN_HERE.contains(name) && !name.contains(".software.")) {
-        assert!(kurier_producer::internal::is_known_setting(name), "{name}");
+        assert!(
+            kurier_cluster::config::is_known_key::<kurier_producer::internal::Config>(name),
+            "{name}"
+        );
     }
     for listed in OWN_DEFAULTS.iter().chain(TAKEN_HERE) {
         assert!(names().any(|name| name == *listed), "{listed}");

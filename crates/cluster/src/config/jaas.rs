@@ -1,6 +1,9 @@
-//! `sasl.jaas.config`. No error repeats a value from it.
+//! Reads `sasl.jaas.config`. No error repeats a value from it, because it holds a password.
 
-use kurier_cluster::SaslSettings;
+use std::str::Chars;
+
+use super::value::BadValue;
+use crate::security::SaslSettings;
 
 const FORM: &str = "a login module, a flag and options, as in `org.apache.kafka.common.security.\
                     plain.PlainLoginModule required username=\"…\" password=\"…\";`";
@@ -9,46 +12,54 @@ const FORM: &str = "a login module, a flag and options, as in `org.apache.kafka.
 enum Token {
     Word(String),
     Equals,
-    End,
+    Semicolon,
 }
 
-/// An error says what was expected.
-pub(super) fn apply(text: &str, sasl: &mut SaslSettings) -> Result<(), String> {
-    let tokens = tokens(text).ok_or(FORM)?;
-    let (module, options) = match tokens.strip_suffix(&[Token::End]).unwrap_or(&tokens) {
-        [] => return Ok(()),
-        [Token::Word(module), Token::Word(_flag), options @ ..] => (module, options),
-        _ => return Err(FORM.to_owned()),
+/// Stores the login that `text` describes.
+pub(super) fn apply(text: &str, sasl: &mut SaslSettings) -> Result<(), BadValue> {
+    let malformed = || BadValue::expected(FORM);
+    let tokens = tokens(text).ok_or_else(malformed)?;
+    let entry = tokens.strip_suffix(&[Token::Semicolon]).unwrap_or(&tokens);
+    if entry.is_empty() {
+        return Ok(());
+    }
+    let [Token::Word(module), Token::Word(_flag), options @ ..] = entry else {
+        return Err(malformed());
     };
     match module.rsplit('.').next() {
         Some("PlainLoginModule" | "ScramLoginModule") => {}
         Some("OAuthBearerLoginModule") if options.is_empty() => return Ok(()),
         Some(other) if other.ends_with("LoginModule") => {
-            return Err(format!(
+            return Err(BadValue::Expected(format!(
                 "for PlainLoginModule or ScramLoginModule, and this is for {other}: Kerberos and \
                  built-in OIDC are not offered, and tokens come from Builder::token_source"
-            ));
+            )));
         }
-        _ => return Err(FORM.to_owned()),
+        _ => return Err(malformed()),
     }
     for option in options.chunks(3) {
         let [Token::Word(name), Token::Equals, Token::Word(value)] = option else {
-            return Err(FORM.to_owned());
+            return Err(malformed());
         };
         match name.as_str() {
             "username" => sasl.user = value.into(),
             "password" => sasl.password = value.into(),
             "tokenauth" => sasl.delegation = value.eq_ignore_ascii_case("true"),
-            // Kerberos's, and often left in. A broker's own file also lists its users.
+            // This option is for Kerberos, and is often left in.
             "serviceName" => {}
+            // A broker's own file also lists the users that it accepts.
             _ if name.starts_with("user_") => {}
-            _ => return Err("given no options but username, password and tokenauth".to_owned()),
+            _ => {
+                return Err(BadValue::expected(
+                    "given no options but username, password and tokenauth",
+                ));
+            }
         }
     }
     Ok(())
 }
 
-/// `None` if a quote or a comment is never closed.
+/// Returns `None` if a quote or a comment is never closed.
 fn tokens(mut text: &str) -> Option<Vec<Token>> {
     let mut tokens = Vec::new();
     loop {
@@ -57,9 +68,12 @@ fn tokens(mut text: &str) -> Option<Vec<Token>> {
         match characters.next() {
             None => return Some(tokens),
             Some('=') => tokens.push(Token::Equals),
-            Some(';') => tokens.push(Token::End),
+            Some(';') => tokens.push(Token::Semicolon),
             Some('/') if text.starts_with("/*") => characters = text.split_once("*/")?.1.chars(),
-            Some('/') if text.starts_with("//") => _ = characters.find(|&c| c == '\n'),
+            Some('/') if text.starts_with("//") => {
+                let later_lines = text.split_once('\n').map_or("", |(_, later)| later);
+                characters = later_lines.chars();
+            }
             Some(quote @ ('"' | '\'')) => tokens.push(Token::Word(quoted(&mut characters, quote)?)),
             Some(_) => {
                 let end = text.find(|c: char| c.is_whitespace() || "=;\"'".contains(c));
@@ -72,18 +86,24 @@ fn tokens(mut text: &str) -> Option<Vec<Token>> {
     }
 }
 
-fn quoted(characters: &mut std::str::Chars<'_>, quote: char) -> Option<String> {
+/// Reads up to the closing `quote`, and undoes the escapes on the way.
+fn quoted(characters: &mut Chars<'_>, quote: char) -> Option<String> {
     let mut word = String::new();
     loop {
-        word.push(match characters.next()? {
+        match characters.next()? {
             end if end == quote => return Some(word),
-            '\\' => match characters.next()? {
-                'n' => '\n',
-                'r' => '\r',
-                't' => '\t',
-                other => other,
-            },
-            other => other,
-        });
+            '\\' => word.push(escaped(characters)?),
+            other => word.push(other),
+        }
     }
+}
+
+/// Reads what follows a backslash.
+fn escaped(characters: &mut Chars<'_>) -> Option<char> {
+    Some(match characters.next()? {
+        'n' => '\n',
+        'r' => '\r',
+        't' => '\t',
+        other => other,
+    })
 }
