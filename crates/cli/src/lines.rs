@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::values::Delimiter;
 
-const UTF8_MARK: &[u8] = b"\xEF\xBB\xBF";
+pub const UTF8_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// How much of an input is read at a time.
 pub const BUFFER_BYTES: usize = 256 << 10;

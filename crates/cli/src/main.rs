@@ -21,6 +21,7 @@ use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
 use kurier::ErrorKind;
+use kurier_keys::Shown;
 use tracing::Level;
 
 /// Produce to Kafka, manage topics, design keys, and compare partitioners.
@@ -97,7 +98,10 @@ fn complain(error: &anyhow::Error) -> ExitCode {
     {
         return ExitCode::SUCCESS; // As in `kurier … | head`: the reader has what it wanted.
     }
-    let _ = writeln!(io::stderr(), "kurier: {error:#}");
+    // A message can quote a file, an argument or a broker.
+    for line in format!("kurier: {error:#}").split('\n') {
+        let _ = writeln!(io::stderr(), "{}", Shown(line.as_bytes()));
+    }
     let kind = error.downcast_ref().map(kurier::Error::kind);
     let wrong = matches!(kind, Some(ErrorKind::Config | ErrorKind::InvalidTopic));
     ExitCode::from(if wrong || error.is::<WrongCall>() {

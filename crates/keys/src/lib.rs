@@ -18,4 +18,4 @@ pub use encode::{Decode, Encode, EncodingError, Integer, Long, Text, Uuid};
 pub use heavy::{HeavyKey, HeavyKeys, fingerprint};
 pub use key_hash::KeyHash;
 pub use salt::{SaltError, SaltPlan, SaltPlanBuilder, SubKey};
-pub use shown::Shown;
+pub use shown::{Shown, needs_escape};

@@ -5,9 +5,11 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use kurier::KeyHash;
+use kurier_keys::Shown;
 use serde_json::Map;
 
 use super::encoding::Encoding;
+use super::oddities::Oddities;
 use super::source::for_each_line;
 use crate::lines;
 use crate::output::{json_bytes, json_line};
@@ -31,37 +33,41 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(
-    Arguments {
-        keys,
-        partitions,
-        hash,
-        encoding,
-        json,
-    }: Arguments,
-) -> Result<()> {
-    super::check_supports(hash, partitions)?;
-    let (mut out, mut buffer) = (io::stdout().lock(), Vec::new());
-    let mut print = |key: &[u8]| {
-        let partition = hash.partition(Some(encoding.encode(key, &mut buffer)?), partitions);
-        if json {
-            let fields = [
-                json_bytes("key", Some(key)),
-                ("partition".into(), partition.into()),
-            ];
-            return Ok(json_line(&mut out, &Map::from_iter(fields))?);
-        }
-        out.write_all(key)?;
-        match partition {
-            Some(partition) => writeln!(out, "\t{partition}"),
-            None => writeln!(out, "\tany"),
-        }
-        .context("cannot print")
+pub fn run(arguments: Arguments) -> Result<()> {
+    super::check_supports(arguments.hash, arguments.partitions)?;
+    let mut out = io::stdout().lock();
+    let mut buffer = Vec::new();
+    let mut oddities = Oddities::default();
+    let mut locate = |typed: &[u8]| {
+        oddities.inspect(typed, arguments.encoding);
+        let key = arguments.encoding.encode(typed, &mut buffer)?;
+        let partition = arguments.hash.partition(Some(key), arguments.partitions);
+        print(&mut out, typed, partition, arguments.json).context("cannot print")
     };
-    match keys.is_empty() {
-        true => for_each_line(lines::open(None)?, print),
-        false => keys
-            .iter()
-            .try_for_each(|key| print(key.as_encoded_bytes())),
+    if arguments.keys.is_empty() {
+        for_each_line(lines::open(None)?, locate)?;
+    } else {
+        for key in &arguments.keys {
+            locate(key.as_encoded_bytes())?;
+        }
+    }
+    for note in oddities.notes() {
+        tracing::warn!("{note}");
+    }
+    Ok(())
+}
+
+/// A key has no partition if the hash takes it as absent, as crc32 does an empty key.
+fn print(out: &mut impl Write, key: &[u8], partition: Option<u32>, json: bool) -> io::Result<()> {
+    if json {
+        let fields = [
+            json_bytes("key", Some(key)),
+            ("partition".into(), partition.into()),
+        ];
+        return json_line(out, &Map::from_iter(fields));
+    }
+    match partition {
+        Some(partition) => writeln!(out, "{}\t{partition}", Shown(key)),
+        None => writeln!(out, "{}\tany", Shown(key)),
     }
 }

@@ -3,6 +3,7 @@
 mod distinct;
 mod encoding;
 mod locate;
+mod oddities;
 mod resize;
 mod skew;
 mod source;

@@ -5,14 +5,15 @@ use serde_json::{Value, json};
 use crate::{Ran, cluster, kurier};
 
 #[track_caller]
-fn result(arguments: &str, input: impl AsRef<[u8]>) -> Value {
+pub fn result(arguments: &str, input: impl AsRef<[u8]>) -> Value {
     let ran = kurier(&format!("keys {arguments} --json"), input.as_ref());
     assert_eq!(ran.status, Some(0), "{}", ran.err);
     ran.json_lines().remove(0)
 }
 
 #[track_caller]
-fn assert_refused(Ran { status, err, .. }: Ran, cause: &str) {
+pub fn assert_refused(ran: Ran, cause: &str) {
+    let Ran { status, err, .. } = ran;
     assert!(
         matches!(status, Some(1 | 2)) && err.contains(cause),
         "{status:?}: {err}"
@@ -222,9 +223,9 @@ fn a_file_that_is_ambiguous_or_broken_is_refused_with_the_cause() {
         ("--column 1", "Orders\nwho,sum\na,1", "title"),
         ("--column who", "who,sum\n", "no records"),
         ("--field who", "{\"name\":1}", "the first has: name"),
-        ("--field who", "[{\"who\":1}]", "not a JSON object"),
+        ("--field who", "[[1]]", "not a JSON object"),
         ("--field who", "{\"who\":{}}", "several values"),
-        ("-K :", "a:1\nb", "line 2"),
+        ("-K :", "a=1\nb=2", "check -K"),
         ("examples/customers.csv", "", "--column"),
     ] {
         assert_refused(

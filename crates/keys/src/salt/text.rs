@@ -44,7 +44,9 @@ impl FromStr for SaltPlan {
     type Err = SaltError;
 
     fn from_str(text: &str) -> Result<Self, SaltError> {
-        let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
+        // The CR of a CRLF is white space, like any other at a line's end.
+        let line_end = if text.contains('\n') { '\n' } else { '\r' };
+        let lines = (1..).zip(text.trim_start_matches('\u{feff}').split(line_end));
         let mut lines = lines.filter(|(_, line)| !line.trim_ascii().is_empty());
         let title = lines
             .next()
@@ -134,8 +136,9 @@ mod tests {
         let clean: SaltPlan = "kurier-salt-plan 1\nZo%C3%AB #0 #1\nend 2".parse().unwrap();
         assert_eq!(
             "\u{feff}\r\nKurier-Salt-Plan\t1\r\n\r\n Zoë\t#0  #1 \r\nEnd 2\r\n".parse(),
-            Ok(clean)
+            Ok(clean.clone())
         );
+        assert_eq!("kurier-salt-plan 1\rZoë #0 #1\rend 2\r".parse(), Ok(clean));
         let refusal = |text: &str| text.parse::<SaltPlan>().unwrap_err().to_string();
         assert!(refusal("").contains("first line"));
         assert!(refusal("kurier-salt-plan 2\n").contains("newer kurier"));

@@ -1,9 +1,9 @@
-//! Where keys come from: lines, a CSV column, a JSON Lines field or a topic.
+//! Where keys come from: lines, a CSV column, a JSON field or a topic.
 
 mod json;
 mod table;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, BufRead, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,14 +11,15 @@ use kurier::{Position, Reader};
 use memchr::memmem;
 
 use super::encoding::Encoding;
+use super::oddities::Oddities;
 use crate::WrongCall;
 use crate::connection::Connection;
-use crate::lines::{self, Input, Line, LineEnd, Lines};
+use crate::lines::{self, Line, LineEnd, Lines};
 use crate::output::{Progress, counted};
 use crate::values::{self, Delimiter};
 
-/// The longest line or CSV row.
-const MAX_LINE: usize = 16 << 20;
+/// The longest line, CSV row or JSON object.
+const MAX_RECORD_BYTES: usize = 16 << 20;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Keys")]
@@ -43,7 +44,7 @@ pub struct Source {
     /// The first row is data, and --column is a number
     #[arg(long, requires = "column")]
     no_header: bool,
-    /// The file is JSON Lines, with keys in this field, such as customer.id
+    /// The file is JSON Lines or a JSON array of objects, with keys in this field, such as customer.id
     #[arg(long)]
     field: Option<String>,
     /// How the writers turn a key into bytes [default: string]
@@ -130,15 +131,18 @@ impl Source {
     }
 
     fn read_file(&self, sink: &mut Sink<'_>) -> Result<Vec<String>> {
-        let (input, encoding) = (lines::open(self.path())?, self.encoding());
-        let (mut buffer, mut padded) = (Vec::new(), 0);
+        let input = lines::open(self.path())?;
+        let encoding = self.encoding();
+        let mut buffer = Vec::new();
+        let mut oddities = Oddities::default();
         let mut take = |text: Option<&[u8]>| {
-            let key = text
-                .map(|text| encoding.encode(text, &mut buffer))
-                .transpose()?;
-            let is_padded = |key: &[u8]| key.trim_ascii().len() < key.len();
-            padded += u64::from(encoding == Encoding::String && key.is_some_and(is_padded));
-            sink(key, None);
+            match text {
+                Some(text) => {
+                    oddities.inspect(text, encoding);
+                    sink(Some(encoding.encode(text, &mut buffer)?), None);
+                }
+                None => sink(None, None),
+            }
             Ok(())
         };
         let mut notes = Vec::new();
@@ -159,20 +163,12 @@ impl Source {
                     .to_owned()
             }));
         } else if let Some(Delimiter(delimiter)) = &self.key_delimiter {
-            for_each_line(input, |line| {
-                let missing = || format!("it has no \"{}\"; check -K", delimiter.escape_ascii());
-                take(Some(
-                    &line[..memmem::find(line, delimiter).with_context(missing)?],
-                ))
-            })?;
+            read_keyed_lines(input, delimiter, take)?;
         } else {
             self.check_is_plain()?;
             for_each_line(input, |line| take(Some(line)))?;
         }
-        notes.extend((padded > 0).then(|| {
-            let records = counted(padded, "record");
-            format!("In {records} the key begins or ends with white space, which is part of it.")
-        }));
+        notes.extend(oddities.notes());
         Ok(notes)
     }
 
@@ -190,13 +186,35 @@ impl Source {
     }
 }
 
+/// Reads lines as `produce -K` does, where a line without the delimiter has a null key.
+fn read_keyed_lines(
+    input: impl BufRead,
+    delimiter: &[u8],
+    mut take: impl FnMut(Option<&[u8]>) -> Result<()>,
+) -> Result<()> {
+    let mut has_lines = false;
+    let mut has_keys = false;
+    for_each_line(input, |line| {
+        let key = memmem::find(line, delimiter).map(|end| &line[..end]);
+        has_lines = true;
+        has_keys |= key.is_some();
+        take(key)
+    })?;
+    ensure!(
+        has_keys || !has_lines,
+        "no line has a \"{}\" to end its key; check -K",
+        delimiter.escape_ascii()
+    );
+    Ok(())
+}
+
 /// Calls `each` for every line that is not blank. An error names the line.
-pub fn for_each_line(input: Input, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    let mut lines = Lines::new(input, None, MAX_LINE);
+pub fn for_each_line(input: impl BufRead, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    let mut lines = Lines::new(input, None, MAX_RECORD_BYTES);
     while let Some(Line { number, bytes, end }) = lines.next()? {
         ensure!(
             end != LineEnd::TooLong,
-            "line {number} is over {MAX_LINE} bytes long"
+            "line {number} is over {MAX_RECORD_BYTES} bytes long"
         );
         if !bytes.trim_ascii().is_empty() {
             each(bytes).with_context(|| format!("line {number}"))?;

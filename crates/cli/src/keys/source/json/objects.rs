@@ -1,0 +1,141 @@
+//! Splitting JSON into its objects, one at a time and in bounded memory.
+
+use std::cell::Cell;
+use std::fmt;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use anyhow::{Context, Result, anyhow};
+use serde::Deserializer as _;
+use serde::de::{self, SeqAccess, Visitor};
+use serde_json::Deserializer;
+use serde_json::value::RawValue;
+
+use crate::keys::source::{MAX_RECORD_BYTES, for_each_line};
+use crate::lines::{self, UTF8_MARK};
+
+/// The input's form is told from this much of its start.
+const HEAD_BYTES: u64 = 4096;
+/// The parser's input is read in pieces of this size, so the limit on an object is this exact.
+const PIECE_BYTES: usize = 8192;
+
+/// Calls `each` with the text of every record. The input is an array, JSON Lines, or objects that
+/// are spread over lines as `jq` prints them. An error names the record.
+pub fn for_each(mut input: impl BufRead, each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    let mut head = Vec::new();
+    (&mut input)
+        .take(HEAD_BYTES)
+        .read_to_end(&mut head)
+        .context("cannot read the input")?;
+    lines::refuse_utf16(&head)?;
+    if head.starts_with(UTF8_MARK) {
+        head.drain(..UTF8_MARK.len());
+    }
+    let start = head.trim_ascii_start();
+    let is_array = start.starts_with(b"[");
+    let first_line = start.split(|byte| b"\r\n".contains(byte)).next();
+    let is_spread = first_line.is_some_and(|line| line.trim_ascii() == b"{");
+
+    let input = Cursor::new(head).chain(input);
+    if !is_array && !is_spread {
+        return for_each_line(input, each);
+    }
+    let room = Cell::new(MAX_RECORD_BYTES);
+    let input = BufReader::with_capacity(PIECE_BYTES, Rationed { input, room: &room });
+    let mut stream = Stream {
+        each,
+        room: &room,
+        records: 0,
+        failure: None,
+    };
+    let parser = Deserializer::from_reader(input);
+    let parsed = if is_array {
+        stream.read_arrays(parser)
+    } else {
+        stream.read_objects(parser)
+    };
+    parsed.map_err(|error| stream.explain(&error))
+}
+
+/// Fails once `room` is used up, because the parser holds a whole record however long it is.
+struct Rationed<'a, R> {
+    input: R,
+    room: &'a Cell<usize>,
+}
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.room.get() == 0 {
+            return Err(io::Error::other(format!(
+                "it is over {MAX_RECORD_BYTES} bytes long"
+            )));
+        }
+        let len = self.input.read(buffer)?;
+        self.room.set(self.room.get().saturating_sub(len));
+        Ok(len)
+    }
+}
+
+type Parser<R> = Deserializer<serde_json::de::IoRead<R>>;
+
+struct Stream<'a, F> {
+    each: F,
+    room: &'a Cell<usize>,
+    records: u64,
+    /// The error of `each`, which cannot pass through the parser whole.
+    failure: Option<anyhow::Error>,
+}
+
+impl<F: FnMut(&[u8]) -> Result<()>> Stream<'_, F> {
+    /// Exports that were joined, or fetched a page at a time, are several arrays in a row.
+    fn read_arrays(&mut self, mut parser: Parser<impl Read>) -> serde_json::Result<()> {
+        loop {
+            parser.deserialize_seq(&mut *self)?;
+            match parser.end() {
+                Err(error) if error.is_syntax() => {}
+                ended => return ended,
+            }
+        }
+    }
+
+    fn read_objects(&mut self, parser: Parser<impl Read>) -> serde_json::Result<()> {
+        for record in parser.into_iter::<Box<RawValue>>() {
+            self.take::<serde_json::Error>(&record?)?;
+        }
+        Ok(())
+    }
+
+    fn take<E: de::Error>(&mut self, record: &RawValue) -> Result<(), E> {
+        if let Err(failure) = (self.each)(record.get().as_bytes()) {
+            self.failure = Some(failure);
+            return Err(E::custom("the record was refused"));
+        }
+        self.records += 1;
+        self.room.set(MAX_RECORD_BYTES);
+        Ok(())
+    }
+
+    fn explain(&mut self, error: &serde_json::Error) -> anyhow::Error {
+        let cause = match self.failure.take() {
+            Some(failure) => failure,
+            None if error.is_io() => anyhow!("{error}"),
+            None if error.is_eof() => anyhow!("the JSON is cut short ({error})"),
+            None => anyhow!("the JSON is not valid ({error})"),
+        };
+        cause.context(format!("record {}", self.records + 1))
+    }
+}
+
+impl<'de, F: FnMut(&[u8]) -> Result<()>> Visitor<'de> for &mut Stream<'_, F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array of objects")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<(), A::Error> {
+        while let Some(record) = array.next_element::<Box<RawValue>>()? {
+            self.take(&record)?;
+        }
+        Ok(())
+    }
+}
