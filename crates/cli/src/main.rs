@@ -88,25 +88,28 @@ fn main() -> ExitCode {
         Command::Mock(arguments) => mock::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
     };
-    result.map_or_else(|error| complain(&error), |()| ExitCode::SUCCESS)
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => report_failure(&error),
+    }
 }
 
-fn complain(error: &anyhow::Error) -> ExitCode {
-    if error
-        .downcast_ref()
-        .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
-    {
-        return ExitCode::SUCCESS; // As in `kurier … | head`: the reader has what it wanted.
+/// Prints the error, and chooses the exit status for it.
+fn report_failure(error: &anyhow::Error) -> ExitCode {
+    let io_kind = error.downcast_ref().map(io::Error::kind);
+    if io_kind == Some(io::ErrorKind::BrokenPipe) {
+        // As in `kurier … | head`: the reader has what it wanted.
+        return ExitCode::SUCCESS;
     }
     // A message can quote a file, an argument or a broker.
     for line in format!("kurier: {error:#}").split('\n') {
         let _ = writeln!(io::stderr(), "{}", Shown(line.as_bytes()));
     }
     let kind = error.downcast_ref().map(kurier::Error::kind);
-    let wrong = matches!(kind, Some(ErrorKind::Config | ErrorKind::InvalidTopic));
-    ExitCode::from(if wrong || error.is::<WrongCall>() {
-        2
+    let is_wrong_setting = matches!(kind, Some(ErrorKind::Config | ErrorKind::InvalidTopic));
+    if is_wrong_setting || error.is::<WrongCall>() {
+        ExitCode::from(2)
     } else {
-        1
-    })
+        ExitCode::FAILURE
+    }
 }

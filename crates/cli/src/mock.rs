@@ -21,7 +21,7 @@ pub struct Arguments {
     port: Option<u16>,
     /// A topic to create; may be repeated
     #[arg(long, value_name = "NAME:PARTITIONS", value_parser = topic)]
-    topic: Vec<(String, u32)>,
+    topic: Vec<InitialTopic>,
     /// Create any other topic that a client asks for, with this many partitions; 0 creates none
     #[arg(long, value_name = "PARTITIONS", default_value_t = 3)]
     auto_create: u32,
@@ -44,11 +44,19 @@ pub struct Counts {
     pub bytes: u64,
 }
 
-fn topic(text: &str) -> Result<(String, u32), &'static str> {
-    let parts = text
-        .rsplit_once(':')
-        .and_then(|(name, count)| Some((name.into(), count.parse().ok()?)));
-    parts.ok_or("give a name and a partition count, as in orders:6")
+#[derive(Clone)]
+struct InitialTopic {
+    name: String,
+    partitions: u32,
+}
+
+fn topic(text: &str) -> Result<InitialTopic, &'static str> {
+    let expected = "give a name and a partition count, as in orders:6";
+    let (name, partitions) = text.rsplit_once(':').ok_or(expected)?;
+    Ok(InitialTopic {
+        name: name.to_owned(),
+        partitions: partitions.parse().map_err(|_| expected)?,
+    })
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -58,7 +66,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         .auto_create_topics(arguments.auto_create)
         .discard_records(arguments.discard)
         .start()?;
-    for (name, partitions) in &arguments.topic {
+    for InitialTopic { name, partitions } in &arguments.topic {
         cluster
             .create_topic(name, *partitions)
             .map_err(|error| WrongCall(error.to_string()))?;
@@ -77,12 +85,17 @@ pub fn run(arguments: Arguments) -> Result<()> {
         let _ = writeln!(io::stderr(), "Serving, in memory only. Ctrl-C ends it.");
         return Ok(interrupted.recv()?);
     }
+    answer_with_counts(&cluster)
+}
+
+/// Serves `kurier bench`, which names a topic on each line and reads a JSON line back.
+fn answer_with_counts(cluster: &MockCluster) -> Result<()> {
     for name in io::stdin().lines() {
-        let stats = cluster.stats(&name?)?.into_iter();
-        let counts = stats.map(|s| Counts {
-            records: s.records(),
-            batches: s.batches(),
-            bytes: s.bytes(),
+        let partitions = cluster.stats(&name?)?.into_iter();
+        let counts = partitions.map(|stats| Counts {
+            records: stats.records(),
+            batches: stats.batches(),
+            bytes: stats.bytes(),
         });
         json_line(&mut io::stdout(), &counts.collect::<Vec<_>>())?;
     }

@@ -56,24 +56,24 @@ pub fn table(
     text_columns: usize,
     rows: impl IntoIterator<Item = Vec<String>>,
 ) -> io::Result<()> {
-    let rows: Vec<Vec<String>> = [headings.iter().map(|&heading| heading.to_owned()).collect()]
-        .into_iter()
-        .chain(rows)
-        .collect();
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    let widths: Vec<_> = (0..headings.len()).map(width).collect();
-    for row in &rows {
-        let cell =
-            |(column, (text, &width)): (usize, (&String, &usize))| match column < text_columns {
-                true => format!("{text:width$}"),
-                false => format!("{text:>width$}"),
-            };
-        let cells: Vec<_> = row.iter().zip(&widths).enumerate().map(cell).collect();
+    let mut all_rows = vec![headings.iter().map(|&heading| heading.to_owned()).collect()];
+    all_rows.extend(rows);
+    let mut widths = vec![0; headings.len()];
+    for row in &all_rows {
+        for (width, text) in widths.iter_mut().zip(row) {
+            *width = text.chars().count().max(*width);
+        }
+    }
+    for row in &all_rows {
+        let mut cells = Vec::new();
+        for (column, text) in row.iter().enumerate() {
+            let width = widths[column];
+            if column < text_columns {
+                cells.push(format!("{text:width$}"));
+            } else {
+                cells.push(format!("{text:>width$}"));
+            }
+        }
         writeln!(out, "{}", cells.join("  ").trim_end())?;
     }
     Ok(())
@@ -103,16 +103,17 @@ pub fn percent(share: f64) -> String {
 
 /// At most this many characters of a text, and an ellipsis for the rest.
 pub fn shortened(text: &str, most: usize) -> String {
-    text.char_indices()
-        .nth(most)
-        .map_or_else(|| text.into(), |(at, _)| format!("{}…", &text[..at]))
+    match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
 }
 
 /// A line on standard error that is rewritten in place. It shows only on a terminal.
 pub struct Progress {
     enabled: bool,
     shown: bool,
-    next: Instant,
+    next_update: Instant,
 }
 
 impl Progress {
@@ -122,13 +123,14 @@ impl Progress {
         Self {
             enabled: wanted && io::stderr().is_terminal(),
             shown: false,
-            next: Instant::now(),
+            next_update: Instant::now(),
         }
     }
 
     pub fn show<T: Display>(&mut self, text: impl FnOnce() -> T) {
-        if self.enabled && self.next <= Instant::now() {
-            (self.shown, self.next) = (true, Instant::now() + Self::INTERVAL);
+        if self.enabled && self.next_update <= Instant::now() {
+            self.shown = true;
+            self.next_update = Instant::now() + Self::INTERVAL;
             let _ = write!(io::stderr(), "\x1b[K{}\r", text());
         }
     }

@@ -7,10 +7,11 @@ use kurier::{Compression, Position};
 #[derive(Clone, Debug)]
 pub struct Delimiter(pub Vec<u8>);
 
-/// Takes kcat's escapes: `\n`, `\r`, `\t` and `\xNN`.
+/// Reads a delimiter, with kcat's escapes: `\n`, `\r`, `\t` and `\xNN`.
 pub fn delimiter(text: &str) -> Result<Delimiter, String> {
-    let (mut rest, mut bytes) = (text.as_bytes(), Vec::new());
-    while !rest.is_empty() {
+    let mut rest = text.as_bytes();
+    let mut bytes = Vec::new();
+    while let Some(&first) = rest.first() {
         let (byte, len) = match rest {
             [b'\\', b'n', ..] => (b'\n', 2),
             [b'\\', b'r', ..] => (b'\r', 2),
@@ -22,7 +23,7 @@ pub fn delimiter(text: &str) -> Result<Delimiter, String> {
                 let byte = digits.and_then(|digits| u8::from_str_radix(digits, 16).ok());
                 (byte.ok_or("\\x needs two hexadecimal digits")?, 4)
             }
-            _ => (rest[0], 1),
+            _ => (first, 1),
         };
         bytes.push(byte);
         rest = &rest[len..];
@@ -34,22 +35,24 @@ pub fn delimiter(text: &str) -> Result<Delimiter, String> {
     }
 }
 
-/// Takes kcat's forms.
+/// Reads where to start in a partition, in the forms that kcat's `-o` takes.
 pub fn position(text: &str) -> Result<Position, &'static str> {
+    let expected = |_| "give beginning, end, an offset, -N, or s@ and milliseconds since 1970";
     let text = text.to_ascii_lowercase();
-    let position = match (text.as_str(), text.strip_prefix("s@")) {
-        ("beginning" | "earliest", _) => Ok(Position::Beginning),
-        ("end" | "latest", _) => Ok(Position::End),
-        (_, Some(millis)) => millis.parse().map(Position::Time),
-        (offset, None) => offset.parse().map(|offset: i64| match offset {
-            0.. => Position::Offset(offset),
-            _ => Position::BeforeEnd(offset.unsigned_abs()),
-        }),
-    };
-    position.map_err(|_| "give beginning, end, an offset, -N, or s@ and milliseconds since 1970")
+    if let Some(millis) = text.strip_prefix("s@") {
+        return millis.parse().map(Position::Time).map_err(expected);
+    }
+    Ok(match text.as_str() {
+        "beginning" | "earliest" => Position::Beginning,
+        "end" | "latest" => Position::End,
+        number => match number.parse::<i64>().map_err(expected)? {
+            offset @ 0.. => Position::Offset(offset),
+            negative => Position::BeforeEnd(negative.unsigned_abs()),
+        },
+    })
 }
 
-/// One of `all`, by its name. The flag should ignore case.
+/// A parser for one of `all`, by its name. The flag that uses it should set `ignore_case`.
 pub fn one_of<T: Copy + Send + Sync + 'static>(
     all: &'static [T],
     name: fn(T) -> &'static str,

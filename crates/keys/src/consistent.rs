@@ -7,12 +7,13 @@ use md5::{Digest, Md5};
 
 /// The most partitions on a ring, whose points then take 20 MiB.
 pub(crate) const MAX_RING_PARTITIONS: u32 = 1 << 14;
-/// Each gives four points.
+/// Each digest gives four points.
 const DIGESTS_PER_PARTITION: u32 = 40;
 
 /// Lamping and Veach's jump hash. `partitions` is at least 1.
 pub(crate) fn jump(mut state: u64, partitions: u32) -> u32 {
-    let (mut partition, mut next) = (0, 0);
+    let mut partition = 0;
+    let mut next = 0;
     while next < u64::from(partitions) {
         partition = next;
         state = state
@@ -24,31 +25,47 @@ pub(crate) fn jump(mut state: u64, partitions: u32) -> u32 {
     partition as u32
 }
 
+/// A point on the ring. Points sort by position, and at one position the lower partition is first.
+#[derive(Eq, Ord, PartialEq, PartialOrd)]
+struct Point {
+    position: u32,
+    partition: u32,
+}
+
 /// The owner of the first point at or after the key's.
 pub(crate) fn ketama(key: &[u8], partitions: u32) -> Option<u32> {
-    // A smaller ring is a larger one less some points, so one for each power of two serves all.
+    // A smaller ring is a larger one less some points, so a ring for each power of two serves all.
     const SIZES: usize = MAX_RING_PARTITIONS.ilog2() as usize + 1;
-    static RINGS: [OnceLock<Vec<(u32, u32)>>; SIZES] = [const { OnceLock::new() }; SIZES];
+    static RINGS: [OnceLock<Vec<Point>>; SIZES] = [const { OnceLock::new() }; SIZES];
 
     let size = partitions.checked_next_power_of_two()?;
     let ring = RINGS.get(size.ilog2() as usize)?.get_or_init(|| ring(size));
-    let [at, ..] = points(key);
-    let (before, after) = ring.split_at(ring.partition_point(|&(point, _)| point < at));
+    let [position, ..] = points(key);
+    let (before, after) = ring.split_at(ring.partition_point(|point| point.position < position));
     after
         .iter()
         .chain(before)
-        .map(|&(_, owner)| owner)
+        .map(|point| point.partition)
         .find(|&owner| owner < partitions)
 }
 
-fn ring(partitions: u32) -> Vec<(u32, u32)> {
-    let names = (0..partitions).flat_map(|p| (0..DIGESTS_PER_PARTITION).map(move |n| (p, n)));
-    let owned = |(p, n)| points(format!("{p}-{n}").as_bytes()).map(|point| (point, p));
-    let mut ring: Vec<_> = names.flat_map(owned).collect();
+fn ring(partitions: u32) -> Vec<Point> {
+    let mut ring = Vec::new();
+    for partition in 0..partitions {
+        for digest in 0..DIGESTS_PER_PARTITION {
+            for position in points(format!("{partition}-{digest}").as_bytes()) {
+                ring.push(Point {
+                    position,
+                    partition,
+                });
+            }
+        }
+    }
     ring.sort_unstable();
     ring
 }
 
+/// The four positions in the MD5 digest of `bytes`.
 fn points(bytes: &[u8]) -> [u32; 4] {
     let digest = u128::from_le_bytes(Md5::digest(bytes).into());
     [0, 32, 64, 96].map(|shift| (digest >> shift) as u32)

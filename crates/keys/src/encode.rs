@@ -18,7 +18,8 @@ pub trait Encode {
     /// The bytes, in a new buffer.
     fn encode(&self) -> Result<Vec<u8>, EncodingError> {
         let mut out = Vec::new();
-        self.encode_into(&mut out).map(|()| out)
+        self.encode_into(&mut out)?;
+        Ok(out)
     }
 }
 
@@ -119,7 +120,8 @@ macro_rules! big_endian {
         impl Decode<'_> for $name {
             fn decode(bytes: &[u8]) -> Result<Self, EncodingError> {
                 bytes.try_into().map(Self).map_err(|_| {
-                    let (name, len) = (stringify!($name), bytes.len());
+                    let name = stringify!($name);
+                    let len = bytes.len();
                     EncodingError(format!("Java's {name} has {} bytes, and this has {len}", $len))
                 })
             }
@@ -163,7 +165,7 @@ impl Uuid {
         Self { bits, text }
     }
 
-    /// Its bits.
+    /// The UUID's bits, with the most significant first.
     pub const fn get(self) -> u128 {
         self.bits
     }
@@ -221,10 +223,11 @@ pub struct Json<T>(pub T);
 impl<T: serde::Serialize> Encode for Json<T> {
     fn encode_into(&self, out: &mut Vec<u8>) -> Result<(), EncodingError> {
         let before = out.len();
-        let written = serde_json::to_writer(&mut *out, &self.0);
-        written
-            .inspect_err(|_| out.truncate(before))
-            .map_err(EncodingError::new)
+        if let Err(error) = serde_json::to_writer(&mut *out, &self.0) {
+            out.truncate(before);
+            return Err(EncodingError::new(error));
+        }
+        Ok(())
     }
 }
 

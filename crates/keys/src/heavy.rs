@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hasher};
 
-/// Stands for a key in memory. It is never stored.
+/// A number that stands for a key in memory. It may differ between releases, so it is never stored.
 pub fn fingerprint(key: &[u8]) -> u64 {
     let mut hasher = DefaultHasher::new();
     hasher.write(key);
@@ -18,13 +18,13 @@ pub struct HeavyKey {
     pub bytes: Vec<u8>,
     /// Whether `bytes` is the whole key.
     pub whole: bool,
-    /// The weight since it was last taken up. Its true weight is no less.
+    /// The key's weight since the sketch last began to count it. Its true weight is no less.
     pub weight: u64,
-    /// The most that it can have had before that.
+    /// The most weight that the key can have had before that.
     pub error: u64,
-    /// Where it last went.
+    /// The partition of the key's latest record.
     pub partition: u32,
-    /// Whether it has gone to another partition too.
+    /// Whether the key has gone to another partition too.
     pub split: bool,
 }
 
@@ -36,7 +36,7 @@ pub struct HeavyKeys {
     capacity: usize,
     key_limit: usize,
     counted: HashMap<u64, HeavyKey>,
-    /// No key that is not being counted has had more weight.
+    /// The most weight that a key which is not being counted can have had.
     floor: u64,
     /// Evicted keys' buffers and a list to sort in, so that a full sketch allocates nothing.
     spare: Vec<Vec<u8>>,
@@ -44,26 +44,23 @@ pub struct HeavyKeys {
 }
 
 impl HeavyKeys {
-    /// It holds at most twice `capacity` keys, and `key_limit` bytes of each.
+    /// A sketch that holds at most twice `capacity` keys, and `key_limit` bytes of each.
     pub fn new(capacity: usize, key_limit: usize) -> Self {
-        let (counted, floor, spare, bounds) = Default::default();
         Self {
             capacity,
             key_limit,
-            counted,
-            floor,
-            spare,
-            bounds,
+            counted: HashMap::new(),
+            floor: 0,
+            spare: Vec::new(),
+            bounds: Vec::new(),
         }
     }
 
     /// Counts a key, given with its [`fingerprint`].
     pub fn add(&mut self, fingerprint: u64, key: &[u8], partition: u32, weight: u64) {
         let entry = self.counted.entry(fingerprint).or_insert_with(|| {
-            let (kept, mut bytes) = (
-                &key[..key.len().min(self.key_limit)],
-                self.spare.pop().unwrap_or_default(),
-            );
+            let kept = &key[..key.len().min(self.key_limit)];
+            let mut bytes = self.spare.pop().unwrap_or_default();
             bytes.clear();
             bytes.reserve_exact(kept.len());
             bytes.extend_from_slice(kept);
@@ -78,7 +75,8 @@ impl HeavyKeys {
             }
         });
         entry.weight += weight;
-        entry.split |= std::mem::replace(&mut entry.partition, partition) != partition;
+        entry.split |= entry.partition != partition;
+        entry.partition = partition;
         if self.counted.len() > 2 * self.capacity {
             self.evict_lighter_half();
         }
@@ -88,9 +86,8 @@ impl HeavyKeys {
         let bound = |key: &HeavyKey| key.weight + key.error;
         self.bounds.clear();
         self.bounds.extend(self.counted.values().map(bound));
-        self.floor = self
-            .floor
-            .max(*self.bounds.select_nth_unstable(self.capacity).1);
+        let (_, median, _) = self.bounds.select_nth_unstable(self.capacity);
+        self.floor = self.floor.max(*median);
         let evicted = self.counted.extract_if(|_, key| bound(key) <= self.floor);
         self.spare.extend(evicted.map(|(_, key)| key.bytes));
     }
@@ -126,7 +123,8 @@ mod tests {
     #[test]
     fn every_heavy_key_is_kept_within_its_bounds_in_fixed_memory() {
         const RECORDS: u64 = 200_000;
-        let (mut sketch, mut truth) = (HeavyKeys::new(50, 8), HashMap::<Vec<u8>, u64>::new());
+        let mut sketch = HeavyKeys::new(50, 8);
+        let mut truth = HashMap::<Vec<u8>, u64>::new();
         let mut random = fastrand::Rng::with_seed(4);
         for n in 0..RECORDS {
             // The keys drift, so that some turn heavy only when the sketch is full.

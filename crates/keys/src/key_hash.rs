@@ -1,3 +1,5 @@
+//! The maps from a key to its partition.
+
 use std::fmt;
 
 use crate::{consistent, hash};
@@ -84,7 +86,7 @@ impl KeyHash {
         }
     }
 
-    /// Whether it gives this key a partition, or takes it as absent.
+    /// Whether the hash gives this key a partition. If not, it takes the key as absent.
     #[doc(hidden)]
     #[inline]
     pub fn places(self, key: Option<&[u8]>) -> bool {
@@ -95,7 +97,7 @@ impl KeyHash {
         }
     }
 
-    /// The most partitions that it can choose among.
+    /// The most partitions that the hash can choose among.
     #[doc(hidden)]
     pub fn max_partitions(self) -> u32 {
         if self == Self::Ketama {

@@ -103,11 +103,14 @@ pub struct Values(Vec<u8>);
 
 impl Values {
     pub fn new() -> Self {
-        let (mut random, mut text) = (fastrand::Rng::with_seed(1), Vec::new());
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut text = Vec::new();
         while text.len() < 4 << 20 {
             let status = ["CREATED", "PAID", "PACKED", "SHIPPED", "DELIVERED"][random.usize(..5)];
-            let (order, customer) = (random.u32(..10_000_000), random.u32(..100_000));
-            let (cents, trace) = (random.u32(..100_000), random.u32(..));
+            let order = random.u32(..10_000_000);
+            let customer = random.u32(..100_000);
+            let cents = random.u32(..100_000);
+            let trace = random.u32(..);
             let _ = write!(
                 text,
                 r#"{{"order":"order-{order}","customer":"cust-{customer}","status":"{status}","cents":{cents},"trace":"{trace:08x}"}}"#

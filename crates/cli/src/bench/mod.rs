@@ -80,31 +80,33 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
         .ok_or("give a number of seconds from 0.01 to 3600")
 }
 
-impl Arguments {
-    fn loads(&self) -> Result<Vec<Load>> {
-        fn vary<T: Copy>(loads: Vec<Load>, values: &[T], set: fn(&mut Load, T)) -> Vec<Load> {
-            if values.is_empty() {
-                return loads;
-            }
-            let with = |mut load, value| {
-                set(&mut load, value);
-                load
-            };
-            loads
-                .into_iter()
-                .flat_map(|load| values.iter().map(move |&v| with(load, v)))
-                .collect()
+/// Replaces each load by one for each of `values`. With no values, the loads stay as they are.
+fn vary<T: Copy>(loads: &mut Vec<Load>, values: &[T], field: fn(&mut Load) -> &mut T) {
+    if values.is_empty() {
+        return;
+    }
+    for mut load in std::mem::take(loads) {
+        for &value in values {
+            *field(&mut load) = value;
+            loads.push(load);
         }
-        let unflagged = Load::of_settings(self.connection.builder()?);
-        let loads = vary(vec![unflagged], &self.slow_broker_ms, |l, v| {
-            l.slow_broker_ms = v
+    }
+}
+
+impl Arguments {
+    /// Every combination of the lists that the flags give.
+    fn loads(&self) -> Result<Vec<Load>> {
+        let mut loads = vec![Load::of_settings(self.connection.builder()?)];
+        vary(&mut loads, &self.slow_broker_ms, |load| {
+            &mut load.slow_broker_ms
         });
-        let loads = vary(loads, &self.compression, |l, v| l.compression = v);
-        let loads = vary(loads, &self.batch_size, |l, v| l.batch_size = v);
-        let loads = vary(loads, &self.record_size, |l, v| l.record_size = v);
-        let loads = vary(loads, &self.linger_ms, |l, v| l.linger_ms = v);
-        let loads = vary(loads, &self.partitions, |l, v| l.partitions = v);
-        Ok(vary(loads, &self.rate, |l, v| l.rate = v))
+        vary(&mut loads, &self.compression, |load| &mut load.compression);
+        vary(&mut loads, &self.batch_size, |load| &mut load.batch_size);
+        vary(&mut loads, &self.record_size, |load| &mut load.record_size);
+        vary(&mut loads, &self.linger_ms, |load| &mut load.linger_ms);
+        vary(&mut loads, &self.partitions, |load| &mut load.partitions);
+        vary(&mut loads, &self.rate, |load| &mut load.rate);
+        Ok(loads)
     }
 
     /// Only what a flag names is set, as a batch size that is set is the sticky window too.
@@ -121,21 +123,22 @@ impl Arguments {
 
     fn measure(
         &self,
-        real: bool,
+        on_kafka: bool,
         interrupt: &Interrupt,
         results: &mut Vec<trial::Measured>,
     ) -> Result<()> {
-        let (loads, mut progress) = (self.loads()?, Progress::new(true));
+        let loads = self.loads()?;
+        let mut progress = Progress::new(true);
         let runs = loads.len() * self.partitioner.len();
         for load in loads {
             for &partitioner in &self.partitioner {
                 progress.show(|| format!("run {} of {runs}: {partitioner}", results.len() + 1));
-                let open = if real {
-                    Target::kafka
+                let builder = self.builder(&load)?;
+                let mut target = if on_kafka {
+                    Target::kafka(builder, &load)?
                 } else {
-                    Target::embedded
+                    Target::embedded(builder, &load)?
                 };
-                let mut target = open(self.builder(&load)?, &load)?;
                 results.push(trial::run(
                     &mut target,
                     load,
@@ -150,8 +153,8 @@ impl Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let real = arguments.connection.is_given()?;
-    if real && arguments.slow_broker_ms.iter().any(|&millis| millis > 0) {
+    let on_kafka = arguments.connection.is_given()?;
+    if on_kafka && arguments.slow_broker_ms.iter().any(|&millis| millis > 0) {
         bail!(WrongCall(
             "--slow-broker-ms needs the embedded cluster; leave out -b".into()
         ));
@@ -165,20 +168,20 @@ pub fn run(arguments: Arguments) -> Result<()> {
     })?;
     // The runs that finished are reported, whatever stops the rest.
     let mut results = Vec::new();
-    let measured = arguments.measure(real, &interrupt, &mut results);
+    let measured = arguments.measure(on_kafka, &interrupt, &mut results);
     if results.is_empty() {
         return measured;
     }
     let report = report::Report {
-        cluster: if real { "kafka" } else { "embedded" },
+        cluster: if on_kafka { "kafka" } else { "embedded" },
         seconds: arguments.seconds.as_secs_f64(),
         results,
     };
     let document = report.document();
-    let saved = arguments
-        .svg
-        .iter()
-        .try_for_each(|folder| document.save_figures(folder));
+    let saved = match &arguments.svg {
+        Some(folder) => document.save_figures(folder),
+        None => Ok(()),
+    };
     let delivered = arguments.destination.deliver(&document, &report);
     measured.and(saved).and(delivered)
 }

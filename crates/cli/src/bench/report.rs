@@ -14,6 +14,7 @@ pub struct Report {
     pub results: Vec<Measured>,
 }
 
+/// One measurement, as a column of the table and as a chart.
 struct Figure {
     file: &'static str,
     heading: &'static str,
@@ -22,23 +23,71 @@ struct Figure {
     value: fn(&Measured) -> f64,
 }
 
-macro_rules! figures {
-    ($($file:literal $heading:literal $title:literal $decimals:literal $field:ident)*) => {
-        &[$(Figure { file: $file, heading: $heading, title: $title, decimals: $decimals, value: |run| run.$field }),*]
-    };
-}
-
-const FIGURES: &[Figure] = figures! {
-    "batch" "rec/batch" "Records in a batch" 1 records_per_batch
-    "fill" "fill %" "Batch fill, in percent of batch.size" 0 batch_fill_percent
-    "requests" "req/s" "Requests a second" 0 requests_per_second
-    "bytes" "wire B/rec" "Bytes on the wire for each record" 1 wire_bytes_per_record
-    "cpu" "CPU ns/rec" "The client's CPU for each record, in nanoseconds" 0 cpu_ns_per_record
-    "p50" "p50 ms" "Median latency, in milliseconds" 1 p50_ms
-    "p99" "p99 ms" "99th percentile of latency, in milliseconds" 1 p99_ms
-    "rate" "rec/s" "Records a second" 0 records_per_second
-    "skew" "busiest/mean" "The busiest partition's records over the mean" 2 busiest_to_mean
-};
+const FIGURES: &[Figure] = &[
+    Figure {
+        file: "batch",
+        heading: "rec/batch",
+        title: "Records in a batch",
+        decimals: 1,
+        value: |run| run.records_per_batch,
+    },
+    Figure {
+        file: "fill",
+        heading: "fill %",
+        title: "Batch fill, in percent of batch.size",
+        decimals: 0,
+        value: |run| run.batch_fill_percent,
+    },
+    Figure {
+        file: "requests",
+        heading: "req/s",
+        title: "Requests a second",
+        decimals: 0,
+        value: |run| run.requests_per_second,
+    },
+    Figure {
+        file: "bytes",
+        heading: "wire B/rec",
+        title: "Bytes on the wire for each record",
+        decimals: 1,
+        value: |run| run.wire_bytes_per_record,
+    },
+    Figure {
+        file: "cpu",
+        heading: "CPU ns/rec",
+        title: "The client's CPU for each record, in nanoseconds",
+        decimals: 0,
+        value: |run| run.cpu_ns_per_record,
+    },
+    Figure {
+        file: "p50",
+        heading: "p50 ms",
+        title: "Median latency, in milliseconds",
+        decimals: 1,
+        value: |run| run.p50_ms,
+    },
+    Figure {
+        file: "p99",
+        heading: "p99 ms",
+        title: "99th percentile of latency, in milliseconds",
+        decimals: 1,
+        value: |run| run.p99_ms,
+    },
+    Figure {
+        file: "rate",
+        heading: "rec/s",
+        title: "Records a second",
+        decimals: 0,
+        value: |run| run.records_per_second,
+    },
+    Figure {
+        file: "skew",
+        heading: "busiest/mean",
+        title: "The busiest partition's records over the mean",
+        decimals: 2,
+        value: |run| run.busiest_to_mean,
+    },
+];
 
 /// Only the embedded cluster has a slow broker.
 const SLOW_SHARE: Figure = Figure {
@@ -47,36 +96,72 @@ const SLOW_SHARE: Figure = Figure {
     title: "The slow broker's share of the records, in percent",
     decimals: 1,
     value: |run| {
-        let on_slow = run
-            .records_by_partition
-            .iter()
-            .enumerate()
-            .filter(|&(at, _)| is_on_slow_broker(at));
-        100.0 * on_slow.map(|(_, &records)| records as f64).sum::<f64>() / run.records as f64
+        let on_slow_broker: u64 = (0..run.records_by_partition.len())
+            .filter(|&partition| is_on_slow_broker(partition))
+            .map(|partition| run.records_by_partition[partition])
+            .sum();
+        100.0 * on_slow_broker as f64 / run.records as f64
     },
 };
 
-type Dimension = (&'static str, fn(&Load) -> String);
+/// A part of the load that can vary between runs, and so be a chart's horizontal axis.
+struct Dimension {
+    name: &'static str,
+    label: fn(&Load) -> String,
+}
 
 const DIMENSIONS: &[Dimension] = &[
-    ("the slow broker's delay in ms", |load| {
-        load.slow_broker_ms.to_string()
-    }),
-    ("codec", |load| load.compression.to_string()),
-    ("batch.size", |load| grouped(load.batch_size.into())),
-    ("record size", |load| grouped(load.record_size.into())),
-    ("linger.ms", |load| load.linger_ms.to_string()),
-    ("partitions", |load| grouped(load.partitions.into())),
-    ("records a second", |load| {
-        if load.rate == 0 {
-            "unpaced".into()
-        } else {
-            grouped(load.rate.into())
-        }
-    }),
+    Dimension {
+        name: "the slow broker's delay in ms",
+        label: |load| load.slow_broker_ms.to_string(),
+    },
+    Dimension {
+        name: "codec",
+        label: |load| load.compression.to_string(),
+    },
+    Dimension {
+        name: "batch.size",
+        label: |load| grouped(load.batch_size.into()),
+    },
+    Dimension {
+        name: "record size",
+        label: |load| grouped(load.record_size.into()),
+    },
+    Dimension {
+        name: "linger.ms",
+        label: |load| load.linger_ms.to_string(),
+    },
+    Dimension {
+        name: "partitions",
+        label: |load| grouped(load.partitions.into()),
+    },
+    Dimension {
+        name: "records a second",
+        label: |load| match load.rate {
+            0 => "unpaced".into(),
+            rate => grouped(rate.into()),
+        },
+    },
 ];
 
-/// The first of three brokers is the slow one, and partitions are dealt round.
+impl Dimension {
+    /// The label of the load that these runs share.
+    fn label_of(&self, runs: &[Measured]) -> String {
+        (self.label)(&runs[0].load)
+    }
+}
+
+impl Figure {
+    fn cell(&self, run: &Measured) -> String {
+        let value = (self.value)(run);
+        match self.decimals {
+            0 => grouped(value.round() as u64),
+            decimals => format!("{value:.decimals$}"),
+        }
+    }
+}
+
+/// The first of three brokers is the slow one, and partitions are assigned to brokers in turn.
 fn is_on_slow_broker(partition: usize) -> bool {
     partition.is_multiple_of(3)
 }
@@ -111,23 +196,17 @@ impl Report {
     }
 }
 
+/// Adds the table and the chart of shares for the runs of one load.
 fn describe(document: &mut Document, number: usize, runs: &[Measured], figures: &[&Figure]) {
     let load = runs[0].load;
     document.heading(format!("Load {number}"));
     document.text(load.to_string());
-    let headings: Vec<_> = ["partitioner"]
-        .into_iter()
-        .chain(figures.iter().map(|f| f.heading))
-        .collect();
+    let mut headings = vec!["partitioner"];
+    headings.extend(figures.iter().map(|figure| figure.heading));
     let row = |run: &Measured| {
-        let cell = |figure: &&Figure| match ((figure.value)(run), figure.decimals) {
-            (value, 0) => grouped(value.round() as u64),
-            (value, decimals) => format!("{value:.decimals$}"),
-        };
-        [run.partitioner.to_string()]
-            .into_iter()
-            .chain(figures.iter().map(cell))
-            .collect()
+        let mut cells = vec![run.partitioner.to_string()];
+        cells.extend(figures.iter().map(|figure| figure.cell(run)));
+        cells
     };
     document.table(&headings, 1, runs.iter().map(row));
     for run in runs.iter().filter(|run| run.missed_records > 0) {
@@ -160,41 +239,41 @@ fn describe(document: &mut Document, number: usize, runs: &[Measured], figures: 
     );
 }
 
-/// Charts each figure along the last thing that varies, once for each value of the others.
+/// Charts each figure along the last dimension that varies, once for each value of the others.
 fn compare(document: &mut Document, by_load: &[&[Measured]], figures: &[&Figure]) {
-    let varies = |(_, of): &&Dimension| {
-        by_load
-            .iter()
-            .any(|runs| of(&runs[0].load) != of(&by_load[0][0].load))
+    let varies = |dimension: &&Dimension| {
+        let first = dimension.label_of(by_load[0]);
+        by_load.iter().any(|runs| dimension.label_of(runs) != first)
     };
     let mut others: Vec<_> = DIMENSIONS.iter().filter(varies).collect();
-    let Some((axis, step)) = others.pop() else {
+    let Some(axis) = others.pop() else {
         return;
     };
     let setting = |runs: &[Measured]| -> String {
         others
             .iter()
-            .map(|(name, of)| format!("; {name}: {}", of(&runs[0].load)))
+            .map(|other| format!("; {}: {}", other.name, other.label_of(runs)))
             .collect()
     };
     for (number, sweep) in (1..).zip(by_load.chunk_by(|a, b| setting(a) == setting(b))) {
-        let steps: Vec<_> = sweep.iter().map(|runs| step(&runs[0].load)).collect();
+        let steps: Vec<_> = sweep.iter().map(|runs| axis.label_of(runs)).collect();
         for figure in figures {
-            let line = |(at, first): (usize, &Measured)| Series {
-                name: first.partitioner.to_string(),
-                values: sweep
-                    .iter()
-                    .map(|runs| runs.get(at).map_or(f64::NAN, figure.value))
-                    .collect(),
-            };
-            let series: Vec<_> = sweep[0].iter().enumerate().map(line).collect();
+            let mut series = Vec::new();
+            for (index, first) in sweep[0].iter().enumerate() {
+                // The last load lacks some runs if the benchmark was cut short.
+                let value = |runs: &&[Measured]| runs.get(index).map_or(f64::NAN, figure.value);
+                series.push(Series {
+                    name: first.partitioner.to_string(),
+                    values: sweep.iter().map(value).collect(),
+                });
+            }
             let file = if others.is_empty() {
                 figure.file.into()
             } else {
                 format!("{}-{number}", figure.file)
             };
             let title = format!("{}{}", figure.title, setting(sweep[0]));
-            document.figure(file, lines(&title, axis, &steps, &series));
+            document.figure(file, lines(&title, axis.name, &steps, &series));
         }
     }
 }

@@ -19,8 +19,11 @@ pub struct Target {
 }
 
 enum Cluster {
-    /// In a process of its own, so that its work is not counted as the client's.
-    Embedded(Child, BufReader<ChildStdout>),
+    /// The cluster runs in a child process, so that its work is not counted as the client's.
+    Embedded {
+        child: Child,
+        answers: BufReader<ChildStdout>,
+    },
     Kafka(Client),
 }
 
@@ -39,7 +42,7 @@ impl Target {
         Ok(Self {
             builder,
             topic: "bench".to_owned(),
-            cluster: Cluster::Embedded(child, answers),
+            cluster: Cluster::Embedded { child, answers },
         })
     }
 
@@ -60,7 +63,7 @@ impl Target {
     pub fn counts(&mut self, partitions: u32) -> Result<Vec<Counts>> {
         let client = match &mut self.cluster {
             Cluster::Kafka(client) => client,
-            Cluster::Embedded(child, answers) => {
+            Cluster::Embedded { child, answers } => {
                 writeln!(child.stdin.as_ref().context("no pipe")?, "{}", self.topic)?;
                 return Ok(serde_json::from_str(&read_line(answers)?)?);
             }
@@ -91,8 +94,8 @@ fn read_line(answers: &mut impl BufRead) -> Result<String> {
 impl Drop for Target {
     fn drop(&mut self) {
         match &mut self.cluster {
-            // Waiting closes its input, which ends it.
-            Cluster::Embedded(child, _) => drop(child.wait()),
+            // Waiting closes the child's standard input, which ends the child.
+            Cluster::Embedded { child, .. } => drop(child.wait()),
             Cluster::Kafka(client) => {
                 if let Err(error) = client.delete_topic(&self.topic).wait() {
                     tracing::warn!("topic {} is left behind: {error}", self.topic);

@@ -37,9 +37,9 @@ pub struct Measured {
     pub records_per_batch: f64,
     pub bytes_per_batch: f64,
     pub bytes_per_record: f64,
-    /// Whole requests, before TLS.
+    /// This counts whole requests, before TLS.
     pub wire_bytes_per_record: f64,
-    /// Of `batch.size`, before compression.
+    /// A batch's size before compression, against `batch.size`.
     pub batch_fill_percent: f64,
     pub requests_per_second: f64,
     pub records_per_second: f64,
@@ -75,56 +75,52 @@ pub fn run(
         3,
     )?));
     let recorder = latencies.clone();
-    let producer = (target.builder.clone())
+    let producer = target
+        .builder
+        .clone()
         .keyless(partitioner.keyless().unwrap_or_default())
         .on_batch(move |batch| {
             let now = epoch.elapsed().as_micros() as u64;
             let mut latencies = recorder.lock().unwrap_or_else(PoisonError::into_inner);
-            (0..batch.len())
-                .for_each(|n| latencies.saturating_record(now.saturating_sub(batch.token(n))));
+            // A record's token is the time at which it was due.
+            for index in 0..batch.len() {
+                latencies.saturating_record(now.saturating_sub(batch.token(index)));
+            }
         })
         .build()?;
-    let (topic, keyed) = (
-        producer.topic(&target.topic)?,
-        partitioner == Partitioner::Hashed,
-    );
     let sender = Sender {
         producer: &producer,
-        topic,
+        topic: producer.topic(&target.topic)?,
         load,
-        keyed,
+        keyed: partitioner == Partitioner::Hashed,
         values: Values::new(),
         epoch,
         interrupt,
     };
 
-    // Every partition takes a first record, so that a new topic's slow start is not measured.
-    for partition in 0..load.partitions {
-        sender
-            .topic
-            .send_blocking(Record::new("warm-up").partition(partition))?;
-        if partition == 0 {
-            producer.flush_blocking()?;
-        }
-    }
-    producer.flush_blocking()?;
-    sender.send_for(WARM_UP.min(length))?;
+    sender.warm_up(WARM_UP.min(length))?;
     let before = target.counts(load.partitions)?;
     latencies
         .lock()
         .unwrap_or_else(PoisonError::into_inner)
         .reset();
 
-    let traffic_before = traffic(&producer);
-    let (cpu, started) = (ProcessTime::try_now()?, Instant::now());
+    let traffic_before = Traffic::of(&producer);
+    let cpu_started = ProcessTime::try_now()?;
+    let started = Instant::now();
     let records = sender.send_for(length)?;
-    let (seconds, cpu) = (started.elapsed().as_secs_f64(), cpu.try_elapsed()?);
-    let traffic_after = traffic(&producer);
-    let [requests, wire_bytes, plain_bytes] =
-        std::array::from_fn(|at| traffic_after[at] - traffic_before[at]);
+    let seconds = started.elapsed().as_secs_f64();
+    let cpu = cpu_started.try_elapsed()?;
+    let Traffic {
+        requests,
+        wire_bytes,
+        uncompressed_bytes,
+    } = Traffic::of(&producer).since(&traffic_before);
     producer.close_blocking(Duration::from_secs(10))?;
 
-    let (mut records_by_partition, mut batches, mut bytes) = (Vec::new(), 0, 0);
+    let mut records_by_partition = Vec::new();
+    let mut batches = 0;
+    let mut bytes = 0;
     for (after, before) in target.counts(load.partitions)?.iter().zip(before) {
         records_by_partition.push(after.records.saturating_sub(before.records));
         batches += after.batches.saturating_sub(before.batches);
@@ -149,7 +145,7 @@ pub fn run(
         bytes_per_batch: bytes as f64 / batches as f64,
         bytes_per_record: bytes as f64 / records as f64,
         wire_bytes_per_record: wire_bytes as f64 / records as f64,
-        batch_fill_percent: 100.0 * plain_bytes as f64
+        batch_fill_percent: 100.0 * uncompressed_bytes as f64
             / batches as f64
             / producer.config().batch_size.max(1) as f64,
         requests_per_second: requests as f64 / seconds,
@@ -163,33 +159,66 @@ pub fn run(
     })
 }
 
-/// The first record is due at once.
+/// How many records are due by this time. The first is due at once.
 fn due_by(micros: u64, rate: u32) -> u64 {
     micros * u64::from(rate) / 1_000_000 + 1
 }
 
-/// Requests, their bytes, and the bytes of their batches before compression.
-fn traffic(producer: &Producer) -> [u64; 3] {
-    let metrics = producer.metrics();
-    let sent = metrics
-        .brokers()
-        .iter()
-        .map(|broker| broker.bytes_sent())
-        .sum();
-    [
-        metrics.requests(),
-        sent,
-        metrics.total().uncompressed_bytes(),
-    ]
+/// What a producer has sent.
+struct Traffic {
+    requests: u64,
+    wire_bytes: u64,
+    /// The bytes of the batches, before compression.
+    uncompressed_bytes: u64,
+}
+
+impl Traffic {
+    fn of(producer: &Producer) -> Self {
+        let metrics = producer.metrics();
+        Self {
+            requests: metrics.requests(),
+            wire_bytes: metrics
+                .brokers()
+                .iter()
+                .map(|broker| broker.bytes_sent())
+                .sum(),
+            uncompressed_bytes: metrics.total().uncompressed_bytes(),
+        }
+    }
+
+    fn since(&self, earlier: &Self) -> Self {
+        Self {
+            requests: self.requests - earlier.requests,
+            wire_bytes: self.wire_bytes - earlier.wire_bytes,
+            uncompressed_bytes: self.uncompressed_bytes - earlier.uncompressed_bytes,
+        }
+    }
 }
 
 impl Sender<'_> {
+    /// Every partition takes a first record, so that a new topic's slow start is not measured.
+    fn warm_up(&self, length: Duration) -> Result<()> {
+        for partition in 0..self.load.partitions {
+            self.topic
+                .send_blocking(Record::new("warm-up").partition(partition))?;
+            if partition == 0 {
+                self.producer.flush_blocking()?;
+            }
+        }
+        self.producer.flush_blocking()?;
+        self.send_for(length)?;
+        Ok(())
+    }
+
     /// Each record is due at a fixed time and is timed from then, so a stall cannot hide. Returns
     /// how many were written.
     fn send_for(&self, length: Duration) -> Result<u64> {
-        let (rate, start) = (u64::from(self.load.rate), self.epoch.elapsed());
-        let (start, length) = (start.as_micros() as u64, length.as_micros() as u64);
-        let (mut values, mut sent) = (self.values.of_size(self.load.record_size), 0);
+        let rate = u64::from(self.load.rate);
+        // All times here are in microseconds.
+        let start = self.epoch.elapsed().as_micros() as u64;
+        let length = length.as_micros() as u64;
+        let mut values = self.values.of_size(self.load.record_size);
+        let mut sent = 0;
         let tick = TICK.min(self.producer.config().linger / 10);
         loop {
             let elapsed = self.epoch.elapsed().as_micros() as u64 - start;
@@ -200,10 +229,9 @@ impl Sender<'_> {
             for (number, value) in (sent..due).zip(&mut values) {
                 let key = (number % KEYS).to_be_bytes();
                 let record = Record::from_parts(self.keyed.then_some(&key), Some(value));
-                self.send(
-                    record,
-                    start + (number * 1_000_000).checked_div(rate).unwrap_or(elapsed),
-                )?;
+                // An unpaced record, whose rate is 0, is due now.
+                let due_at = (number * 1_000_000).checked_div(rate).unwrap_or(elapsed);
+                self.send(record, start + due_at)?;
             }
             ensure!(!self.interrupt.has_arrived(), "interrupted");
             if elapsed >= length {
@@ -222,7 +250,7 @@ impl Sender<'_> {
         loop {
             match self.topic.try_send_with_token(record, due_micros) {
                 Err(error) if error.kind() == ErrorKind::BufferFull => sleep(TICK),
-                sent => return Ok(sent.map(drop)?),
+                sent => return Ok(sent?),
             }
             ensure!(!self.interrupt.has_arrived(), "interrupted");
         }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use crate::output;
-pub use chart::{Bar, Bars};
+pub use chart::{Bar, Bars, Mark};
 pub use plot::{Series, columns, lines};
 
 /// Where a report goes.
@@ -28,7 +28,7 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// A slip of the hand could name the input.
+    /// Refuses to replace a file that is not a page, since a slip of the hand could name the input.
     pub fn check(&self) -> Result<()> {
         let Some(path) = &self.html else {
             return Ok(());
@@ -46,11 +46,13 @@ impl Destination {
         Ok(())
     }
 
+    /// Prints the document, or `result` as JSON, and writes the page even if the printing fails.
     pub fn deliver(&self, document: &Document, result: &impl Serialize) -> Result<()> {
         let out = &mut io::stdout().lock();
-        let printed = match self.json {
-            true => output::json_line(out, result),
-            false => document.write_text(out),
+        let printed = if self.json {
+            output::json_line(out, result)
+        } else {
+            document.write_text(out)
         };
         if let Some(path) = &self.html {
             self.check()?;
@@ -61,7 +63,7 @@ impl Destination {
     }
 }
 
-/// All its strings are plain text. The page escapes them.
+/// A report. Apart from the figures, its strings are plain text, which the page escapes.
 pub struct Document {
     title: String,
     blocks: Vec<Block>,
@@ -111,11 +113,10 @@ impl Document {
         text_columns: usize,
         rows: impl IntoIterator<Item = Vec<String>>,
     ) {
-        let (headings, rows) = (headings.to_vec(), rows.into_iter().collect());
         self.blocks.push(Block::Table {
-            headings,
+            headings: headings.to_vec(),
             text_columns,
-            rows,
+            rows: rows.into_iter().collect(),
         });
     }
 
@@ -129,32 +130,38 @@ impl Document {
 
     /// Writes each figure to a file of its own.
     pub fn save_figures(&self, folder: &Path) -> Result<()> {
-        let saved = std::fs::create_dir_all(folder).and_then(|()| {
-            self.blocks.iter().try_for_each(|block| match block {
-                Block::Figure { name, svg } => {
-                    std::fs::write(folder.join(format!("{name}.svg")), svg)
-                }
-                _ => Ok(()),
-            })
-        });
-        saved.with_context(|| format!("cannot write charts to {folder:?}"))
+        let failure = || format!("cannot write charts to {folder:?}");
+        std::fs::create_dir_all(folder).with_context(failure)?;
+        for block in &self.blocks {
+            if let Block::Figure { name, svg } = block {
+                std::fs::write(folder.join(format!("{name}.svg")), svg).with_context(failure)?;
+            }
+        }
+        Ok(())
     }
 
     fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "{}", self.title)?;
-        self.blocks.iter().try_for_each(|block| match block {
-            Block::Heading(text) => writeln!(out, "\n{}", text.to_uppercase()),
-            Block::Text(text) => writeln!(out, "{text}"),
-            Block::Code(text) => text
-                .lines()
-                .try_for_each(|line| writeln!(out, "    {line}")),
-            Block::Table {
-                headings,
-                text_columns,
-                rows,
-            } => output::table(out, headings, *text_columns, rows.iter().cloned()),
-            Block::Bars(bars) => bars.write_text(out),
-            Block::Figure { .. } => Ok(()),
-        })
+        for block in &self.blocks {
+            match block {
+                Block::Heading(text) => writeln!(out, "\n{}", text.to_uppercase())?,
+                Block::Text(text) => writeln!(out, "{text}")?,
+                Block::Code(text) => {
+                    for line in text.lines() {
+                        writeln!(out, "    {line}")?;
+                    }
+                }
+                Block::Table {
+                    headings,
+                    text_columns,
+                    rows,
+                } => {
+                    output::table(out, headings, *text_columns, rows.iter().cloned())?;
+                }
+                Block::Bars(bars) => bars.write_text(out)?,
+                Block::Figure { .. } => {}
+            }
+        }
+        Ok(())
     }
 }

@@ -5,7 +5,8 @@ use html_escape::encode_text;
 use super::{Block, Document};
 
 pub(super) fn render(document: &Document) -> String {
-    let (title, style) = (encode_text(&document.title), include_str!("page.css"));
+    let title = encode_text(&document.title);
+    let style = include_str!("page.css");
     let body: String = document.blocks.iter().map(block).collect();
     format!(
         r#"<!doctype html>
@@ -46,16 +47,14 @@ fn block(block: &Block) -> String {
 }
 
 fn row(tag: &str, cells: &[impl AsRef<str>], text_columns: usize) -> String {
-    let cell = |(column, text)| {
+    let mut html = String::from("<tr>");
+    for (column, text) in cells.iter().enumerate() {
         let class = if column < text_columns {
             "text"
         } else {
             "number"
         };
-        format!(r#"<{tag} class="{class}">{}</{tag}>"#, encode_text(text))
-    };
-    format!(
-        "<tr>{}</tr>\n",
-        cells.iter().enumerate().map(cell).collect::<String>()
-    )
+        html += &format!(r#"<{tag} class="{class}">{}</{tag}>"#, encode_text(text));
+    }
+    html + "</tr>\n"
 }

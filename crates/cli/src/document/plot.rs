@@ -2,7 +2,7 @@
 
 use html_escape::encode_text;
 
-/// Told apart with any kind of colour vision (Okabe and Ito).
+/// These colours can be told apart with any kind of colour vision (Okabe and Ito).
 const COLOURS: [&str; 6] = [
     "#d55e00", "#e69f00", "#56b4e9", "#0072b2", "#009e73", "#cc79a7",
 ];
@@ -17,6 +17,7 @@ pub struct Series {
     pub values: Vec<f64>,
 }
 
+/// The start of a chart, up to and with its title.
 fn open(title: &str, height: f64) -> String {
     format!(
         r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" role="img" font-family="system-ui, sans-serif" font-size="13" fill="#222">
@@ -25,87 +26,105 @@ fn open(title: &str, height: f64) -> String {
     )
 }
 
-fn text((x, y): (f64, f64), anchor: &str, words: &str) -> String {
+fn text(x: f64, y: f64, anchor: &str, words: &str) -> String {
     format!(
         "\n<text x=\"{x:.0}\" y=\"{y:.0}\" text-anchor=\"{anchor}\">{}</text>",
         encode_text(words)
     )
 }
 
+/// The vertical axis of a line chart.
+struct Scale {
+    is_logarithmic: bool,
+    /// The values that get a grid line, from the least. There are at least two.
+    ticks: Vec<f64>,
+}
+
+impl Scale {
+    fn for_series(series: &[Series]) -> Self {
+        let all_values = series.iter().flat_map(|each| &each.values).copied();
+        let values = all_values.filter(|value| value.is_finite());
+        let least = values.clone().fold(f64::MAX, f64::min);
+        let most = values.fold(f64::MIN_POSITIVE, f64::max);
+        let is_logarithmic = least > 0.0 && most / least > LINEAR_RANGE;
+        let ticks = if is_logarithmic {
+            let powers = least.log10().floor() as i32..=most.log10().ceil() as i32;
+            powers.map(|power| 10_f64.powi(power)).collect()
+        } else {
+            // The step is the least of 1, 2, 5 or 10 times a power of ten that needs at most six steps.
+            let unit = 10_f64.powf((most.max(0.01) / 5.0).log10().floor());
+            let factor = [1.0, 2.0, 5.0]
+                .into_iter()
+                .find(|factor| most / (unit * factor) <= 6.0)
+                .unwrap_or(10.0);
+            let step = unit * factor;
+            let steps = ((most / step).ceil() as u32).max(1);
+            (0..=steps).map(|index| f64::from(index) * step).collect()
+        };
+        Self {
+            is_logarithmic,
+            ticks,
+        }
+    }
+
+    /// How far up the axis a value is, from 0 to 1.
+    fn fraction(&self, value: f64) -> f64 {
+        let scaled = |value: f64| {
+            if self.is_logarithmic {
+                value.log10()
+            } else {
+                value
+            }
+        };
+        let low = scaled(self.ticks[0]);
+        let high = scaled(self.ticks[self.ticks.len() - 1]);
+        (scaled(value) - low) / (high - low)
+    }
+}
+
 /// A line for each series, over evenly spaced `steps`, which `axis` names.
 pub fn lines(title: &str, axis: &str, steps: &[String], series: &[Series]) -> String {
-    let (left, right, top, bottom) = (70.0, WIDTH - 160.0, 44.0, 250.0);
-    let values = || {
-        series
-            .iter()
-            .flat_map(|each| &each.values)
-            .copied()
-            .filter(|v| v.is_finite())
-    };
-    let (least, most) = (
-        values().fold(f64::MAX, f64::min),
-        values().fold(f64::MIN_POSITIVE, f64::max),
-    );
-    let is_logarithmic = least > 0.0 && most / least > LINEAR_RANGE;
-    let ticks: Vec<f64> = if is_logarithmic {
-        (least.log10().floor() as i32..=most.log10().ceil() as i32)
-            .map(|power| 10_f64.powi(power))
-            .collect()
-    } else {
-        let unit = 10_f64.powf((most.max(0.01) / 5.0).log10().floor());
-        let step = unit
-            * [1.0, 2.0, 5.0]
-                .into_iter()
-                .find(|n| most / (unit * n) <= 6.0)
-                .unwrap_or(10.0);
-        (0..=((most / step).ceil() as u32).max(1))
-            .map(|n| f64::from(n) * step)
-            .collect()
-    };
-    let scale = |value: f64| if is_logarithmic { value.log10() } else { value };
-    let (low, high) = (scale(ticks[0]), scale(ticks[ticks.len() - 1]));
-    let y = |value: f64| bottom - (scale(value) - low) / (high - low) * (bottom - top);
-    let x = |step: usize| left + (step as f64 + 0.5) / steps.len() as f64 * (right - left);
+    const LEFT: f64 = 70.0;
+    const RIGHT: f64 = WIDTH - 160.0;
+    const TOP: f64 = 44.0;
+    const BOTTOM: f64 = 250.0;
+    let scale = Scale::for_series(series);
+    let y_of = |value: f64| BOTTOM - scale.fraction(value) * (BOTTOM - TOP);
+    let x_of = |step: usize| LEFT + (step as f64 + 0.5) / steps.len() as f64 * (RIGHT - LEFT);
 
-    let mut svg = open(title, bottom + 52.0);
-    for &tick in &ticks {
-        svg += &format!(
-            "\n<path d=\"M{left} {:.0}H{right}\" stroke=\"#ddd\"/>",
-            y(tick)
-        );
-        svg += &text(
-            (left - 8.0, y(tick) + 4.0),
-            "end",
-            &((tick * 1e4).round() / 1e4).to_string(),
-        );
+    let mut svg = open(title, BOTTOM + 52.0);
+    for &tick in &scale.ticks {
+        let y = y_of(tick);
+        let label = ((tick * 1e4).round() / 1e4).to_string();
+        svg += &format!("\n<path d=\"M{LEFT} {y:.0}H{RIGHT}\" stroke=\"#ddd\"/>");
+        svg += &text(LEFT - 8.0, y + 4.0, "end", &label);
     }
-    steps
-        .iter()
-        .enumerate()
-        .for_each(|(at, step)| svg += &text((x(at), bottom + 20.0), "middle", step));
-    svg += &text(((left + right) / 2.0, bottom + 42.0), "middle", axis);
+    for (step, label) in steps.iter().enumerate() {
+        svg += &text(x_of(step), BOTTOM + 20.0, "middle", label);
+    }
+    svg += &text((LEFT + RIGHT) / 2.0, BOTTOM + 42.0, "middle", axis);
     for (index, Series { name, values }) in series.iter().enumerate() {
-        let (colour, dashes) = (COLOURS[index % COLOURS.len()], DASHES[index % DASHES.len()]);
-        let points = || {
-            values
-                .iter()
-                .enumerate()
-                .filter(|(_, v)| v.is_finite())
-                .map(|(at, &v)| (x(at), y(v)))
-        };
-        let path: Vec<_> = points().map(|(x, y)| format!("{x:.0} {y:.1}")).collect();
-        let key = top + 22.0 * index as f64;
+        let colour = COLOURS[index % COLOURS.len()];
+        let dashes = DASHES[index % DASHES.len()];
+        let mut path = Vec::new();
+        let mut dots = String::new();
+        for (step, &value) in values.iter().enumerate() {
+            if value.is_finite() {
+                let x = x_of(step);
+                let y = y_of(value);
+                path.push(format!("{x:.0} {y:.1}"));
+                dots += &format!(r#"<circle cx="{x:.0}" cy="{y:.1}" r="3.5" fill="{colour}"/>"#);
+            }
+        }
+        // The same path draws the series' sample stroke in the legend.
+        let legend_y = TOP + 22.0 * index as f64;
         svg += &format!(
-            "\n<path d=\"M{} M{} {key}h28\" fill=\"none\" stroke=\"{colour}\" stroke-width=\"2.5\" stroke-dasharray=\"{dashes}\"/>",
+            "\n<path d=\"M{} M{} {legend_y}h28\" fill=\"none\" stroke=\"{colour}\" stroke-width=\"2.5\" stroke-dasharray=\"{dashes}\"/>",
             path.join("L"),
-            right + 12.0
+            RIGHT + 12.0
         );
-        svg.extend(
-            points().map(|(x, y)| {
-                format!(r#"<circle cx="{x:.0}" cy="{y:.1}" r="3.5" fill="{colour}"/>"#)
-            }),
-        );
-        svg += &text((right + 46.0, key + 4.0), "start", name);
+        svg += &dots;
+        svg += &text(RIGHT + 46.0, legend_y + 4.0, "start", name);
     }
     svg + "\n</svg>\n"
 }
@@ -113,30 +132,28 @@ pub fn lines(title: &str, axis: &str, steps: &[String], series: &[Series]) -> St
 /// A row of columns for each series, all to one scale. A dashed line marks each row's mean.
 pub fn columns(title: &str, series: &[Series], stands_out: impl Fn(usize) -> bool) -> String {
     const ROW: f64 = 52.0;
-    let (left, span) = (130.0, WIDTH - 145.0);
+    const LEFT: f64 = 130.0;
+    const SPAN: f64 = WIDTH - 145.0;
     let most = series
         .iter()
         .flat_map(|each| &each.values)
         .copied()
         .fold(f64::MIN_POSITIVE, f64::max);
+    let height = |value: f64| value / most * (ROW - 8.0);
     let mut svg = open(title, 44.0 + ROW * series.len() as f64);
     for (row, Series { name, values }) in series.iter().enumerate() {
-        let (floor, step) = (32.0 + ROW * (row + 1) as f64, span / values.len() as f64);
-        let height = |value: f64| value / most * (ROW - 8.0);
-        svg += &text((left - 10.0, floor - 14.0), "end", name);
-        for (colour, wanted) in [(COLOURS[3], false), (COLOURS[0], true)] {
-            let own = values
-                .iter()
-                .enumerate()
-                .filter(|&(at, &v)| stands_out(at) == wanted && v > 0.0);
-            let stroke = |(at, &v): (usize, _)| {
-                format!(
-                    "M{:.1} {floor}v-{:.1}",
-                    left + (at as f64 + 0.5) * step,
-                    height(v)
-                )
-            };
-            let path: String = own.map(stroke).collect();
+        let floor = 32.0 + ROW * (row + 1) as f64;
+        let step = SPAN / values.len() as f64;
+        svg += &text(LEFT - 10.0, floor - 14.0, "end", name);
+        // One path for each colour keeps the file small when there are thousands of columns.
+        for (colour, highlighted) in [(COLOURS[3], false), (COLOURS[0], true)] {
+            let mut path = String::new();
+            for (column, &value) in values.iter().enumerate() {
+                if stands_out(column) == highlighted && value > 0.0 {
+                    let x = LEFT + (column as f64 + 0.5) * step;
+                    path += &format!("M{x:.1} {floor}v-{:.1}", height(value));
+                }
+            }
             svg += &format!(
                 "\n<path d=\"{path}\" stroke=\"{colour}\" stroke-width=\"{:.2}\"/>",
                 step * 0.85
@@ -144,7 +161,7 @@ pub fn columns(title: &str, series: &[Series], stands_out: impl Fn(usize) -> boo
         }
         let mean = floor - height(values.iter().sum::<f64>() / values.len() as f64);
         svg += &format!(
-            "\n<path d=\"M{left} {mean:.1}h{span}\" stroke=\"#222\" stroke-dasharray=\"3\"/>"
+            "\n<path d=\"M{LEFT} {mean:.1}h{SPAN}\" stroke=\"#222\" stroke-dasharray=\"3\"/>"
         );
     }
     svg + "\n</svg>\n"

@@ -1,6 +1,7 @@
 //! `kurier keys resize`
 
 use anyhow::{Result, ensure};
+use kurier::KeyHash;
 use kurier_keys::fingerprint;
 use serde::Serialize;
 
@@ -33,7 +34,7 @@ struct Findings {
     from: u32,
     to: u32,
     made_up_keys: bool,
-    /// Those that have a key.
+    /// The records that have a key.
     records: u64,
     distinct_keys: u64,
     /// The names of the figures that are not exact.
@@ -42,7 +43,7 @@ struct Findings {
     notes: Vec<String>,
 }
 
-/// Shares, from 0 to 1.
+/// What one hash moves, as shares from 0 to 1.
 #[derive(Serialize)]
 struct Moved {
     hash: &'static str,
@@ -50,44 +51,31 @@ struct Moved {
     records_moved: f64,
 }
 
-pub fn run(
-    Arguments {
+pub fn run(arguments: Arguments) -> Result<()> {
+    let Arguments {
         from,
         to,
         destination,
         source,
-    }: Arguments,
-) -> Result<()> {
+    } = arguments;
     let from = from.or(source.partitions()?).unwrap_or(1);
-    let hashes = super::hashes_for(from.max(to));
-    let (mut records, mut moved, mut distinct) = (0, vec![0_u64; hashes.len()], Distinct::new());
-    let mut count = |key: &[u8]| {
-        // One bit for each hash that moves the key.
-        let mut movers = 0_u8;
-        for (at, hash) in hashes.iter().enumerate() {
-            let moves = hash.partition(Some(key), from) != hash.partition(Some(key), to);
-            movers |= u8::from(moves) << at;
-            moved[at] += u64::from(moves);
-        }
-        records += 1;
-        distinct.entry(fingerprint(key), || movers);
-    };
-    let (made_up_keys, mut notes) = (!source.is_named(), Vec::new());
+    let mut moves = Moves::new(from, to);
+    let made_up_keys = !source.is_named();
+    let mut notes = Vec::new();
     if made_up_keys {
-        (0..MADE_UP_KEYS).for_each(|n| count(format!("key-{n}").as_bytes()));
+        for number in 0..MADE_UP_KEYS {
+            moves.add(format!("key-{number}").as_bytes());
+        }
     } else {
-        notes = source.read(&mut |key, _| key.into_iter().for_each(&mut count))?;
+        notes = source.read(&mut |key, _| {
+            if let Some(key) = key {
+                moves.add(key);
+            }
+        })?;
     }
-    ensure!(records > 0, "there are no keys to count");
+    ensure!(moves.records > 0, "there are no keys to count");
 
-    let distinct_keys = distinct.count(|_| true);
-    let share = |(at, hash): (usize, &kurier::KeyHash)| Moved {
-        hash: hash.name(),
-        keys_moved: distinct.count(|movers| movers >> at & 1 == 1) as f64 / distinct_keys as f64,
-        records_moved: moved[at] as f64 / records as f64,
-    };
-    let hashes = hashes.iter().enumerate().map(share).collect();
-    let estimates: &[_] = if distinct.is_exact() {
+    let estimates: &[_] = if moves.distinct.is_exact() {
         &[]
     } else {
         &["distinct_keys", "keys_moved"]
@@ -96,13 +84,68 @@ pub fn run(
         from,
         to,
         made_up_keys,
-        records,
-        distinct_keys,
+        records: moves.records,
+        distinct_keys: moves.distinct_keys(),
         estimates,
-        hashes,
+        hashes: moves.shares(),
         notes,
     };
     destination.deliver(&findings.document(), &findings)
+}
+
+/// Counts the records and the keys that each hash puts in another partition.
+struct Moves {
+    from: u32,
+    to: u32,
+    hashes: Vec<KeyHash>,
+    records: u64,
+    /// In the order of `hashes`.
+    records_moved: Vec<u64>,
+    /// For each key, bit N is set if `hashes[N]` moves that key.
+    distinct: Distinct<u8>,
+}
+
+impl Moves {
+    fn new(from: u32, to: u32) -> Self {
+        let hashes = super::hashes_for(from.max(to));
+        Self {
+            from,
+            to,
+            records: 0,
+            records_moved: vec![0; hashes.len()],
+            hashes,
+            distinct: Distinct::new(),
+        }
+    }
+
+    fn add(&mut self, key: &[u8]) {
+        let mut moved_by = 0;
+        for (index, hash) in self.hashes.iter().enumerate() {
+            if hash.partition(Some(key), self.from) != hash.partition(Some(key), self.to) {
+                moved_by |= 1 << index;
+                self.records_moved[index] += 1;
+            }
+        }
+        self.records += 1;
+        self.distinct.entry(fingerprint(key), || moved_by);
+    }
+
+    fn distinct_keys(&self) -> u64 {
+        self.distinct.count(|_| true)
+    }
+
+    fn shares(&self) -> Vec<Moved> {
+        let mut shares = Vec::new();
+        for (index, hash) in self.hashes.iter().enumerate() {
+            let keys_moved = self.distinct.count(|moved_by| moved_by & (1 << index) != 0);
+            shares.push(Moved {
+                hash: hash.name(),
+                keys_moved: keys_moved as f64 / self.distinct_keys() as f64,
+                records_moved: self.records_moved[index] as f64 / self.records as f64,
+            });
+        }
+        shares
+    }
 }
 
 impl Findings {
@@ -114,12 +157,19 @@ impl Findings {
         ));
         let keys = counted(self.distinct_keys, "distinct key");
         let records = counted(self.records, "keyed record");
-        page.text(match (self.made_up_keys, self.estimates) {
-            (true, _) => format!("These figures are for {keys} made up. For your own, name a file, a topic, or - for standard input."),
-            (_, []) => format!("{records}, with {keys}."),
-            _ => format!("{records}, with about {keys}. The shares of keys are estimates."),
-        });
-        self.notes.iter().for_each(|note| page.text(note));
+        if self.made_up_keys {
+            page.text(format!("These figures are for {keys} made up. For your own, name a file, a topic, or - for \
+                 standard input."));
+        } else if self.estimates.is_empty() {
+            page.text(format!("{records}, with {keys}."));
+        } else {
+            page.text(format!(
+                "{records}, with about {keys}. The shares of keys are estimates."
+            ));
+        }
+        for note in &self.notes {
+            page.text(note);
+        }
 
         let mut chart = |heading, share: fn(&Moved) -> f64| {
             let bar = |moved: &Moved| Bar {

@@ -110,55 +110,27 @@ pub fn run(arguments: Arguments) -> Result<()> {
     };
     arguments.send_lines(source, feed, &mut tally, &mut report);
 
-    let uncommitted =
-        transaction.and_then(|transaction| conclude(transaction, &stop, &tally).err());
-    let committed = transactional && uncommitted.is_none();
-    let close_timeout = if transactional {
-        CLOSE_TIMEOUT
-    } else {
-        Duration::ZERO
+    let ending = match transaction {
+        None => Ending::NoTransaction,
+        Some(transaction) => match conclude(transaction, &stop, &tally) {
+            Ok(()) => Ending::Committed,
+            Err(uncommitted) => Ending::Uncommitted(uncommitted),
+        },
     };
     // The tally already holds each failure that closing would report.
-    let _ = producer.close_blocking(close_timeout);
-    if !transactional {
+    if transactional {
+        let _ = producer.close_blocking(CLOSE_TIMEOUT);
+    } else {
+        let _ = producer.close_blocking(Duration::ZERO);
         stop.check_stream_was_not_cut();
     }
+    arguments.sum_up(&ending, &stop, tally, report)
+}
 
-    let mut problems = Vec::new();
-    if let Some(uncommitted) = &uncommitted {
-        problems.push(uncommitted.message.clone());
-    }
-    if tally.failed() > 0 {
-        problems.push(format!("{} failed", counted(tally.failed(), "record")));
-    }
-    if !committed && let Some(reason) = stop.reason() {
-        problems.push(format!(
-            "{reason}; reading stopped after line {}",
-            tally.last_line()
-        ));
-    }
-    if let Some(uncommitted) = &uncommitted {
-        tally.withdraw(uncommitted.outcome);
-    }
-    if let Err(error) = report.finish(uncommitted.as_ref()) {
-        if committed {
-            problems.push("the transaction was committed, so do not send the input again".into());
-        }
-        problems.push(format!("the report is incomplete: {error}"));
-    }
-    let summarized = if arguments.report {
-        tally.summarize(&mut io::stderr(), arguments.json)
-    } else {
-        tally.summarize(&mut io::stdout(), arguments.json)
-    };
-    if !problems.is_empty() {
-        bail!("{}{}", problems.join("; "), tally.causes());
-    }
-    if committed {
-        // A failure to print the summary must not invite a second run.
-        return Ok(());
-    }
-    Ok(summarized?)
+enum Ending {
+    NoTransaction,
+    Committed,
+    Uncommitted(Uncommitted),
 }
 
 impl Arguments {
@@ -189,6 +161,56 @@ impl Arguments {
             builder = builder.compression(codec);
         }
         Ok(builder.build()?)
+    }
+
+    /// Finishes the report and prints the summary. Fails unless the whole input is stored and reported.
+    fn sum_up(
+        &self,
+        ending: &Ending,
+        stop: &Stop,
+        mut tally: Tally<'_>,
+        report: Report,
+    ) -> Result<()> {
+        let committed = matches!(ending, Ending::Committed);
+        let uncommitted = match ending {
+            Ending::Uncommitted(uncommitted) => Some(uncommitted),
+            _ => None,
+        };
+        let mut problems = Vec::new();
+        let failed = tally.failed();
+        if let Some(uncommitted) = uncommitted {
+            problems.push(uncommitted.message.clone());
+            tally.withdraw(uncommitted.outcome);
+        }
+        if failed > 0 {
+            problems.push(format!("{} failed", counted(failed, "record")));
+        }
+        if let Some(reason) = stop.reason() {
+            problems.push(format!(
+                "{reason}; reading stopped after line {}",
+                tally.last_line()
+            ));
+        }
+        if let Err(error) = report.finish(uncommitted) {
+            if committed {
+                problems
+                    .push("the transaction was committed, so do not send the input again".into());
+            }
+            problems.push(format!("the report is incomplete: {error}"));
+        }
+        let summarized = if self.report {
+            tally.summarize(&mut io::stderr(), self.json)
+        } else {
+            tally.summarize(&mut io::stdout(), self.json)
+        };
+        if !problems.is_empty() {
+            bail!("{}{}", problems.join("; "), tally.causes());
+        }
+        if committed {
+            // A failure to print the summary must not invite a second run.
+            return Ok(());
+        }
+        Ok(summarized?)
     }
 
     /// Returns once every line that was read has its outcome in `tally` and in `report`.

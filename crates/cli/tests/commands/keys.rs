@@ -116,12 +116,12 @@ fn no_suggested_form_is_a_key_in_use_however_rare() {
 fn a_hot_key_that_is_already_spread_is_not_salted_again() {
     let (cluster, flags) = cluster();
     cluster.grow_topic("t", 3).unwrap();
-    (0..3).for_each(|p| {
-        _ = kurier(
-            &format!("produce {flags} -k big -p {p}"),
+    for partition in 0..3 {
+        kurier(
+            &format!("produce {flags} -k big -p {partition}"),
             &b"x\n".repeat(50),
-        )
-    });
+        );
+    }
     assert_eq!(result(&format!("skew {flags}"), "")["salting"], Value::Null);
 }
 

@@ -1,8 +1,10 @@
+//! Choosing the suffixes of a new plan.
+
 use std::collections::HashSet;
 use std::fmt;
 
 use super::{Draft, MAX_FORMS, SaltError, SaltPlan, too_large};
-use crate::KeyHash;
+use crate::key_hash::KeyHash;
 
 /// The most suffixes that are tried for one key: enough to reach each of 500,000 partitions.
 const MAX_TRIES: u64 = 10_000_000;
@@ -14,13 +16,21 @@ pub struct SaltPlanBuilder {
     keys: Vec<(Vec<u8>, Buckets)>,
     separator: Vec<u8>,
     first_number: u32,
-    layout: Option<(KeyHash, u32)>,
+    /// If this is set, each of a key's buckets must land on a partition of its own.
+    layout: Option<Layout>,
+}
+
+#[derive(Clone, Copy)]
+struct Layout {
+    hash: KeyHash,
+    partitions: u32,
 }
 
 #[derive(Clone)]
 enum Buckets {
     Count(u32),
     Suffixes(Vec<Vec<u8>>),
+    /// One bucket on each of these partitions.
     On(HashSet<u32>),
 }
 
@@ -82,7 +92,7 @@ impl SaltPlanBuilder {
     /// The plan keeps the suffixes and not the count: it stays the same when the topic grows.
     pub fn distinct_partitions(self, hash: KeyHash, partitions: u32) -> Self {
         Self {
-            layout: Some((hash, partitions)),
+            layout: Some(Layout { hash, partitions }),
             ..self
         }
     }
@@ -95,16 +105,14 @@ impl SaltPlanBuilder {
     pub fn build(self) -> Result<SaltPlan, SaltError> {
         let mut draft = Draft::default();
         for (key, buckets) in &self.keys {
-            match buckets {
-                Buckets::Suffixes(suffixes) => draft.add(key, suffixes),
-                &Buckets::Count(count) => {
-                    draft.add(key, self.search(key, count as usize, |_| true)?)
+            let suffixes = match buckets {
+                Buckets::Suffixes(suffixes) => suffixes.clone(),
+                Buckets::Count(count) => self.search(key, *count as usize, |_| true)?,
+                Buckets::On(chosen) => {
+                    self.search(key, chosen.len(), |partition| chosen.contains(&partition))?
                 }
-                Buckets::On(chosen) => draft.add(
-                    key,
-                    self.search(key, chosen.len(), |p| chosen.contains(&p))?,
-                ),
-            }?;
+            };
+            draft.add(key, suffixes)?;
         }
         Ok(draft.finish())
     }
@@ -114,6 +122,7 @@ impl SaltPlanBuilder {
         self
     }
 
+    /// The first `buckets` numbered suffixes that, under the layout, reach distinct `wanted` partitions.
     fn search(
         &self,
         key: &[u8],
@@ -125,19 +134,24 @@ impl SaltPlanBuilder {
         }
         let numbers = (u64::from(self.first_number)..).take(MAX_TRIES as usize);
         let suffixes = numbers.map(|n| [&self.separator, n.to_string().as_bytes()].concat());
-        let Some((hash, partitions)) = self.layout else {
+        let Some(Layout { hash, partitions }) = self.layout else {
             return Ok(suffixes.take(buckets).collect());
         };
-        let mut taken = HashSet::new();
-        let is_new = |suffix: &Vec<u8>| {
-            let partition = hash.partition(Some(&[key, suffix].concat()), partitions);
-            partition.is_some_and(|partition| wanted(partition) && taken.insert(partition))
-        };
-        let possible = buckets <= partitions as usize && partitions <= hash.max_partitions();
-        let found: Vec<_> = suffixes
-            .filter(is_new)
-            .take(if possible { buckets } else { 0 })
-            .collect();
+        let is_possible = buckets <= partitions as usize && partitions <= hash.max_partitions();
+        let mut reached = HashSet::new();
+        let mut found = Vec::new();
+        for suffix in suffixes {
+            if !is_possible || found.len() == buckets {
+                break;
+            }
+            if let Some(partition) = hash.partition(Some(&[key, &suffix].concat()), partitions)
+                && wanted(partition)
+                && !reached.contains(&partition)
+            {
+                reached.insert(partition);
+                found.push(suffix);
+            }
+        }
         if found.len() < buckets {
             return Err(SaltError(format!(
                 "{buckets} buckets cannot each have one of {partitions} partitions under {hash}; \

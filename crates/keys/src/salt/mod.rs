@@ -13,7 +13,7 @@ pub use sub_key::SubKey;
 
 /// The most salted forms in one plan.
 const MAX_FORMS: usize = 1_000_000;
-/// The most bytes in them all.
+/// The most bytes in one plan's keys and forms together.
 const MAX_BYTES: usize = 64 << 20;
 
 /// The hot keys of a topic, and the salted forms of each. It is cheap to clone.
@@ -45,7 +45,7 @@ struct Entry {
     forms: Vec<Vec<u8>>,
 }
 
-/// With the index of an entry.
+/// What some bytes are in a plan. Each variant holds the index of the hot key's entry.
 #[derive(Clone, Copy)]
 enum Role {
     Hot(usize),
@@ -162,7 +162,8 @@ impl Draft {
         key: &[u8],
         suffixes: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Result<(), SaltError> {
-        let (index, mut forms) = (self.entries.len(), Vec::new());
+        let index = self.entries.len();
+        let mut forms = Vec::new();
         self.claim(key, Role::Hot(index))?;
         for suffix in suffixes {
             let form = [key, suffix.as_ref()].concat();
@@ -182,6 +183,7 @@ impl Draft {
         Ok(())
     }
 
+    /// Gives `bytes` their one role in the plan. With two, a reader could not undo the salting.
     fn claim(&mut self, bytes: &[u8], role: Role) -> Result<(), SaltError> {
         self.bytes += bytes.len();
         if self.roles.len() - self.entries.len() > MAX_FORMS || self.bytes > MAX_BYTES {
@@ -191,14 +193,14 @@ impl Draft {
             Role::Hot(entry) => format!("hot key {}", entry + 1),
             Role::Salted(entry) => format!("a salted form of hot key {}", entry + 1),
         };
-        self.roles
-            .insert(bytes.to_vec(), role)
-            .map_or(Ok(()), |earlier| {
-                let (this, that) = (describe(role), describe(earlier));
-                Err(SaltError(format!(
-                    "{this} equals {that}; list each key and each suffix once"
-                )))
-            })
+        if let Some(earlier) = self.roles.insert(bytes.to_vec(), role) {
+            return Err(SaltError(format!(
+                "{} equals {}; list each key and each suffix once",
+                describe(role),
+                describe(earlier)
+            )));
+        }
+        Ok(())
     }
 
     fn finish(self) -> SaltPlan {

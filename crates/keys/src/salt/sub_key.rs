@@ -1,4 +1,6 @@
-use crate::{Integer, Long, Text, Uuid};
+//! The Java hash codes that choose a bucket for a sub-key.
+
+use crate::encode::{Integer, Long, Text, Uuid};
 
 /// What must stay in order within a hot key, such as an order id.
 ///
@@ -11,6 +13,7 @@ pub trait SubKey {
     fn java_hash_code(&self) -> i32;
 }
 
+/// The recurrence behind `String.hashCode` and `Arrays.hashCode`.
 fn polynomial(start: i32, terms: impl Iterator<Item = i32>) -> i32 {
     terms.fold(start, |hash, term| hash.wrapping_mul(31).wrapping_add(term))
 }

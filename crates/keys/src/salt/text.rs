@@ -8,10 +8,10 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use super::{Draft, SaltError, SaltPlan};
 
 const TITLE: &str = "kurier-salt-plan";
-/// The number of salted forms follows it.
+/// The first word of the last line. The number of salted forms follows it.
 const END: &str = "end";
 const VERSION: &str = "1";
-/// With `+` among them, a URL decoder reads a field too.
+/// The bytes that are percent-encoded. `+` is among them so that a URL decoder can read a field.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%').add(b'+');
 const EMPTY: &str = "\"\"";
 
@@ -21,10 +21,11 @@ impl fmt::Display for SaltPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{TITLE} {VERSION}")?;
         for entry in &self.0.entries {
-            match &entry.key[..] {
-                [] => f.write_str(EMPTY),
-                key => percent_encode(key, ESCAPED).fmt(f),
-            }?;
+            if entry.key.is_empty() {
+                f.write_str(EMPTY)?;
+            } else {
+                percent_encode(&entry.key, ESCAPED).fmt(f)?;
+            }
             for form in &entry.forms {
                 write!(f, " {}", percent_encode(&form[entry.key.len()..], ESCAPED))?;
             }
@@ -46,51 +47,65 @@ impl FromStr for SaltPlan {
     fn from_str(text: &str) -> Result<Self, SaltError> {
         // The CR of a CRLF is white space, like any other at a line's end.
         let line_end = if text.contains('\n') { '\n' } else { '\r' };
-        let lines = (1..).zip(text.trim_start_matches('\u{feff}').split(line_end));
-        let mut lines = lines.filter(|(_, line)| !line.trim_ascii().is_empty());
-        let title = lines
-            .next()
-            .map(|(_, line)| line.to_ascii_lowercase())
-            .unwrap_or_default();
-        match title.split_ascii_whitespace().collect::<Vec<_>>()[..] {
-            [TITLE, VERSION] => {}
-            [TITLE, version] if version.parse::<u32>().is_ok() => {
-                let message =
-                    format!("the plan has version {version}; read it with a newer kurier");
-                return Err(SaltError(message));
-            }
-            _ => {
-                return Err(SaltError(format!(
-                    "a plan's first line is `{TITLE} {VERSION}`"
-                )));
-            }
-        }
-        let (mut draft, mut lines) = (Draft::default(), lines.collect::<Vec<_>>());
-        let last = lines
-            .pop()
-            .map(|(_, line)| line.to_ascii_lowercase())
-            .unwrap_or_default();
-        for (number, line) in lines {
-            let fields: Result<Vec<_>, _> = line.split_ascii_whitespace().map(decode).collect();
-            (fields.and_then(|fields| draft.add(&fields[0], &fields[1..])))
+        let mut lines = (1..)
+            .zip(text.trim_start_matches('\u{feff}').split(line_end))
+            .filter(|(_, line)| !line.trim_ascii().is_empty());
+        check_title(lines.next().map_or("", |(_, line)| line))?;
+        let mut entries: Vec<_> = lines.collect();
+        let last_line = entries.pop().map_or("", |(_, line)| line);
+
+        let mut draft = Draft::default();
+        for (number, line) in entries {
+            add_entry(&mut draft, line)
                 .map_err(|why| SaltError(format!("line {number} of the plan: {why}")))?;
         }
         let plan = draft.finish();
-        let count = plan.form_count().to_string();
-        if !last.split_ascii_whitespace().eq([END, &count]) {
-            let message = format!(
-                "the plan's last line is not `{END} {count}`, so it was cut short or altered; it takes no comments"
-            );
-            return Err(SaltError(message));
-        }
+        check_end(last_line, plan.form_count())?;
         Ok(plan)
     }
+}
+
+fn check_title(line: &str) -> Result<(), SaltError> {
+    let line = line.to_ascii_lowercase();
+    let words: Vec<_> = line.split_ascii_whitespace().collect();
+    match words[..] {
+        [TITLE, VERSION] => Ok(()),
+        [TITLE, version] if version.parse::<u32>().is_ok() => Err(SaltError(format!(
+            "the plan has version {version}; read it with a newer kurier"
+        ))),
+        _ => Err(SaltError(format!(
+            "a plan's first line is `{TITLE} {VERSION}`"
+        ))),
+    }
+}
+
+/// Adds a hot key and its suffixes, from a line that is not blank.
+fn add_entry(draft: &mut Draft, line: &str) -> Result<(), SaltError> {
+    let fields = line
+        .split_ascii_whitespace()
+        .map(decode)
+        .collect::<Result<Vec<_>, _>>()?;
+    draft.add(&fields[0], &fields[1..])
+}
+
+fn check_end(line: &str, form_count: usize) -> Result<(), SaltError> {
+    let count = form_count.to_string();
+    if line
+        .to_ascii_lowercase()
+        .split_ascii_whitespace()
+        .eq([END, &count])
+    {
+        return Ok(());
+    }
+    Err(SaltError(format!(
+        "the plan's last line is not `{END} {count}`, so it was cut short or altered; it takes no comments"
+    )))
 }
 
 fn decode(field: &str) -> Result<Vec<u8>, SaltError> {
     match field {
         EMPTY => Ok(Vec::new()),
-        // Taken as part of the key, they would leave the real one unsalted without a word.
+        // Taken as part of the key, quotes would leave the real one unsalted without a word.
         _ if field.contains('"') => Err(SaltError(
             "a field takes no quotes; write a space as %20, a quote as %22".into(),
         )),
@@ -101,7 +116,7 @@ fn decode(field: &str) -> Result<Vec<u8>, SaltError> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::KeyHash;
+    use crate::key_hash::KeyHash;
 
     #[test]
     fn version_1_is_written_and_read_for_good() {
@@ -150,7 +165,9 @@ mod tests {
             .build()
             .unwrap()
             .to_string();
-        (0..whole.len() - 1).for_each(|len| _ = refusal(&whole[..len]));
+        for len in 0..whole.len() - 1 {
+            refusal(&whole[..len]);
+        }
         assert!(refusal(&whole.replace("a #0", "# hot customers\na #0")).contains("no comments"));
     }
 }

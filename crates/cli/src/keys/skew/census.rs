@@ -6,7 +6,7 @@ use kurier_keys::{HeavyKeys, fingerprint};
 use super::writers::Placements;
 use crate::keys::distinct::Distinct;
 
-/// A key's count then lacks at most one record in this many.
+/// The sketch's capacity. A key's count lacks at most one record in this many.
 const COUNTERS: usize = 8192;
 /// A longer key is counted, but shown cut short and never salted.
 pub(super) const KEY_BYTES: usize = 1024;
@@ -17,14 +17,26 @@ pub(super) struct Census {
     pub(super) partitions: u32,
     pub(super) records: u64,
     pub(super) null_keys: u64,
-    /// For each hash that the writers may use, the records that it puts in each partition.
-    pub(super) hashed: Vec<(KeyHash, Vec<u64>)>,
+    /// One for each hash that the writers may use.
+    pub(super) hashed: Vec<HashedLoad>,
     pub(super) heavy: HeavyKeys,
-    /// A key's first partition, or `None` once it has been in another.
+    /// A key's first partition, or `None` once the key has been in another.
     pub(super) distinct: Distinct<Option<u32>>,
     pub(super) stored: Option<Stored>,
-    /// Those that no key has before a final number, so that no salted form can be a key in use.
+    /// The salt separators that no key has before a final number, so no salted form is a key in use.
     pub(super) free_separators: Vec<&'static str>,
+}
+
+/// The records that one hash puts in each partition.
+pub(super) struct HashedLoad {
+    pub(super) hash: KeyHash,
+    pub(super) load: Vec<u64>,
+}
+
+/// A key that was found in two partitions.
+pub(super) struct SplitKey {
+    pub(super) key: Vec<u8>,
+    pub(super) partitions: [u32; 2],
 }
 
 /// Where a topic really holds its records.
@@ -32,22 +44,27 @@ pub(super) struct Census {
 pub(super) struct Stored {
     pub(super) load: Vec<u64>,
     pub(super) placements: Placements,
-    /// Keys, each with two of its partitions.
-    pub(super) splits: Vec<(Vec<u8>, [u32; 2])>,
+    pub(super) split_examples: Vec<SplitKey>,
 }
 
 impl Census {
-    pub(super) fn new(partitions: u32, hashes: &[KeyHash], live: bool) -> Self {
+    pub(super) fn new(partitions: u32, hashes: &[KeyHash], reads_topic: bool) -> Self {
         let zeros = || vec![0; partitions as usize];
         Self {
             partitions,
             records: 0,
             null_keys: 0,
-            hashed: hashes.iter().map(|&hash| (hash, zeros())).collect(),
+            hashed: hashes
+                .iter()
+                .map(|&hash| HashedLoad {
+                    hash,
+                    load: zeros(),
+                })
+                .collect(),
             heavy: HeavyKeys::new(COUNTERS, KEY_BYTES),
             distinct: Distinct::new(),
             free_separators: SEPARATORS.into(),
-            stored: live.then(|| Stored {
+            stored: reads_topic.then(|| Stored {
                 load: zeros(),
                 ..Stored::default()
             }),
@@ -61,37 +78,49 @@ impl Census {
         }
         self.records += 1;
         let mut partition = stored_in;
-        for (hash, load) in &mut self.hashed {
-            let hashed_to = hash.partition(key, self.partitions);
-            hashed_to.into_iter().for_each(|at| load[at as usize] += 1);
-            partition = partition.or(hashed_to);
+        for HashedLoad { hash, load } in &mut self.hashed {
+            if let Some(hashed_to) = hash.partition(key, self.partitions) {
+                load[hashed_to as usize] += 1;
+                partition = partition.or(Some(hashed_to));
+            }
         }
         let partition = partition.unwrap_or(0);
-        self.stored
-            .iter_mut()
-            .for_each(|stored| stored.load[partition as usize] += 1);
-        let Some(key) = key else {
-            return self.null_keys += 1;
-        };
-        let stem = &key[..key
+        if let Some(stored) = &mut self.stored {
+            stored.load[partition as usize] += 1;
+        }
+        match key {
+            Some(key) => self.add_key(key, partition),
+            None => self.null_keys += 1,
+        }
+    }
+
+    fn add_key(&mut self, key: &[u8], partition: u32) {
+        let final_digits = key
             .iter()
-            .rposition(|byte| !byte.is_ascii_digit())
-            .map_or(0, |at| at + 1)];
+            .rev()
+            .take_while(|byte| byte.is_ascii_digit())
+            .count();
+        let stem = &key[..key.len() - final_digits];
         self.free_separators
             .retain(|separator| !stem.ends_with(separator.as_bytes()));
         let fingerprint = fingerprint(key);
         self.heavy.add(fingerprint, key, partition, 1);
-        let home = self.distinct.entry(fingerprint, || Some(partition));
+        let only_partition = self.distinct.entry(fingerprint, || Some(partition));
         let Some(stored) = &mut self.stored else {
             return;
         };
         stored.placements.add(fingerprint, key, partition);
-        if let Some(first) = home.and_then(|home| home.take_if(|first| *first != partition))
-            && stored.splits.len() < SPLIT_EXAMPLES
+        if let Some(only_partition) = only_partition
+            && let Some(first) = *only_partition
+            && first != partition
         {
-            stored
-                .splits
-                .push((key[..key.len().min(KEY_BYTES)].to_vec(), [first, partition]));
+            *only_partition = None;
+            if stored.split_examples.len() < SPLIT_EXAMPLES {
+                stored.split_examples.push(SplitKey {
+                    key: key[..key.len().min(KEY_BYTES)].to_vec(),
+                    partitions: [first, partition],
+                });
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use kurier::KeyHash;
 use kurier_keys::HeavyKey;
 use serde::Serialize;
 
-use super::census::{Census, Stored};
+use super::census::{Census, SplitKey, Stored};
 use super::{Arguments, advice, writers};
 use crate::keys::encoding::Encoding;
 
@@ -34,7 +34,7 @@ pub(super) struct Findings {
 
 #[derive(Serialize)]
 pub(super) struct Key {
-    /// For people to read.
+    /// The key as text, for people to read.
     pub(super) key: String,
     key_base64: String,
 }
@@ -44,16 +44,16 @@ pub(super) struct HotKey {
     #[serde(flatten)]
     pub(super) key: Key,
     pub(super) records: u64,
-    /// Above `records` if that is an estimate.
+    /// This is above `records` if that count is an estimate.
     pub(super) records_at_most: u64,
     pub(super) share: f64,
-    /// Null if it has no one partition.
+    /// Null if the key has no single partition.
     pub(super) partition: Option<u32>,
 }
 
 #[derive(Serialize)]
 pub(super) struct Salting {
-    /// As `SaltPlan` parses it.
+    /// The stored form of a `SaltPlan`.
     pub(super) plan: String,
     pub(super) predicted_records_by_partition: Vec<u64>,
     pub(super) predicted_skew: f64,
@@ -64,7 +64,7 @@ pub(super) struct Capacity {
     pub(super) target_rate: f64,
     pub(super) consumer_rate: f64,
     pub(super) partitions_if_even: u64,
-    /// Null if no count is enough.
+    /// Null if no partition count is enough.
     pub(super) partitions_for_these_keys: Option<u32>,
     pub(super) heaviest_key_rate: f64,
 }
@@ -90,95 +90,136 @@ pub(super) struct Split {
     pub(super) partitions: [u32; 2],
 }
 
-pub(super) fn draw(census: &Census, asked: &Arguments, notes: Vec<String>) -> Result<Findings> {
-    let Census {
-        partitions,
-        records,
-        null_keys,
-        ..
-    } = *census;
-    let (encoding, heaviest) = (asked.source.encoding(), census.heavy.heaviest());
-    let stored = census.stored.as_ref();
-    let writers = stored
-        .map(|stored| stored.placements.writers(partitions))
-        .unwrap_or_default();
-    let found = |(hash, _): &&(KeyHash, _)| writers.first().is_some_and(|main| main.hash == *hash);
-    let (hash, hashed) = census
-        .hashed
-        .iter()
-        .find(found)
-        .unwrap_or(&census.hashed[0]);
-    let hashed = with_keyless_spread(hashed, records);
-    let load = stored.map_or(&hashed, |stored| &stored.load);
+impl Findings {
+    pub(super) fn new(census: &Census, asked: &Arguments, notes: Vec<String>) -> Result<Self> {
+        let Census {
+            partitions,
+            records,
+            null_keys,
+            ..
+        } = *census;
+        let encoding = asked.source.encoding();
+        let heaviest = census.heavy.heaviest();
+        let stored = census.stored.as_ref();
+        let writers = stored
+            .map(|stored| stored.placements.writers(partitions))
+            .unwrap_or_default();
+        // The hash is that of the topic's main writer, if one was found.
+        let main_hash = writers.first().map(|writer| writer.hash);
+        let hashed = census
+            .hashed
+            .iter()
+            .find(|hashed| Some(hashed.hash) == main_hash)
+            .unwrap_or(&census.hashed[0]);
+        let hash = hashed.hash;
+        let hashed_load = with_keyless_spread(&hashed.load, records);
+        let load = stored.map_or(&hashed_load, |stored| &stored.load);
+        let skew = advice::skew(&as_floats(load));
 
-    let hot_key = |key: &&HeavyKey| HotKey {
-        key: Key::new(&key.bytes, encoding),
-        records: key.weight,
-        records_at_most: key.weight + key.error,
-        share: key.weight as f64 / records as f64,
-        partition: Some(key.partition)
-            .filter(|_| !key.split && (stored.is_some() || hash.places(Some(&key.bytes)))),
-    };
-    // A count within the sketch's error may be of any key at all.
-    let certain = heaviest
-        .iter()
-        .filter(|key| key.weight > census.heavy.greatest_error());
-    let hot_keys: Vec<_> = certain.take(asked.top.into()).map(hot_key).collect();
-    let skew = advice::skew(&real(load));
-    let plan = |&separator| advice::salting((*hash, separator), &real(&hashed), &heaviest);
-    let salting = census.free_separators.first().map(plan).transpose()?;
-    // A topic's writers may already spread its hot keys.
-    let helps = |after: &[f64]| skew > advice::EVEN_ENOUGH && advice::skew(after) < skew * 0.9;
-    let salting = salting
-        .filter(|(_, after)| helps(after))
-        .map(|(plan, after)| Salting {
-            plan: plan.to_string(),
-            predicted_records_by_partition: after.iter().map(|load| load.round() as u64).collect(),
-            predicted_skew: advice::skew(&after),
-        });
-    let rates = asked.target_rate.zip(asked.consumer_rate);
-    let sampled = !census.distinct.is_exact();
-    let estimates = [
-        ("distinct_keys", sampled),
-        (
-            "hot_keys",
-            hot_keys.iter().any(|key| key.records_at_most > key.records),
-        ),
-        ("split_keys", sampled && stored.is_some()),
-    ];
-    Ok(Findings {
-        partitions,
-        hash: hash.name(),
-        encoding,
-        records,
-        null_keys,
-        distinct_keys: census.distinct.count(|_| true).min(records - null_keys),
-        empty_partitions: (0..load.len()).filter(|&at| load[at] == 0).collect(),
-        skew,
-        records_by_partition: load.clone(),
-        hot_keys,
-        salting,
-        capacity: rates.map(|rates| Capacity::new(rates, *hash, &heaviest, records)),
-        topic: stored.map(|stored| Topic::new(census, stored, &writers, encoding)),
-        estimates: estimates
-            .into_iter()
-            .filter_map(|(name, is)| is.then_some(name))
-            .collect(),
-        notes,
-    })
+        // A count within the sketch's error may be that of any key at all.
+        let hot_keys: Vec<_> = heaviest
+            .iter()
+            .filter(|key| key.weight > census.heavy.greatest_error())
+            .take(asked.top.into())
+            .map(|key| HotKey::new(key, census, hash, encoding))
+            .collect();
+        let mut salting = None;
+        if let Some(separator) = census.free_separators.first() {
+            let proposal = advice::salting(hash, separator, &as_floats(&hashed_load), &heaviest)?;
+            salting = Salting::if_it_helps(&proposal, skew);
+        }
+        let mut capacity = None;
+        if let Some(target_rate) = asked.target_rate
+            && let Some(consumer_rate) = asked.consumer_rate
+        {
+            capacity = Some(Capacity::new(
+                target_rate,
+                consumer_rate,
+                hash,
+                &heaviest,
+                records,
+            ));
+        }
+        Ok(Self {
+            partitions,
+            hash: hash.name(),
+            encoding,
+            records,
+            null_keys,
+            distinct_keys: census.distinct.count(|_| true).min(records - null_keys),
+            empty_partitions: (0..load.len())
+                .filter(|&partition| load[partition] == 0)
+                .collect(),
+            skew,
+            records_by_partition: load.clone(),
+            estimates: estimates(census, &hot_keys),
+            hot_keys,
+            salting,
+            capacity,
+            topic: stored.map(|stored| Topic::new(census, stored, &writers, encoding)),
+            notes,
+        })
+    }
 }
 
-fn real(load: &[u64]) -> Vec<f64> {
+fn estimates(census: &Census, hot_keys: &[HotKey]) -> Vec<&'static str> {
+    let is_sampled = !census.distinct.is_exact();
+    let mut names = Vec::new();
+    if is_sampled {
+        names.push("distinct_keys");
+    }
+    if hot_keys.iter().any(|key| key.records_at_most > key.records) {
+        names.push("hot_keys");
+    }
+    if is_sampled && census.stored.is_some() {
+        names.push("split_keys");
+    }
+    names
+}
+
+fn as_floats(load: &[u64]) -> Vec<f64> {
     load.iter().map(|&records| records as f64).collect()
 }
 
-fn with_keyless_spread(hashed: &[u64], records: u64) -> Vec<u64> {
-    let (keyless, partitions) = (records - hashed.iter().sum::<u64>(), hashed.len() as u64);
-    let own = |at| keyless / partitions + u64::from(at < keyless % partitions);
+/// Adds an even share of the records that the hash did not place to each partition's load.
+fn with_keyless_spread(keyed_load: &[u64], records: u64) -> Vec<u64> {
+    let keyless = records - keyed_load.iter().sum::<u64>();
+    let partitions = keyed_load.len() as u64;
+    let share = |partition| keyless / partitions + u64::from(partition < keyless % partitions);
     (0..)
-        .zip(hashed)
-        .map(|(at, keyed)| keyed + own(at))
+        .zip(keyed_load)
+        .map(|(partition, keyed)| keyed + share(partition))
         .collect()
+}
+
+impl HotKey {
+    fn new(key: &HeavyKey, census: &Census, hash: KeyHash, encoding: Encoding) -> Self {
+        let is_placed = census.stored.is_some() || hash.places(Some(&key.bytes));
+        Self {
+            key: Key::new(&key.bytes, encoding),
+            records: key.weight,
+            records_at_most: key.weight + key.error,
+            share: key.weight as f64 / census.records as f64,
+            partition: (is_placed && !key.split).then_some(key.partition),
+        }
+    }
+}
+
+impl Salting {
+    /// The proposal is judged against the real skew, as a topic's writers may already spread hot keys.
+    fn if_it_helps(proposal: &advice::Proposal, skew: f64) -> Option<Self> {
+        let predicted_skew = advice::skew(&proposal.load);
+        let helps = skew > advice::EVEN_ENOUGH && predicted_skew < skew * 0.9;
+        helps.then(|| Self {
+            plan: proposal.plan.to_string(),
+            predicted_records_by_partition: proposal
+                .load
+                .iter()
+                .map(|load| load.round() as u64)
+                .collect(),
+            predicted_skew,
+        })
+    }
 }
 
 impl Key {
@@ -191,17 +232,26 @@ impl Key {
 }
 
 impl Capacity {
-    fn new(rates: (f64, f64), hash: KeyHash, heaviest: &[&HeavyKey], records: u64) -> Self {
-        let (target_rate, consumer_rate) = rates;
-        let first = heaviest.iter().find(|key| hash.places(Some(&key.bytes)));
-        let heaviest_key_rate = first.map_or(0, |k| k.weight) as f64 / records as f64 * target_rate;
-        let needed =
-            || advice::partitions_needed(hash, heaviest, records, consumer_rate / target_rate);
+    fn new(
+        target_rate: f64,
+        consumer_rate: f64,
+        hash: KeyHash,
+        heaviest: &[&HeavyKey],
+        records: u64,
+    ) -> Self {
+        let heaviest_key = heaviest.iter().find(|key| hash.places(Some(&key.bytes)));
+        let heaviest_share = heaviest_key.map_or(0, |key| key.weight) as f64 / records as f64;
+        let heaviest_key_rate = heaviest_share * target_rate;
+        let partitions_for_these_keys = if heaviest_key_rate <= consumer_rate {
+            advice::partitions_needed(hash, heaviest, records, consumer_rate / target_rate)
+        } else {
+            None
+        };
         Self {
             target_rate,
             consumer_rate,
             partitions_if_even: (target_rate / consumer_rate).ceil() as u64,
-            partitions_for_these_keys: (heaviest_key_rate <= consumer_rate).then(needed).flatten(),
+            partitions_for_these_keys,
             heaviest_key_rate,
         }
     }
@@ -214,18 +264,14 @@ impl Topic {
         writers: &[writers::Writer],
         encoding: Encoding,
     ) -> Self {
-        let writer = |&writers::Writer {
-                          hash,
-                          partitions,
-                          share,
-                      }| Writer {
-            hash: hash.name(),
-            partitions,
-            share,
+        let writer = |found: &writers::Writer| Writer {
+            hash: found.hash.name(),
+            partitions: found.partitions,
+            share: found.share,
         };
-        let split = |(key, partitions): &(Vec<u8>, _)| Split {
-            key: Key::new(key, encoding),
-            partitions: *partitions,
+        let split = |example: &SplitKey| Split {
+            key: Key::new(&example.key, encoding),
+            partitions: example.partitions,
         };
         // The sample can miss the only split key, and the sketch has every heavy one.
         let heavy = census
@@ -234,11 +280,11 @@ impl Topic {
             .iter()
             .filter(|key| key.split)
             .count();
-        let seen = heavy.max(stored.splits.len()) as u64;
+        let seen = heavy.max(stored.split_examples.len()) as u64;
         Self {
             writers: writers.iter().map(writer).collect(),
             split_keys: census.distinct.count(Option::is_none).max(seen),
-            split_examples: stored.splits.iter().map(split).collect(),
+            split_examples: stored.split_examples.iter().map(split).collect(),
         }
     }
 }

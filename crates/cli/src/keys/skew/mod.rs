@@ -10,10 +10,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use kurier::KeyHash;
+use kurier::keys::SaltPlan;
 
 use super::source::Source;
 use crate::document::Destination;
 use census::Census;
+use findings::Findings;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -59,29 +61,31 @@ pub fn run(arguments: Arguments) -> Result<()> {
         ..
     } = &arguments;
     // Changing a plan that is in use breaks order.
-    let taken = plan.as_ref().filter(|path| path.exists());
     ensure!(
-        taken.is_none(),
+        !plan.as_ref().is_some_and(|path| path.exists()),
         "the --plan file exists, and may be in use; name a new one"
     );
-    let live = source.partitions()?;
-    let partitions = live.or(*partitions).unwrap_or(1).max(1);
-    let hashes = match (hash, live) {
-        (Some(hash), _) => super::check_supports(*hash, partitions).map(|()| vec![*hash])?,
-        (None, Some(_)) => super::hashes_for(partitions),
-        (None, None) => vec![KeyHash::default()],
+    let topic_partitions = source.partitions()?;
+    let reads_topic = topic_partitions.is_some();
+    let partitions = topic_partitions.or(*partitions).unwrap_or(1).max(1);
+    let hashes = match *hash {
+        Some(hash) => {
+            super::check_supports(hash, partitions)?;
+            vec![hash]
+        }
+        None if reads_topic => super::hashes_for(partitions),
+        None => vec![KeyHash::default()],
     };
-    let mut census = Census::new(partitions, &hashes, live.is_some());
+    let mut census = Census::new(partitions, &hashes, reads_topic);
     let notes = source.read(&mut |key, partition| census.add(key, partition))?;
     ensure!(census.records > 0, "there are no records to count");
 
-    let findings = findings::draw(&census, &arguments, notes)?;
+    let findings = Findings::new(&census, &arguments, notes)?;
     if let Some(path) = plan {
-        let empty = kurier::keys::SaltPlan::builder().build()?.to_string();
-        let text = findings
-            .salting
-            .as_ref()
-            .map_or(&empty, |salting| &salting.plan);
+        let text = match &findings.salting {
+            Some(salting) => salting.plan.clone(),
+            None => SaltPlan::builder().build()?.to_string(),
+        };
         std::fs::write(path, text).with_context(|| format!("cannot write {path:?}"))?;
     }
     destination.deliver(&report::document(&findings), &findings)

@@ -4,7 +4,7 @@ use clap::ValueEnum;
 
 use super::advice::EVEN_ENOUGH;
 use super::findings::{Capacity, Findings, HotKey, Key, Split, Topic, Writer};
-use crate::document::{Bar, Bars, Document};
+use crate::document::{Bar, Bars, Document, Mark};
 use crate::keys::encoding::Encoding;
 use crate::output::{counted, grouped, percent, shortened};
 
@@ -48,55 +48,61 @@ pub(super) fn document(found: &Findings) -> Document {
             counted(found.null_keys, "record")
         ));
     }
-    found.notes.iter().for_each(|note| page.text(note));
+    for note in &found.notes {
+        page.text(note);
+    }
 
     load(&mut page, found);
     hot_keys(&mut page, found);
-    found
-        .topic
-        .iter()
-        .for_each(|topic| writers(&mut page, found, topic));
+    if let Some(topic) = &found.topic {
+        writers(&mut page, found, topic);
+    }
     salting(&mut page, found);
-    found
-        .capacity
-        .iter()
-        .for_each(|rates| capacity(&mut page, rates));
+    if let Some(rates) = &found.capacity {
+        capacity(&mut page, rates);
+    }
     page
 }
 
 impl Findings {
+    /// A count with its noun, marked if the figure of that name is an estimate.
     fn about(&self, figure: &str, count: u64, noun: &str) -> String {
-        match self.estimates.contains(&figure) {
-            true => format!("About {} (an estimate)", counted(count, noun)),
-            false => counted(count, noun),
+        if self.estimates.contains(&figure) {
+            format!("About {} (an estimate)", counted(count, noun))
+        } else {
+            counted(count, noun)
         }
     }
 
-    /// Both charts have the scale of the load as it is.
+    /// Charts a load. The load after salting gets the scale of the present one, so the two compare.
     fn bars(&self, page: &mut Document, load: &[u64]) {
-        let mut shown: Vec<_> = load.iter().copied().enumerate().collect();
+        let mut shown: Vec<_> = (0..load.len()).collect();
         if shown.len() > MOST_BARS {
             page.text(format!(
                 "The {MOST_BARS} busiest partitions; --json has them all."
             ));
-            shown.sort_by_key(|&(_, records)| std::cmp::Reverse(records));
+            shown.sort_by_key(|&partition| std::cmp::Reverse(load[partition]));
             shown.truncate(MOST_BARS);
         }
-        let (total, mean) = (
-            self.records as f64,
-            self.records as f64 / f64::from(self.partitions),
-        );
-        let bar = |(partition, records): (usize, u64)| Bar {
-            label: partition.to_string(),
-            value: records as f64,
-            caption: format!("{} ({})", grouped(records), percent(records as f64 / total)),
-            stands_out: records as f64 > mean * EVEN_ENOUGH,
+        let total = self.records as f64;
+        let mean = total / f64::from(self.partitions);
+        let bar = |partition: usize| {
+            let records = load[partition];
+            Bar {
+                label: partition.to_string(),
+                value: records as f64,
+                caption: format!("{} ({})", grouped(records), percent(records as f64 / total)),
+                stands_out: records as f64 > mean * EVEN_ENOUGH,
+            }
         };
         let bars = shown.into_iter().map(bar).collect();
         page.bars(Bars {
             bars,
             scale: mean * self.skew,
-            mark: Some(("mean", mean)),
+            mark: Some(Mark {
+                name: "mean",
+                value: mean,
+            }),
         });
     }
 }
@@ -135,21 +141,23 @@ fn load(page: &mut Document, found: &Findings) {
 fn hot_keys(page: &mut Document, found: &Findings) {
     page.heading("Heaviest keys");
     if found.hot_keys.is_empty() {
-        return page.text("No key stands out.");
+        page.text("No key stands out.");
+        return;
     }
-    let row = |HotKey {
-                   key,
-                   records,
-                   records_at_most,
-                   share,
-                   partition,
-               }: &HotKey| {
-        let count = match records_at_most > records {
-            true => format!("{} to {}", grouped(*records), grouped(*records_at_most)),
-            false => grouped(*records),
+    let row = |hot: &HotKey| {
+        let count = if hot.records_at_most > hot.records {
+            format!(
+                "{} to {}",
+                grouped(hot.records),
+                grouped(hot.records_at_most)
+            )
+        } else {
+            grouped(hot.records)
         };
-        let partition = partition.map_or("several".to_owned(), |only| only.to_string());
-        vec![key.brief(), count, percent(*share), partition]
+        let partition = hot
+            .partition
+            .map_or("several".to_owned(), |only| only.to_string());
+        vec![hot.key.brief(), count, percent(hot.share), partition]
     };
     page.table(
         &["key", "records", "share", "partition"],
@@ -197,16 +205,17 @@ fn writers(page: &mut Document, found: &Findings, topic: &Topic) {
         } else {
             ""
         };
-        return page.text(format!("No {sampled}key is in more than one partition."));
+        page.text(format!("No {sampled}key is in more than one partition."));
+        return;
     }
     let split = found.about("split_keys", topic.split_keys, "key");
     page.text(format!(
         "{split} found in more than one partition, and so in no fixed order."
     ));
-    let row = |Split {
-                   key,
-                   partitions: [a, b],
-               }: &Split| vec![key.brief(), format!("{a}, {b}")];
+    let row = |split: &Split| {
+        let [first, second] = split.partitions;
+        vec![split.key.brief(), format!("{first}, {second}")]
+    };
     page.table(
         &["for example", "partitions"],
         1,
@@ -217,13 +226,15 @@ fn writers(page: &mut Document, found: &Findings, topic: &Topic) {
 fn salting(page: &mut Document, found: &Findings) {
     page.heading("Suggested salting");
     let Some(salting) = &found.salting else {
-        return page.text(match found.skew > EVEN_ENOUGH {
-            true => format!(
+        if found.skew > EVEN_ENOUGH {
+            page.text(format!(
                 "None: salting would not even this load out under {}.",
                 found.hash
-            ),
-            false => "None: the load is even enough.".to_owned(),
-        });
+            ));
+        } else {
+            page.text("None: the load is even enough.");
+        }
+        return;
     };
     page.text(format!(
         "Under {}, this plan would bring the busiest partition to about {:.2} times the mean, if \

@@ -8,75 +8,118 @@ use kurier_keys::fingerprint;
 use super::census::KEY_BYTES;
 
 const SAMPLE: usize = 2000;
-/// Counts up to this are tried too, since a topic that has grown holds keys placed by its old one.
+/// Lower partition counts are tried up to this, since a grown topic holds keys placed by an old count.
 const MOST_EARLIER_PARTITIONS: u32 = 512;
 const MOST_WRITERS: usize = 4;
 /// How often chance alone may be taken for a hash.
 const FALSE_ALARM: f64 = 0.01;
 
 /// A fair sample of the distinct pairs of a key and its partition, so that a hot key counts once.
+/// It keeps the pairs whose fingerprints are lowest.
 #[derive(Default)]
-pub(super) struct Placements(BTreeMap<u64, (Vec<u8>, u32)>);
+pub(super) struct Placements(BTreeMap<u64, Placement>);
+
+struct Placement {
+    key: Vec<u8>,
+    partition: u32,
+}
+
+/// A hash and a partition count that some writer may have used.
+#[derive(Clone, Copy)]
+struct Guess {
+    hash: KeyHash,
+    partitions: u32,
+}
+
+impl Guess {
+    fn explains(self, placement: &Placement) -> bool {
+        placement.partition < self.partitions
+            && self.hash.partition(Some(&placement.key), self.partitions)
+                == Some(placement.partition)
+    }
+}
 
 pub(super) struct Writer {
     pub(super) hash: KeyHash,
     pub(super) partitions: u32,
-    /// Of the sample, leaving out what an earlier writer explains.
+    /// The share of the sample that this writer explains, leaving out what an earlier writer explains.
     pub(super) share: f64,
 }
 
 impl Placements {
     pub(super) fn add(&mut self, key_fingerprint: u64, key: &[u8], partition: u32) {
         let rank = fingerprint(&(key_fingerprint ^ u64::from(partition)).to_le_bytes());
-        let full = self.0.len() >= SAMPLE;
-        if key.len() > KEY_BYTES || full && self.0.last_key_value().is_some_and(|l| *l.0 <= rank) {
+        let is_full = self.0.len() >= SAMPLE;
+        let ranks_last = || {
+            self.0
+                .last_key_value()
+                .is_some_and(|(&highest, _)| highest <= rank)
+        };
+        if key.len() > KEY_BYTES || (is_full && ranks_last()) {
             return;
         }
-        self.0
-            .entry(rank)
-            .or_insert_with(|| (key.to_vec(), partition));
+        self.0.entry(rank).or_insert_with(|| Placement {
+            key: key.to_vec(),
+            partition,
+        });
         if self.0.len() > SAMPLE {
             self.0.pop_last();
         }
     }
 
-    /// The hashes and counts that explain the sample, each the best for what those before it leave.
+    /// The writers that explain the sample. Each is the best guess for what those before it leave.
     pub(super) fn writers(&self, partitions: u32) -> Vec<Writer> {
-        let earlier = (2..partitions.min(MOST_EARLIER_PARTITIONS + 1)).rev();
-        let guesses: Vec<_> = ([partitions].into_iter().chain(earlier))
-            .flat_map(|count| {
-                crate::keys::hashes_for(count)
-                    .into_iter()
-                    .map(move |h| (h, count))
-            })
-            .collect();
-        let (mut left, mut writers): (Vec<_>, Vec<_>) = (self.0.values().collect(), Vec::new());
-        while writers.len() < MOST_WRITERS {
-            let fits = |(hash, count): (KeyHash, u32), (key, partition): &(Vec<u8>, u32)| {
-                *partition < count && hash.partition(Some(key), count) == Some(*partition)
-            };
-            let scored = guesses.iter().filter_map(|&guess| {
-                let hits = left.iter().filter(|pair| fits(guess, pair)).count();
-                let tries = left
-                    .iter()
-                    .filter(|(_, partition)| *partition < guess.1)
-                    .count();
-                let luck = chance(hits, tries, 1.0 / f64::from(guess.1)) * guesses.len() as f64;
-                (luck < FALSE_ALARM).then_some((guess, hits))
-            });
-            let Some((best, hits)) = scored.min_by_key(|&(_, hits)| std::cmp::Reverse(hits)) else {
-                break;
-            };
-            left.retain(|pair| !fits(best, pair));
-            let share = hits as f64 / self.0.len() as f64;
+        let guesses = guesses(partitions);
+        let mut unexplained: Vec<_> = self.0.values().collect();
+        let mut writers = Vec::new();
+        while writers.len() < MOST_WRITERS
+            && let Some(best) = best_guess(&guesses, &unexplained)
+        {
+            let before = unexplained.len();
+            unexplained.retain(|placement| !best.explains(placement));
             writers.push(Writer {
-                hash: best.0,
-                partitions: best.1,
-                share,
+                hash: best.hash,
+                partitions: best.partitions,
+                share: (before - unexplained.len()) as f64 / self.0.len() as f64,
             });
         }
         writers
     }
+}
+
+/// Every hash under the present count, and then under each earlier one.
+fn guesses(present: u32) -> Vec<Guess> {
+    let earlier = (2..present.min(MOST_EARLIER_PARTITIONS + 1)).rev();
+    let mut guesses = Vec::new();
+    for partitions in [present].into_iter().chain(earlier) {
+        for hash in crate::keys::hashes_for(partitions) {
+            guesses.push(Guess { hash, partitions });
+        }
+    }
+    guesses
+}
+
+/// Of the guesses that do better than chance, the first that explains the most placements.
+fn best_guess(guesses: &[Guess], placements: &[&Placement]) -> Option<Guess> {
+    let mut best = None;
+    let mut most_hits = 0;
+    for &guess in guesses {
+        let hits = placements
+            .iter()
+            .filter(|placement| guess.explains(placement))
+            .count();
+        let tries = placements
+            .iter()
+            .filter(|placement| placement.partition < guess.partitions)
+            .count();
+        let odds = 1.0 / f64::from(guess.partitions);
+        let chance_for_any_guess = chance(hits, tries, odds) * guesses.len() as f64;
+        if chance_for_any_guess < FALSE_ALARM && hits > most_hits {
+            best = Some(guess);
+            most_hits = hits;
+        }
+    }
+    best
 }
 
 /// Chernoff's bound on the chance of this many hits or more, when each try hits with `odds`.
@@ -104,7 +147,8 @@ mod tests {
 
     fn found(keys: u32, place: impl Fn(u32, &[u8]) -> Option<u32>) -> Vec<(KeyHash, u32)> {
         let mut placements = Placements::default();
-        for (n, key) in (0..keys).map(|n| (n, format!("order-{n}").into_bytes())) {
+        for n in 0..keys {
+            let key = format!("order-{n}").into_bytes();
             placements.add(fingerprint(&key), &key, place(n, &key).unwrap());
         }
         placements

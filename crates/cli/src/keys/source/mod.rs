@@ -60,7 +60,7 @@ pub struct Source {
     connection: Connection,
 }
 
-/// One record's key, and the partition that holds it if it came from a topic.
+/// Takes one record's key, and the partition that holds it if it came from a topic.
 pub type Sink<'a> = dyn FnMut(Option<&[u8]>, Option<u32>) + 'a;
 
 impl Source {
@@ -74,17 +74,14 @@ impl Source {
 
     /// Whether a file, a topic or a file's form was named.
     pub fn is_named(&self) -> bool {
-        let Self {
-            topic,
-            column,
-            field,
-            key_delimiter,
-            ..
-        } = self;
-        let texts = [topic, column, field];
-        self.path().is_some() || key_delimiter.is_some() || texts.iter().any(|text| text.is_some())
+        self.path().is_some()
+            || self.topic.is_some()
+            || self.column.is_some()
+            || self.field.is_some()
+            || self.key_delimiter.is_some()
     }
 
+    /// Whether someone is typing the keys at a terminal.
     fn is_typed(&self) -> bool {
         self.path().is_none() && self.topic.is_none() && io::stdin().is_terminal()
     }
@@ -97,19 +94,14 @@ impl Source {
             }
             return Ok(None);
         };
-        Ok(Some(
-            self.connection
-                .client()?
-                .describe_topic(topic)
-                .wait()?
-                .partitions()
-                .len() as u32,
-        ))
+        let description = self.connection.client()?.describe_topic(topic).wait()?;
+        Ok(Some(description.partitions().len() as u32))
     }
 
     /// Gives every key to `sink`, and returns what the user should know of how they were read.
     pub fn read(&self, sink: &mut Sink<'_>) -> Result<Vec<String>> {
-        let (mut progress, mut records) = (Progress::new(!self.is_typed()), 0);
+        let mut progress = Progress::new(!self.is_typed());
+        let mut records = 0;
         let mut sink = |key: Option<&[u8]>, partition| {
             sink(key, partition);
             records += 1;
@@ -120,8 +112,8 @@ impl Source {
         let Some(topic) = &self.topic else {
             return self.read_file(&mut sink);
         };
-        let reader = Reader::builder(&self.connection.client()?, topic).stop_at_end(true);
-        let mut reader = reader
+        let mut reader = Reader::builder(&self.connection.client()?, topic)
+            .stop_at_end(true)
             .start(self.offset.unwrap_or(Position::Beginning))
             .open();
         while let Some(message) = reader.recv_blocking()? {
@@ -157,11 +149,10 @@ impl Source {
             )?);
         } else if let Some(field) = &self.field {
             let has_numbers = json::read(input, field, take)?;
-            notes.extend((has_numbers && self.encoding.is_none()).then(|| {
-                "Numbers in the field were taken as text. If the writers send them as numbers, add \
-                 --encoding long or integer: the partitions differ."
-                    .to_owned()
-            }));
+            if has_numbers && self.encoding.is_none() {
+                notes.push("Numbers in the field were taken as text. If the writers send them as numbers, add \
+                     --encoding long or integer: the partitions differ.".to_owned());
+            }
         } else if let Some(Delimiter(delimiter)) = &self.key_delimiter {
             read_keyed_lines(input, delimiter, take)?;
         } else {
@@ -172,7 +163,7 @@ impl Source {
         Ok(notes)
     }
 
-    /// Whole rows as keys would look like a perfectly even load.
+    /// Refuses a CSV or JSON file without its flag, as whole rows would look like a perfectly even load.
     fn check_is_plain(&self) -> Result<()> {
         let extension = self.path().and_then(Path::extension).unwrap_or_default();
         let flag = match extension.to_ascii_lowercase().to_str() {
