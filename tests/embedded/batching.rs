@@ -16,7 +16,7 @@ fn a_full_batch_goes_without_its_linger_and_the_rest_waits_for_it() {
     let (producer, topic) = test.informed_producer(|b| {
         b.linger(LONG_LINGER)
             .batch_size(1000)
-            .set("max.in.flight", "1")
+            .set("max.in.flight.requests.per.connection", "1")
     });
     test.mock().set_latency(1, millis(20)).unwrap();
     let mut receipts: Vec<_> = (0..9)

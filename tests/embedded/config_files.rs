@@ -1,7 +1,7 @@
 use kurier::{Builder, Error, KeyHash, Producer};
-use kurier_tests::{assert_mentions, millis};
+use kurier_tests::{assert_mentions, log_of, millis};
 
-fn load(java: bool, text: &str, builder: Builder) -> Builder {
+fn load(java: bool, text: impl AsRef<[u8]>, builder: Builder) -> Builder {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     if java {
@@ -11,7 +11,7 @@ fn load(java: bool, text: &str, builder: Builder) -> Builder {
     }
 }
 
-fn build(java: bool, text: &str) -> Result<Producer, Error> {
+fn build(java: bool, text: impl AsRef<[u8]>) -> Result<Producer, Error> {
     load(java, text, Builder::new("127.0.0.1:1")).build()
 }
 
@@ -55,7 +55,7 @@ fn each_clients_file_keeps_its_key_hash_and_its_meanings() {
 
 #[test]
 fn a_properties_file_is_read_as_people_save_it() {
-    let text = "\u{feff}! made by hand \\\r\n\r\n  Linger.MS : 7  \r\nclient.id  Zoë\\u00e9\\ud83d\\ude00\\\r\n    \\:x\rbatch.size=99";
+    let text = b"\xef\xbb\xbf! made by hand \\\r\n\r\n  Linger.MS : 7  \r\nclient.id  Zo\xeb\\u00e9\\ud83d\\ude00\\\r\n    \\:x\rbatch.size=99";
     let producer = build(true, text).unwrap();
     let config = producer.config();
     assert_eq!(
@@ -151,4 +151,88 @@ fn what_cannot_be_honoured_is_refused_by_line_and_no_secret_is_repeated() {
             "{text}: {refusal}"
         );
     }
+}
+
+#[test]
+fn a_java_file_is_iso_8859_1_and_a_librdkafka_file_is_utf_8() {
+    let client_id =
+        |java, text: &[u8]| build(java, text).unwrap().config().client.client_id.clone();
+    assert_eq!(client_id(true, b"# f\xfcr alle\nclient.id=Zo\xeb"), "Zoë");
+    // The second byte is a no-break space in ISO-8859-1, which Java does not trim.
+    assert_eq!(client_id(true, "client.id=à".as_bytes()), "Ã\u{a0}");
+    assert_eq!(
+        client_id(false, b"# f\xfcr alle\nclient.id=Zo\xc3\xab"),
+        "Zoë"
+    );
+    assert_mentions(
+        build(false, b"\nclient.id=Zo\xeb").unwrap_err(),
+        &["line 2", "UTF-8"],
+    );
+
+    let utf_16: Vec<_> = "\u{feff}acks=1"
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    for java in [true, false] {
+        assert_mentions(build(java, &utf_16).unwrap_err(), &["UTF-16"]);
+    }
+}
+
+#[test]
+fn a_java_files_application_keys_are_ignored_with_one_warning() {
+    let keys = [
+        "application.id",
+        "input.topic.name",
+        "zookeeper.connect",
+        "poll.timeout.ms",
+        "app.id",
+        "retry.count",
+        "log4j.rootLogger",
+        "spring.datasource.password",
+    ];
+    let mut text: String = keys.map(|key| format!("{key}=hunter2\n")).concat();
+    text += "topic=hunter2\nMIIEvQIBADANhunter2=\nlinger.ms=7\n";
+    let log = log_of(|| assert_eq!(build(true, &text).unwrap().config().linger, millis(7)));
+    let warnings: Vec<_> = log.lines().filter(|line| line.contains("WARN")).collect();
+    assert_eq!(warnings.len(), 1, "{log}");
+    assert_mentions(warnings[0], &keys);
+    assert_mentions(warnings[0], &["line 10"]);
+    assert!(!log.contains("hunter2"), "{log}");
+
+    // An application may have these too, although librdkafka has them and Java does not.
+    build(true, "debug=true\nlog.level=INFO").unwrap();
+    // librdkafka itself refuses a key that it does not know, and so does `set`.
+    build(false, "application.id=billing").unwrap_err();
+    Builder::new("a")
+        .set("application.id", "billing")
+        .build()
+        .unwrap_err();
+}
+
+#[test]
+fn a_near_miss_or_an_unknown_security_key_is_refused_in_a_java_file() {
+    for (key, words) in [
+        ("ack", "\"acks\""),
+        ("lingr.ms", "\"linger.ms\""),
+        ("linger", "\"linger.ms\""),
+        ("compression", "\"compression."),
+        ("bootstrapServers", "\"bootstrap.servers\""),
+        ("BOOTSTRAP_SERVERS", "\"bootstrap.servers\""),
+        ("enable.idempotent", "\"enable.idempotence\""),
+        ("transaction.id", "\"transactional.id\""),
+        ("max.in.flight.requests", "\"max.in.flight"),
+        ("secuirty.protocol", "\"security.protocol\""),
+        ("ssl.client.auth", "unknown setting"),
+        ("sasl.enabled.mechanisms", "unknown setting"),
+        ("Security.inter.broker.protocol", "unknown setting"),
+    ] {
+        let refusal = build(true, format!("{key}=1")).unwrap_err();
+        assert_mentions(refusal, &["line 1", key, words]);
+    }
+    let cut_short = "sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required\n\
+                     username=\"alice\" password=\"hunter2\";";
+    assert_mentions(
+        build(true, cut_short).unwrap_err(),
+        &["line 2", "goes on with \\"],
+    );
 }

@@ -6,6 +6,7 @@ mod kcat;
 mod keys;
 mod old_formats;
 mod programs;
+mod properties;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;
 mod security;

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 pub use backend::{Backend, Fixture};
 pub use kurier_cluster::io::block_on;
-pub use logs::logged;
+pub use logs::{log_of, logged};
 pub use proxy::{Chunk, Proxy, Treatment};
 pub use sample::{Sample, varied_keys};
 pub use trial::Trial;

@@ -44,14 +44,21 @@ impl Builder {
     }
 
     /// Sets one of Kafka's keys. An unknown key or a bad value fails [`Builder::build`].
+    ///
+    /// librdkafka's own names for settings, such as `message.timeout.ms`, work too. librdkafka puts
+    /// keys on other partitions than Java does, so after such a name records with a key are
+    /// refused unless [`Builder::key_hash`] or a file says which hash is meant.
     pub fn set(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
         let outcome = set(&mut self.config, key.as_ref(), value.as_ref());
         self.error = self.error.or(outcome.err());
         self
     }
 
-    /// Loads a Java client's `.properties` file, saved as UTF-8. Keys are hashed with murmur2, as
-    /// they are there. A key that only librdkafka has is refused, since the file may be its own.
+    /// Loads a Java client's `.properties` file as Kafka's own tools read it, in ISO-8859-1. Keys
+    /// are hashed with murmur2, as they are in Java.
+    ///
+    /// The application's own keys are ignored, with one warning. A near miss of a real key is
+    /// refused, and so is a key that only librdkafka has, since the file may be librdkafka's.
     pub fn java_properties(self, path: impl AsRef<Path>) -> Self {
         self.load(path.as_ref(), Dialect::Java)
     }
@@ -264,9 +271,11 @@ impl Builder {
         Ok(producer)
     }
 
-    /// Starts a [`Client`] with the settings that concern connections.
+    /// Starts a [`Client`] with the settings that concern connections. The rules between the
+    /// producer's own settings do not apply to it.
     pub fn build_client(self) -> Result<Client, Error> {
-        Client::start(Arc::new(self.resolved()?.client))
+        self.check_settings()?;
+        Client::start(Arc::new(self.config.resolve_client()?))
     }
 
     fn resolved(&self) -> Result<Config, Error> {

@@ -237,7 +237,10 @@ fn a_denied_producer_id_fails_records_only_if_idempotence_was_asked_for() {
 #[test]
 fn without_idempotence_one_request_in_flight_keeps_first_copies_in_order() {
     let test = backend().topic(2);
-    let settings = |b: kurier::Builder| b.idempotence(false).set("max.in.flight", "1");
+    let settings = |b: kurier::Builder| {
+        b.idempotence(false)
+            .set("max.in.flight.requests.per.connection", "1")
+    };
     let mut run = promising(Promise::AtLeastOnceInOrder, &test, settings);
     let faults = [
         Fault::lose_reply(),

@@ -98,12 +98,29 @@ fn quoted(characters: &mut Chars<'_>, quote: char) -> Option<String> {
     }
 }
 
-/// Reads what follows a backslash.
+/// Reads what follows a backslash, as Java's `StreamTokenizer` does.
 fn escaped(characters: &mut Chars<'_>) -> Option<char> {
-    Some(match characters.next()? {
+    let first = characters.next()?;
+    if let Some(mut code) = first.to_digit(8) {
+        // An octal number has up to three digits, and fits in a byte.
+        let more_digits = if code <= 3 { 2 } else { 1 };
+        for _ in 0..more_digits {
+            let Some(digit) = characters.clone().next()?.to_digit(8) else {
+                break;
+            };
+            characters.next();
+            code = code * 8 + digit;
+        }
+        return char::from_u32(code);
+    }
+    Some(match first {
+        'a' => '\x07',
+        'b' => '\x08',
+        'f' => '\x0c',
         'n' => '\n',
         'r' => '\r',
         't' => '\t',
+        'v' => '\x0b',
         other => other,
     })
 }

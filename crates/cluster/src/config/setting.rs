@@ -1,6 +1,6 @@
 //! What a row of the table of keys consists of, and how a client adds rows of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::ClientConfig;
@@ -149,4 +149,8 @@ pub struct Given {
     pub has_java_file: bool,
     /// The keys that have no effect, each with the reason.
     pub ignored: BTreeMap<String, &'static str>,
+    /// The keys of Java files that are not Kafka's, as a warning may show them.
+    pub application_keys: Vec<String>,
+    /// The names that were set and that only librdkafka has.
+    pub librdkafka_keys: BTreeSet<&'static str>,
 }

@@ -163,6 +163,9 @@ impl<C: Configurable> Entry<C> {
 
     pub(super) fn apply(&self, config: &mut C, key: &str, value: Value<'_>) -> Result<(), String> {
         let name = self.shown_name(key);
+        if self.only_in == Some(Dialect::Librdkafka) {
+            config.client().given.librdkafka_keys.insert(self.name);
+        }
         let stored = match self.row.action {
             Action::StoreOwn(store) => store(config, value),
             Action::StoreShared(store) => store(config.client(), value),

@@ -16,6 +16,8 @@ pub enum Material {
 pub struct TlsSettings {
     /// `None` is the system's.
     pub roots: Option<Material>,
+    /// Whether the system's CAs were asked for by name, with `ssl.ca.location=probe`.
+    pub asks_for_system_roots: bool,
     /// Of a trust store.
     pub roots_password: Option<Secret>,
     /// A key with its certificates.
@@ -48,11 +50,26 @@ impl TlsSettings {
         [&self.roots, &self.keystore, &self.certificate, &self.key].map(Option::as_ref)
     }
 
+    /// Whether any setting differs from its default in a way that only makes sense with TLS.
+    ///
+    /// `any_name` does not count. Many Java files for plaintext listeners have an empty
+    /// `ssl.endpoint.identification.algorithm`.
     pub(super) fn is_set(&self) -> bool {
         #[cfg(feature = "tls")]
         if self.custom.is_some() {
             return true;
         }
+        let passwords = [
+            &self.roots_password,
+            &self.keystore_password,
+            &self.key_password,
+        ];
         self.materials().iter().any(Option::is_some)
+            || passwords.iter().any(|password| password.is_some())
+            || self.asks_for_system_roots
+            || self.any_certificate
+            || self.without_tls12
+            || self.without_tls13
+            || !self.cipher_suites.is_empty()
     }
 }

@@ -71,7 +71,8 @@ impl RecordAccumulator {
         let must_wait = self.shut.load(Relaxed)
             | self.budget.line.is_busy()
             | (topic.staging.held.load(Relaxed) > 0);
-        let is_invalid = record.timestamp_millis().is_some_and(i64::is_negative);
+        let is_invalid = record.timestamp_millis().is_some_and(i64::is_negative)
+            || config.doubts_partition_of(record);
         if must_wait | config.partitioner.is_some() | is_invalid {
             return None;
         }

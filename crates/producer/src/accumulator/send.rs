@@ -238,6 +238,9 @@ impl RecordAccumulator {
         locks: &mut Locks<'a, N>,
         accepted: &mut impl Accepted<T>,
     ) -> Result<T, Refusal> {
+        if self.config.doubts_partition_of(incoming.record.record()) {
+            return Err(Refusal::Invalid(self.config.key_hash_refusal()));
+        }
         let near_limit = incoming.record.longest_len() + BATCH_HEADER_LEN
             > self.config.max_request_size.min(self.config.buffer_memory);
         if near_limit || incoming.timestamp < 0 || self.shut.load(Relaxed) {

@@ -1,5 +1,6 @@
 //! The producer's settings and their defaults.
 
+mod key_hash;
 mod keys;
 mod resolve;
 #[cfg(test)]
@@ -100,6 +101,8 @@ pub struct Config {
     /// Whether a send that is refused keeps its transaction from committing.
     pub refusals_spoil_transactions: bool,
     key_hash_is_set: bool,
+    /// A setting that was given by librdkafka's name, if no key hash was stated with it.
+    key_hash_doubt: Option<&'static str>,
 }
 
 impl Default for Config {
@@ -148,6 +151,7 @@ impl Default for Config {
             transaction_timeout: Duration::from_secs(60),
             refusals_spoil_transactions: true,
             key_hash_is_set: false,
+            key_hash_doubt: None,
         }
     }
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use kurier_cluster::config::Dialect;
 use kurier_cluster::{ClientConfig, Error, ErrorKind};
-use kurier_keys::KeyHash;
 use kurier_protocol::check_topic_name;
 
 use super::{Acks, Config, IDEMPOTENT_WINDOW};
@@ -49,20 +48,6 @@ impl Config {
                 "compression.type={codec} needs kurier's `{codec}` Cargo feature"
             ));
         }
-        Ok(())
-    }
-
-    fn settle_key_hash(&mut self) -> Result<(), String> {
-        let given = &self.client.given;
-        if self.key_hash_is_set || given.dialect == Dialect::Java {
-            return Ok(());
-        }
-        if given.has_java_file {
-            let why = "files of the Java client and of librdkafka are both loaded, and the two put keys \
-                       on different partitions; set partitioner.key.hash to murmur2 or crc32";
-            return Err(why.to_owned());
-        }
-        self.key_hash = KeyHash::Crc32;
         Ok(())
     }
 

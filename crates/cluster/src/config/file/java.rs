@@ -1,37 +1,80 @@
-//! Java's `.properties` files.
+//! Java's `.properties` files, read as `java.util.Properties` reads them.
+
+use std::collections::HashSet;
 
 use super::{BadLine, Property};
 
-/// `lines` gives each line with its number.
+/// The white space of the file format. Unicode has more, and Java keeps those characters.
+const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
+const SEPARATORS: [char; 2] = ['=', ':'];
+
+/// `lines` gives each line with its number. Of a key that is repeated, only the last is returned.
 pub(super) fn parse<'a>(
-    mut lines: impl Iterator<Item = (usize, &'a str)>,
+    lines: impl Iterator<Item = (usize, &'a str)>,
 ) -> Result<Vec<Property>, BadLine> {
     let mut properties = Vec::new();
-    while let Some((line, text)) = lines.next() {
-        let mut text = text.trim_start();
-        if text.is_empty() || text.starts_with(['#', '!']) {
-            continue;
-        }
-        let mut joined = text.to_owned();
-        while goes_on(text) {
-            joined.pop();
-            text = lines.next().map_or("", |(_, next)| next.trim_start());
-            joined += text;
-        }
-        let key_len = joined.find(['=', ':', ' ', '\t']).unwrap_or(joined.len());
-        let (key, rest) = joined.split_at(key_len);
-        let value = rest.trim_start().strip_prefix(['=', ':']).unwrap_or(rest);
-        let value = unescape(value).ok_or_else(|| BadLine {
+    let mut keys = HashSet::new();
+    for (line, text) in logical_lines(lines).into_iter().rev() {
+        let property = parse_line(line, &text).ok_or_else(|| BadLine {
             line,
             why: "a \\u needs four hexadecimal digits; write a backslash as \\\\".to_owned(),
         })?;
-        properties.push(Property {
-            line,
-            key: key.to_owned(),
-            value: value.trim().to_owned(),
-        });
+        if keys.insert(property.key.clone()) {
+            properties.push(property);
+        }
     }
+    properties.reverse();
     Ok(properties)
+}
+
+/// Drops comments and blank lines, and joins each line that ends in a backslash to the next.
+fn logical_lines<'a>(lines: impl Iterator<Item = (usize, &'a str)>) -> Vec<(usize, String)> {
+    let mut logical = Vec::new();
+    let mut first_line = 0;
+    let mut joined = String::new();
+    // The extra line ends a last line that has a backslash.
+    for (line, text) in lines.chain([(0, "")]) {
+        let text = text.trim_start_matches(BLANKS);
+        if joined.is_empty() {
+            if text.is_empty() || text.starts_with(['#', '!']) {
+                continue;
+            }
+            first_line = line;
+        }
+        joined += text;
+        if goes_on(text) {
+            joined.pop();
+        } else {
+            logical.push((first_line, std::mem::take(&mut joined)));
+        }
+    }
+    logical
+}
+
+/// Returns `None` if a `\u` escape is broken.
+fn parse_line(line: usize, text: &str) -> Option<Property> {
+    let (key, rest) = text.split_at(key_len(text));
+    let rest = rest.trim_start_matches(BLANKS);
+    let value = unescape(rest.strip_prefix(SEPARATORS).unwrap_or(rest))?;
+    Some(Property {
+        line,
+        key: unescape(key)?,
+        // Kafka trims every value, passwords too, with Java's `String.trim`.
+        value: value.trim_matches(|c| c <= ' ').to_owned(),
+    })
+}
+
+/// A key ends at the first blank or separator that is not escaped.
+fn key_len(text: &str) -> usize {
+    let mut characters = text.char_indices();
+    while let Some((at, character)) = characters.next() {
+        if character == '\\' {
+            characters.next();
+        } else if BLANKS.contains(&character) || SEPARATORS.contains(&character) {
+            return at;
+        }
+    }
+    text.len()
 }
 
 /// Whether a line ends in a backslash that is not itself escaped.

@@ -12,6 +12,11 @@ pub(super) fn parse<'a>(
         if text.is_empty() || text.starts_with('#') {
             continue;
         }
+        // Only a comment may be in another encoding.
+        if text.contains(char::REPLACEMENT_CHARACTER) {
+            let why = "it is not UTF-8; save the file as UTF-8".to_owned();
+            return Err(BadLine { line, why });
+        }
         let Some((key, value)) = text.split_once('=') else {
             let why = "it has no `=`; start a comment with #".to_owned();
             return Err(BadLine { line, why });

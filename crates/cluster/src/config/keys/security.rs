@@ -102,7 +102,8 @@ pub(super) const SECURITY: &[Setting<ClientConfig>] = settings! { ClientConfig:
 };
 
 fn set_roots_file(tls: &mut TlsSettings, value: Value<'_>) {
-    if value.text() == "probe" {
+    tls.asks_for_system_roots = value.text() == "probe";
+    if tls.asks_for_system_roots {
         tls.roots = None;
     } else {
         set_file(&mut tls.roots, value);

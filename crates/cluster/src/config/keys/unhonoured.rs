@@ -35,7 +35,8 @@ pub(super) const IGNORED: &[Setting<ClientConfig>] = unhonoured_settings! { Igno
         unless "false" | "0",
         "Metrics are not pushed anywhere. Call `Producer::metrics` to read them.";
 
-    "librdkafka:debug" | "librdkafka:log_level" | "librdkafka:log.*",
+    // These are librdkafka's, but an application may well have keys of the same names.
+    "debug" | "log_level" | "log.*",
         "The program's own logger decides what is logged.";
 
     "schema.registry.*" | "basic.auth.*" | "auto.register.schemas" | "use.latest.version",
