@@ -67,6 +67,11 @@ impl Tls {
             tracing::warn!(
                 "brokers' certificates are not verified, so anyone can pose as a broker"
             );
+        } else if any_name {
+            tracing::warn!(
+                "brokers' host names are not verified (ssl.endpoint.identification.algorithm), so \
+                 anyone with a certificate from a trusted CA can pose as a broker"
+            );
         }
         Ok(Self {
             settings,

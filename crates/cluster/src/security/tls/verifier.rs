@@ -17,6 +17,9 @@ pub(super) struct Verifier {
     given: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
     any_name: bool,
+    /// With this the certificate is not even parsed, so that one which rustls cannot read, such as
+    /// X.509 version 1, is accepted too. Its signature of the handshake then goes unchecked. That
+    /// loses nothing, because a peer that may show any certificate can sign with any key.
     any_certificate: bool,
 }
 
@@ -63,10 +66,10 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let parsed = ParsedCertificate::try_from(own)?;
         if self.any_certificate {
             return Ok(ServerCertVerified::assertion());
         }
+        let parsed = ParsedCertificate::try_from(own)?;
         // Both of these come after the check of the certificate's dates.
         let is_pinned = |error: &Error| {
             let lacks_issuer = *error == rustls::CertificateError::UnknownIssuer.into()
@@ -99,6 +102,9 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
+        if self.any_certificate {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
         crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
@@ -108,6 +114,9 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
+        if self.any_certificate {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
         crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 
