@@ -147,8 +147,40 @@ fn new_connections_take_renewed_files_and_keep_the_last_good_ones() {
     }
 }
 
-/// What `kurier check` says of OpenSSL's own server with this certificate.
-fn check_against_openssl(certificate: &str, ca: &str) -> String {
+#[test]
+fn a_rustls_config_of_the_callers_own_takes_the_place_of_the_ssl_keys() {
+    use kurier::rustls_0_23::pki_types::{CertificateDer, pem::PemObject};
+    use kurier::rustls_0_23::{ClientConfig, RootCertStore};
+
+    let trusting = |ca| {
+        let mut roots = RootCertStore::empty();
+        roots
+            .add(CertificateDer::from_pem_file(file(ca)).unwrap())
+            .unwrap();
+        let config =
+            ClientConfig::builder_with_provider(rustls_graviola::default_provider().into())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_root_certificates(roots)
+                .with_no_client_auth();
+        Ssl.builder("").rustls_0_23(config.into())
+    };
+    let over_tls = |ca| trusting(ca).security_protocol(SecurityProtocol::Ssl);
+    assert_delivers(&topic(1), over_tls("ca.crt"));
+
+    let stranger = over_tls("self-signed.crt").build().unwrap();
+    assert_mentions(stranger.ready().wait().unwrap_err(), &["unknown CA"]);
+    let both = over_tls("ca.crt").set("ssl.ca.location", file("ca.crt"));
+    assert_mentions(both.build().unwrap_err(), &["replaces the ssl.* settings"]);
+    assert_mentions(
+        trusting("ca.crt").build().unwrap_err(),
+        &["security.protocol"],
+    );
+}
+
+/// What `kurier check` says of OpenSSL's own server with this certificate. `settings` are separated
+/// by spaces, and `@` stands for the folder of certificates.
+fn check_against_openssl(certificate: &str, settings: &str) -> String {
     let mut server = Command::new("openssl");
     server.args([
         "s_server",
@@ -171,11 +203,13 @@ fn check_against_openssl(certificate: &str, ca: &str) -> String {
     let address = lines
         .find_map(|line| Some(line.strip_prefix("ACCEPT ")?.to_owned()))
         .unwrap();
-    let flags = format!(
-        "-X security.protocol=ssl -X socket.connection.setup.timeout.ms=3000 -X ssl.ca.location={}",
-        file(ca)
-    );
-    let ran = crate::programs::kurier(&format!("check -b {address} {flags}")).output();
+    let mut check = crate::programs::kurier(&format!(
+        "check -b {address} -X security.protocol=ssl -X socket.connection.setup.timeout.ms=3000"
+    ));
+    for setting in settings.split(' ') {
+        check.args(["-X", &setting.replace('@', &file(""))]);
+    }
+    let ran = check.output();
     server.kill().and_then(|()| server.wait()).unwrap();
     String::from_utf8(ran.unwrap().stdout).unwrap()
 }
@@ -191,11 +225,27 @@ fn a_certificate_that_openssl_serves_is_accepted_or_has_its_defect_named() {
         ("for-clients.pem", "serverAuth"),
         ("self-signed.pem", "marked as a CA's"),
     ] {
-        assert_mentions(check_against_openssl(certificate, "ca.crt"), &[defect]);
+        assert_mentions(
+            check_against_openssl(certificate, "ssl.ca.location=@ca.crt"),
+            &[defect],
+        );
     }
     // It gets past TLS, and then finds no Kafka.
     assert_mentions(
-        check_against_openssl("self-signed.pem", "self-signed.crt"),
+        check_against_openssl("self-signed.pem", "ssl.ca.location=@self-signed.crt"),
         &[&format!("TCP, {}", Stage::Tls)],
     );
+}
+
+#[test]
+fn with_verification_off_a_version_1_certificate_is_accepted() {
+    let checks = ["TLSv1.2", "TLSv1.3"].map(|version| {
+        let settings =
+            format!("enable.ssl.certificate.verification=false ssl.enabled.protocols={version}");
+        std::thread::spawn(move || check_against_openssl("version-1.pem", &settings))
+    });
+    for check in checks {
+        // It gets past TLS, and then finds no Kafka.
+        assert_mentions(check.join().unwrap(), &[&format!("TCP, {}", Stage::Tls)]);
+    }
 }

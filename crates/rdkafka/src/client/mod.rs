@@ -101,6 +101,9 @@ impl<C: ClientContext> Client<C> {
                        set ENABLE_REFRESH_OAUTH_TOKEN";
             return Err(KafkaError::ClientCreation(why.to_owned()));
         }
+        // The `error` callback is told when `generate_oauth_token` fails.
+        let builder =
+            builder.configure(|config| config.client.security.sasl.token_source_logs_errors = true);
         let events = events.clone();
         Ok(builder.token_source(move || {
             let (reply, answer) = oneshot::channel();

@@ -443,7 +443,8 @@ impl<T> Cluster<T> {
         // Brokers close idle connections as a matter of routine.
         let was_open = link.versions().is_some();
         let (routine, address) = (link.is_idle() && was_open, link.address.clone());
-        if link.failures == 0 && !routine {
+        // A client that has a failure hook reports failures itself.
+        if link.failures == 0 && !routine && self.config.on_failure.is_none() {
             tracing::warn!(%error, "connection failed; retrying with backoff");
         }
         let rounds = self.rounds_failed(peer);

@@ -67,6 +67,8 @@ pub struct SaslSettings {
     /// Whether the user and password are those of a delegation token.
     pub delegation: bool,
     pub token_source: Option<Arc<dyn TokenSource>>,
+    /// Whether the source logs the errors that it returns, so that they must not be logged again.
+    pub token_source_logs_errors: bool,
 }
 
 impl SaslSettings {
@@ -111,9 +113,11 @@ impl Login {
         let unusable =
             |secret: &Secret| secret.expose().is_empty() || secret.expose().contains('\0');
         let tokens = match (mechanism, &settings.token_source) {
-            (SaslMechanism::OAuthBearer, Some(source)) => {
-                Some(TokenCache::start(source.clone(), patience)?)
-            }
+            (SaslMechanism::OAuthBearer, Some(source)) => Some(TokenCache::start(
+                source.clone(),
+                patience,
+                settings.token_source_logs_errors,
+            )?),
             (SaslMechanism::OAuthBearer, None) => {
                 return wrong("OAUTHBEARER needs tokens; give the builder a token_source");
             }
@@ -140,7 +144,7 @@ impl Login {
 
     /// Why a login that has run out of time may have done so.
     pub(crate) fn trouble(&self) -> Option<Error> {
-        self.tokens.as_ref()?.trouble()
+        self.tokens.as_ref()?.last_error()
     }
 
     /// Returns how long the broker lets the login last, if it sets a limit.
