@@ -31,8 +31,8 @@ pub struct Arguments {
     seconds: f64,
 }
 
-/// Each is named for its charts, and varies one thing of `kurier bench`'s default load. Batches are
-/// the Java client's 16 KiB, except in those of the defaults.
+/// The name and the flags of each study. A study's charts carry its name, and it varies one thing in
+/// `kurier bench`'s default load. Batches are the Java client's 16 KiB, except in the `defaults` studies.
 const STUDIES: &[(&str, &str)] = &[
     ("partitions", "--partitions=3,12,48,200,1000"),
     ("rate", "--rate=200,2000,20000,200000,1000000"),
@@ -86,13 +86,13 @@ pub fn run(arguments: Arguments) -> Result<()> {
         }
     }
     if wants(Part::Partitioners) {
-        STUDIES
-            .iter()
-            .try_for_each(|(name, flags)| study(name, flags))?;
+        for (name, flags) in STUDIES {
+            study(name, flags)?;
+        }
         let cluster = Cluster::start(Layout::new("bench", 19400, 1, NEWEST))?;
         let bootstrap = cluster.bootstrap();
         peers(&format!("java-batches --kafka={bootstrap}"))?;
-        // Not kept: it warms the broker up for small batches.
+        // This run's figures are not kept. It warms the broker up for small batches.
         crate::run(&mut release(
             ".",
             &format!("bench -b {bootstrap} --partitioner=round-robin --seconds=10"),
@@ -103,16 +103,17 @@ pub fn run(arguments: Arguments) -> Result<()> {
 }
 
 fn kafka_on_core_0() -> Result<Cluster> {
-    let (all, mut first) = (sched_getaffinity(None)?, CpuSet::new());
+    let all = sched_getaffinity(None)?;
+    let mut first = CpuSet::new();
     first.set(0);
     // A process inherits the cores of the thread that starts it.
     sched_setaffinity(None, &first)?;
     let cluster = Cluster::start(Layout::new("bench", 19400, 1, NEWEST));
-    sched_setaffinity(None, &all)
-        .context("cannot use every core again")
-        .and(cluster)
+    sched_setaffinity(None, &all).context("cannot use every core again")?;
+    cluster
 }
 
+/// A command that runs the release build of the program in this folder.
 fn release(folder: &str, flags: &str) -> Command {
     let mut cargo = crate::cargo();
     cargo

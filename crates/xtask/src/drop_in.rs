@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::kafka::{NEWEST, secure};
 
-/// Its table of differences names the observations that may differ. They then must.
+/// This page's table of differences names the observations that must differ. No other may.
 const MANUAL: &str = "docs/migrating.md";
 const BEHAVIOURS: u32 = 21;
 
@@ -40,7 +40,8 @@ pub fn run() -> Result<()> {
             .collect::<Option<_>>()
             .context("a line has no label")
     };
-    let (real, ours) = (observe("real")?, observe("ours")?);
+    let real = observe("real")?;
+    let ours = observe("ours")?;
     for number in 1..=BEHAVIOURS {
         let prefix = format!("{number:02} ");
         ensure!(
@@ -51,20 +52,23 @@ pub fn run() -> Result<()> {
 
     let manual = std::fs::read_to_string(crate::root().join(MANUAL))?;
     let labels: BTreeSet<_> = real.keys().chain(ours.keys()).collect();
-    let (mut deliberate, mut wrong) = (0, 0);
+    let mut deliberate = 0;
+    let mut wrong = 0;
     for label in &labels {
-        let (theirs, own) = (real.get(*label), ours.get(*label));
-        match (theirs == own, manual.contains(&format!("`{label}`"))) {
-            (true, false) => continue,
-            (false, true) => deliberate += 1,
-            (true, true) => {
-                wrong += 1;
-                println!("STALE: {MANUAL} lists this as a difference");
-            }
-            (false, false) => {
-                wrong += 1;
-                println!("UNLISTED:");
-            }
+        let theirs = real.get(*label);
+        let own = ours.get(*label);
+        let differs = theirs != own;
+        let is_listed = manual.contains(&format!("`{label}`"));
+        if differs && is_listed {
+            deliberate += 1;
+        } else if differs {
+            wrong += 1;
+            println!("UNLISTED:");
+        } else if is_listed {
+            wrong += 1;
+            println!("STALE: {MANUAL} lists this as a difference");
+        } else {
+            continue;
         }
         println!(
             "{label}\n  rdkafka: {:.600}\n  kurier:  {:.600}",

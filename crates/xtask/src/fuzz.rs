@@ -13,15 +13,16 @@ pub struct Arguments {
     seconds: u32,
 }
 
-pub fn run(Arguments { targets, seconds }: Arguments) -> Result<()> {
+pub fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { targets, seconds } = arguments;
     let samples = ["test", "--package=kurier-tests", "--test=bad_bytes"];
     crate::run(
         crate::cargo()
             .args(samples)
             .env("KURIER_CORPUS", crate::root().join("fuzz/corpus")),
     )?;
-    targets.iter().try_for_each(|target| {
-        // Through rustup, which picks the toolchain.
+    for target in &targets {
+        // This is rustup's `cargo`, which can pick the nightly toolchain.
         let mut fuzz = Command::new("cargo");
         fuzz.current_dir(crate::root()).args([
             "+nightly",
@@ -37,6 +38,7 @@ pub fn run(Arguments { targets, seconds }: Arguments) -> Result<()> {
             "-timeout=5",
             &format!("-max_total_time={seconds}"),
         ]);
-        crate::run(&mut fuzz)
-    })
+        crate::run(&mut fuzz)?;
+    }
+    Ok(())
 }

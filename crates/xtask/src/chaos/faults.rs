@@ -11,15 +11,16 @@ use rustix::process::Signal;
 use crate::kafka::Cluster;
 
 const SECOND: Duration = Duration::from_secs(1);
+const PAUSE: Duration = Duration::from_secs(7);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     Kill,
     /// A clean shutdown, as in a rolling restart.
     Restart,
-    /// Long enough to lose its partitions, which it does not know when it wakes.
+    /// The node is paused until it has lost its partitions, and does not know that when it wakes.
     Pause,
-    /// Two of the three nodes, for longer than the hasty streams' delivery timeout.
+    /// Two of the three nodes are paused for longer than the hasty streams' delivery timeout.
     PauseMajority,
     CutConnections,
     /// Batches are stored, no reply comes, and then the leader dies.
@@ -36,24 +37,23 @@ impl Fault {
         Self::LoseRepliesAndKill,
     ];
 
-    /// Strikes, and undoes what it did.
+    /// Causes the fault, and then undoes it.
     pub fn strike(self, node: u16, cluster: &Cluster, proxy: &Proxy) -> Result<()> {
         let restart = |signal| {
             cluster.layout.server(node).end(signal)?;
             proxy.stop_tampering();
-            cluster
-                .start_node(node)
-                .and_then(|()| cluster.await_node(node))
+            cluster.start_node(node)?;
+            cluster.await_node(node)
         };
-        let pause = |nodes: &[u16], seconds| {
-            let signal = |signal| {
-                nodes
-                    .iter()
-                    .try_for_each(|&n| cluster.layout.server(n).signal(signal))
-            };
-            signal(Signal::STOP)?;
-            sleep(SECOND * seconds);
-            signal(Signal::CONT)
+        let pause = |nodes: &[u16]| {
+            for &node in nodes {
+                cluster.layout.server(node).signal(Signal::STOP)?;
+            }
+            sleep(PAUSE);
+            for &node in nodes {
+                cluster.layout.server(node).signal(Signal::CONT)?;
+            }
+            Ok(())
         };
         let lose_replies = || {
             proxy.tamper(|chunk| {
@@ -68,8 +68,8 @@ impl Fault {
         match self {
             Self::Kill => restart(Signal::KILL),
             Self::Restart => restart(Signal::TERM),
-            Self::Pause => pause(&[node], 7),
-            Self::PauseMajority => pause(&[node, node % 3 + 1], 7),
+            Self::Pause => pause(&[node]),
+            Self::PauseMajority => pause(&[node, node % 3 + 1]),
             Self::CutConnections => {
                 for _ in 0..5 {
                     lose_replies();
@@ -92,18 +92,24 @@ pub fn await_health(client: &Client, topic: &str) -> Result<Vec<u16>> {
     let started = Instant::now();
     loop {
         sleep(SECOND);
-        let leaders = client.describe_topic(topic).wait().ok().and_then(|topic| {
-            let partitions = topic.partitions().iter();
-            partitions
-                .map(|p| p.leader().filter(|_| p.in_sync_replicas().len() == 3))
-                .collect::<Option<Vec<_>>>()
-        });
-        if let Some(leaders) = leaders {
-            return Ok(leaders.into_iter().map(|leader| leader as u16).collect());
+        if let Some(leaders) = leaders_if_healthy(client, topic) {
+            return Ok(leaders);
         }
         ensure!(
             started.elapsed() < SECOND * 180,
             "the cluster has not recovered"
         );
     }
+}
+
+fn leaders_if_healthy(client: &Client, topic: &str) -> Option<Vec<u16>> {
+    let description = client.describe_topic(topic).wait().ok()?;
+    let mut leaders = Vec::new();
+    for partition in description.partitions() {
+        if partition.in_sync_replicas().len() != 3 {
+            return None;
+        }
+        leaders.push(partition.leader()? as u16);
+    }
+    Some(leaders)
 }

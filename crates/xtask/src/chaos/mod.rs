@@ -9,12 +9,16 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use kurier::Client;
 use kurier_checker::Promise;
-use kurier_tests::{Backend, Proxy};
+use kurier_tests::{Backend, Fixture, Proxy};
 
 use crate::kafka::{Cluster, Layout, NEWEST};
 use faults::Fault;
-use stream::Stream;
+use stream::{Load, Stream};
+
+/// The partitions of each topic that is written to.
+const PARTITIONS: u32 = 6;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -34,107 +38,115 @@ pub struct Arguments {
     transactions: Option<u8>,
 }
 
-pub fn run(
-    Arguments {
-        faults,
-        records,
-        seed,
-        version,
-        transactions,
-    }: Arguments,
-) -> Result<()> {
-    let mut layout = Layout::new("chaos", 19200, 3, &version);
+pub fn run(arguments: Arguments) -> Result<()> {
+    let mut layout = Layout::new("chaos", 19200, 3, &arguments.version);
     // Leaders go back to a restarted node at once, so they move under load too.
     layout
         .settings
         .push("leader.imbalance.check.interval.seconds=3".to_owned());
-    let layout = if transactions == Some(1) {
-        layout.without_kip_890()
-    } else {
-        layout
-    };
-    let (cluster, proxy) = (Cluster::start(layout)?, Proxy::start());
-    if transactions.is_some() {
-        return transactions::run(&cluster, &proxy, (faults, seed));
+    if arguments.transactions == Some(1) {
+        layout = layout.without_kip_890();
     }
-    let topic = || {
-        Backend::Kafka {
-            bootstrap: cluster.bootstrap(),
-            version: Vec::new(),
-        }
-        .topic(6)
+    let cluster = Cluster::start(layout)?;
+    let proxy = Proxy::start();
+    if arguments.transactions.is_some() {
+        transactions::run(&cluster, &proxy, &arguments)
+    } else {
+        run_streams(&cluster, &proxy, &arguments)
+    }
+}
+
+fn new_topic(cluster: &Cluster) -> Fixture {
+    let backend = Backend::Kafka {
+        bootstrap: cluster.bootstrap(),
+        version: Vec::new(),
     };
-    let (patient, hasty) = (Duration::from_secs(300), Duration::from_secs(4));
-    let mut streams = [
-        Stream::new(
-            "patient",
-            topic(),
-            &proxy,
-            (Promise::OnceInOrder, patient),
-            (20_000, records),
-        ),
-        Stream::new(
-            "hasty",
-            topic(),
-            &proxy,
-            (Promise::OnceInOrder, hasty),
-            (1000, 0),
-        ),
-        Stream::new(
-            "gapless",
-            topic(),
-            &proxy,
-            (Promise::Gapless, hasty),
-            (1000, 0),
-        ),
-    ];
-    let (watched, client) = (
-        streams[0].topic.name.clone(),
-        streams[0].topic.client.clone(),
-    );
-    let (calm, started, mut random) = (
-        AtomicBool::new(false),
-        Instant::now(),
-        fastrand::Rng::with_seed(seed),
-    );
+    backend.topic(PARTITIONS)
+}
+
+fn run_streams(cluster: &Cluster, proxy: &Proxy, arguments: &Arguments) -> Result<()> {
+    // The patient stream outlasts every fault, and the other two time out during some.
+    let patient = Load {
+        name: "patient",
+        promise: Promise::OnceInOrder,
+        delivery_timeout: Duration::from_secs(300),
+        records_per_second: 20_000,
+        fewest_records: arguments.records,
+    };
+    let hasty = Load {
+        name: "hasty",
+        promise: Promise::OnceInOrder,
+        delivery_timeout: Duration::from_secs(4),
+        records_per_second: 1000,
+        fewest_records: 0,
+    };
+    let gapless = Load {
+        name: "gapless",
+        promise: Promise::Gapless,
+        ..hasty
+    };
+    let mut streams =
+        [patient, hasty, gapless].map(|load| Stream::new(load, new_topic(cluster), proxy));
+    let watched_topic = streams[0].topic.name.clone();
+    let client = streams[0].topic.client.clone();
+    let faults_over = AtomicBool::new(false);
+    let started = Instant::now();
     thread::scope(|scope| {
-        let senders = streams
-            .each_mut()
-            .map(|stream| scope.spawn(|| stream.send_until(&calm)));
-        let mut kinds = Fault::ALL;
-        let struck = (0..faults).try_for_each(|number| {
-            if number % kinds.len() == 0 {
-                random.shuffle(&mut kinds);
-            }
-            let (fault, leaders) = (
-                kinds[number % kinds.len()],
-                faults::await_health(&client, &watched)?,
-            );
-            let node = leaders[random.usize(..leaders.len())];
-            eprintln!(
-                "{:>4} s  fault {} of {faults}: {fault:?}, node {node}",
-                started.elapsed().as_secs(),
-                number + 1
-            );
-            fault.strike(node, &cluster, &proxy)
-        });
-        calm.store(true, Relaxed);
-        let sent = senders.map(|sender| sender.join().map_err(|_| anyhow!("a sender panicked"))?);
-        sent.into_iter().chain([struck]).collect::<Result<()>>()
+        let mut senders = Vec::new();
+        for stream in &mut streams {
+            senders.push(scope.spawn(|| stream.send_until(&faults_over)));
+        }
+        let struck = strike_leaders(cluster, proxy, &client, &watched_topic, arguments);
+        faults_over.store(true, Relaxed);
+        for sender in senders {
+            sender.join().map_err(|_| anyhow!("a sender panicked"))??;
+        }
+        struck
     })?;
-    faults::await_health(&client, &watched)?;
-    let [patient, ..] = [
-        streams[0].judge()?,
-        streams[1].judge()?,
-        streams[2].judge()?,
-    ];
+
+    faults::await_health(&client, &watched_topic)?;
+    let [patient, hasty, gapless] = &mut streams;
+    let patient_tally = patient.judge()?;
+    hasty.judge()?;
+    gapless.judge()?;
     ensure!(
-        patient.not_written + patient.maybe_written == 0,
+        patient_tally.not_written + patient_tally.maybe_written == 0,
         "the patient stream had failures"
     );
     println!(
-        "{faults} faults in {:.0?}: none lost, doubled or reordered.",
+        "{} faults in {:.0?}: none lost, doubled or reordered.",
+        arguments.faults,
         started.elapsed()
     );
+    Ok(())
+}
+
+/// Goes through the kinds of fault in random order, again and again. Each fault strikes a leader
+/// of `topic`, once the cluster has recovered from the last.
+fn strike_leaders(
+    cluster: &Cluster,
+    proxy: &Proxy,
+    client: &Client,
+    topic: &str,
+    arguments: &Arguments,
+) -> Result<()> {
+    let started = Instant::now();
+    let mut random = fastrand::Rng::with_seed(arguments.seed);
+    let mut kinds = Fault::ALL;
+    for number in 0..arguments.faults {
+        if number % kinds.len() == 0 {
+            random.shuffle(&mut kinds);
+        }
+        let fault = kinds[number % kinds.len()];
+        let leaders = faults::await_health(client, topic)?;
+        let node = leaders[random.usize(..leaders.len())];
+        eprintln!(
+            "{:>4} s  fault {} of {}: {fault:?}, node {node}",
+            started.elapsed().as_secs(),
+            number + 1,
+            arguments.faults
+        );
+        fault.strike(node, cluster, proxy)?;
+    }
     Ok(())
 }

@@ -11,47 +11,52 @@ use kurier_tests::{Fixture, Proxy, Trial};
 
 const TICK: Duration = Duration::from_millis(10);
 
+/// What a stream sends, and what its producer must keep to.
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub name: &'static str,
+    pub promise: Promise,
+    pub delivery_timeout: Duration,
+    pub records_per_second: u64,
+    /// The stream goes on after the faults until it has sent this many.
+    pub fewest_records: u64,
+}
+
 pub struct Stream {
-    name: &'static str,
+    load: Load,
     pub topic: Fixture,
     trial: Trial,
-    per_second: u64,
-    fewest: u64,
 }
 
 impl Stream {
-    pub fn new(
-        name: &'static str,
-        topic: Fixture,
-        proxy: &Proxy,
-        (promise, timeout): (Promise, Duration),
-        (per_second, fewest): (u64, u64),
-    ) -> Self {
+    pub fn new(load: Load, topic: Fixture, proxy: &Proxy) -> Self {
         let producer = topic.producer(|builder| {
-            (builder.resolver(proxy.resolver()).idempotence(true))
-                .stop_on_failure(promise == Promise::Gapless)
+            builder
+                .resolver(proxy.resolver())
+                .idempotence(true)
+                .stop_on_failure(load.promise == Promise::Gapless)
                 .batch_size(4096)
-                .delivery_timeout(timeout)
-                .max_block(timeout)
+                .delivery_timeout(load.delivery_timeout)
+                .max_block(load.delivery_timeout)
                 .request_timeout(Duration::from_secs(3))
         });
         Self {
-            name,
+            load,
             topic,
-            trial: Trial::new(producer, promise),
-            per_second,
-            fewest,
+            trial: Trial::new(producer, load.promise),
         }
     }
 
-    pub fn send_until(&mut self, calm: &AtomicBool) -> Result<()> {
-        let (started, mut sent) = (Instant::now(), 0);
-        while !calm.load(Relaxed) || sent < self.fewest {
-            let due = started.elapsed().as_millis() as u64 * self.per_second / 1000;
+    pub fn send_until(&mut self, faults_over: &AtomicBool) -> Result<()> {
+        let started = Instant::now();
+        let mut sent = 0;
+        while !faults_over.load(Relaxed) || sent < self.load.fewest_records {
+            let due = started.elapsed().as_millis() as u64 * self.load.records_per_second / 1000;
             while sent < due {
                 match self.trial.offer(None) {
                     Err(error) if error.kind() == ErrorKind::Stopped => self.resume(),
-                    offered => sent += offered.map(|_| 1)?,
+                    Err(error) => return Err(error.into()),
+                    Ok(_) => sent += 1,
                 }
             }
             self.trial.reap();
@@ -66,16 +71,15 @@ impl Stream {
         let _ = self.trial.producer.flush_blocking();
         self.trial.reap();
         let topic = &self.trial.topic;
-        topic
-            .stops()
-            .iter()
-            .for_each(|stop| topic.resume(stop.partition()));
+        for stop in topic.stops() {
+            topic.resume(stop.partition());
+        }
         self.trial.history.resumed();
     }
 
     /// Every partition must take a record again, and then the logs must bear the producer out.
     pub fn judge(&mut self) -> Result<Tally> {
-        for partition in 0..6 {
+        for partition in 0..super::PARTITIONS {
             self.trial
                 .round_trip(partition)
                 .context("delivery has not resumed")?;
@@ -83,7 +87,7 @@ impl Stream {
         let tally = self
             .trial
             .verdict(&self.topic)
-            .with_context(|| format!("the {} stream", self.name))?;
+            .with_context(|| format!("the {} stream", self.load.name))?;
         let Tally {
             written,
             not_written,
@@ -92,7 +96,7 @@ impl Stream {
         } = tally;
         println!(
             "{}: {written} written, {not_written} not written, {maybe_written} maybe written",
-            self.name
+            self.load.name
         );
         Ok(tally)
     }

@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kurier::{CommitError, ErrorKind, Producer, Reader, Record, Topic};
 use kurier_checker::{Ending, History, Id, Promise};
-use kurier_tests::{Backend, Fixture, Proxy};
+use kurier_tests::{Fixture, Proxy};
 
 use super::faults::{self, Fault};
+use super::{Arguments, PARTITIONS};
 use crate::kafka::{self, Cluster, NEWEST};
 
-/// Its one partition's leader is the coordinator.
+/// The leader of this topic's one partition is the coordinator.
 const STATE_TOPIC: &str = "__transaction_state";
 /// One transaction in this many is cut short by a newer producer.
 const FENCED_EVERY: usize = 25;
@@ -28,35 +29,26 @@ struct Writer<'a> {
     fenced: usize,
 }
 
-pub fn run(cluster: &Cluster, proxy: &Proxy, (count, seed): (usize, u64)) -> Result<()> {
-    let test = &Backend::Kafka {
-        bootstrap: cluster.bootstrap(),
-        version: Vec::new(),
-    }
-    .topic(6);
-    let (history, started) = (
-        History::new(Promise::OnceInOrder, Duration::MAX),
-        Instant::now(),
-    );
-    let random = fastrand::Rng::with_seed(seed);
-    let (mut writer, calm) = (
-        Writer {
-            test,
-            proxy,
-            history,
-            random,
-            started,
-            fenced: 0,
-        },
-        AtomicBool::new(false),
-    );
-    let ended = AtomicUsize::new(0);
+pub fn run(cluster: &Cluster, proxy: &Proxy, arguments: &Arguments) -> Result<()> {
+    let test = &super::new_topic(cluster);
+    let started = Instant::now();
+    let mut writer = Writer {
+        test,
+        proxy,
+        history: History::new(Promise::OnceInOrder, Duration::MAX),
+        random: fastrand::Rng::with_seed(arguments.seed),
+        started,
+        fenced: 0,
+    };
+    let faults_over = AtomicBool::new(false);
+    let transactions_ended = AtomicUsize::new(0);
     thread::scope(|scope| {
-        let writing = scope.spawn(|| writer.write_until(&calm, &ended));
+        let writing = scope.spawn(|| writer.write_until(&faults_over, &transactions_ended));
         // Each fault strikes a writer that is at work, and the writer must get going again after it.
         let await_progress = || {
-            let (wanted, since) = (ended.load(Relaxed) + 2 * FENCED_EVERY, Instant::now());
-            while ended.load(Relaxed) < wanted && !writing.is_finished() {
+            let wanted = transactions_ended.load(Relaxed) + 2 * FENCED_EVERY;
+            let since = Instant::now();
+            while transactions_ended.load(Relaxed) < wanted && !writing.is_finished() {
                 ensure!(
                     since.elapsed() < Duration::from_secs(180),
                     "transactions have stopped"
@@ -65,37 +57,42 @@ pub fn run(cluster: &Cluster, proxy: &Proxy, (count, seed): (usize, u64)) -> Res
             }
             Ok(())
         };
-        let kinds = [
-            Fault::LoseRepliesAndKill,
-            Fault::Kill,
-            Fault::CutConnections,
-        ]
-        .into_iter()
-        .cycle();
-        let struck = kinds.take(count).try_for_each(|fault| {
-            faults::await_health(&test.client, &test.name)?;
-            let node = faults::await_health(&test.client, STATE_TOPIC)?[0];
-            await_progress()?;
-            eprintln!(
-                "{:>4} s  {fault:?}, coordinator {node}",
-                started.elapsed().as_secs()
-            );
-            fault.strike(node, cluster, proxy)
-        });
-        let struck = struck.and_then(|()| await_progress());
-        calm.store(true, Relaxed);
+        let strike_coordinator = || {
+            let kinds = [
+                Fault::LoseRepliesAndKill,
+                Fault::Kill,
+                Fault::CutConnections,
+            ];
+            for fault in kinds.into_iter().cycle().take(arguments.faults) {
+                faults::await_health(&test.client, &test.name)?;
+                let node = faults::await_health(&test.client, STATE_TOPIC)?[0];
+                await_progress()?;
+                eprintln!(
+                    "{:>4} s  {fault:?}, coordinator {node}",
+                    started.elapsed().as_secs()
+                );
+                fault.strike(node, cluster, proxy)?;
+            }
+            await_progress()
+        };
+        let struck = strike_coordinator();
+        faults_over.store(true, Relaxed);
         writing
             .join()
-            .map_err(|_| anyhow!("the writer panicked"))?
-            .and(struck)
+            .map_err(|_| anyhow!("the writer panicked"))??;
+        struck
     })?;
+    check_logs(&writer)
+}
 
+/// Checks the writer's history against the logs, and against what Java's consumer sees committed.
+fn check_logs(writer: &Writer<'_>) -> Result<()> {
+    let test = writer.test;
     let mut judge = writer.history.judge();
-    for partition in 0..6 {
-        let reader = Reader::builder(&test.client, &test.name)
+    for partition in 0..PARTITIONS {
+        let mut reader = Reader::builder(&test.client, &test.name)
             .read_committed(false)
-            .stop_at_end(true);
-        let mut reader = reader
+            .stop_at_end(true)
             .partition(partition, kurier::Position::Beginning)
             .open();
         let mut log = Vec::new();
@@ -122,11 +119,9 @@ pub fn run(cluster: &Cluster, proxy: &Proxy, (count, seed): (usize, u64)) -> Res
             .filter(|&&each| each == ending)
             .count()
     };
-    let (commits, aborts, fenced) = (
-        count(Ending::Committed),
-        count(Ending::Aborted),
-        writer.fenced,
-    );
+    let commits = count(Ending::Committed);
+    let aborts = count(Ending::Aborted);
+    let fenced = writer.fenced;
     ensure!(
         commits > 0 && fenced > 0,
         "too little happened to show anything"
@@ -142,20 +137,21 @@ pub fn run(cluster: &Cluster, proxy: &Proxy, (count, seed): (usize, u64)) -> Res
 
 impl Writer<'_> {
     fn start_producer(&self) -> Result<(Producer, Topic)> {
-        let started = self.test.producer(|builder| {
-            (builder
+        let (producer, topic) = self.test.producer(|builder| {
+            builder
                 .transactional_id(&self.test.name)
-                .resolver(self.proxy.resolver()))
-            .request_timeout(Duration::from_secs(3))
+                .resolver(self.proxy.resolver())
+                .request_timeout(Duration::from_secs(3))
         });
-        started.0.init_transactions_blocking()?;
-        Ok(started)
+        producer.init_transactions_blocking()?;
+        Ok((producer, topic))
     }
 
-    fn write_until(&mut self, calm: &AtomicBool, ended: &AtomicUsize) -> Result<()> {
+    fn write_until(&mut self, faults_over: &AtomicBool, ended: &AtomicUsize) -> Result<()> {
         let (mut producer, mut topic) = self.start_producer()?;
-        while !calm.load(Relaxed) {
-            let (transaction, mut receipts) = (producer.transaction_blocking()?, Vec::new());
+        while !faults_over.load(Relaxed) {
+            let transaction = producer.transaction_blocking()?;
+            let mut receipts = Vec::new();
             self.history.begin_transaction();
             for _ in 0..self.random.u32(1..200) {
                 let id = self.history.offer(0);
@@ -169,9 +165,14 @@ impl Writer<'_> {
             }
             thread::sleep(Duration::from_millis(self.random.u64(..15)));
             let is_fenced = self.history.endings().len().is_multiple_of(FENCED_EVERY);
-            let successor = is_fenced.then(|| self.start_producer()).transpose()?;
+            let successor = if is_fenced {
+                Some(self.start_producer()?)
+            } else {
+                None
+            };
             let ending = if !is_fenced && self.random.u8(..4) == 0 {
-                transaction.abort_blocking().map(|()| Ending::Aborted)?
+                transaction.abort_blocking()?;
+                Ending::Aborted
             } else {
                 self.ending_of(transaction.commit_blocking(), is_fenced)?
             };
@@ -182,9 +183,12 @@ impl Writer<'_> {
                 self.history
                     .resolve(id, outcome.into(), self.started.elapsed())?;
             }
-            (producer, topic) = successor.unwrap_or((producer, topic));
+            if let Some((new_producer, new_topic)) = successor {
+                producer = new_producer;
+                topic = new_topic;
+            }
         }
-        // One more, so that the last has surely ended.
+        // A new transaction can begin only once the last one has ended.
         producer
             .transaction_blocking()?
             .abort_blocking()

@@ -39,10 +39,9 @@ impl Layout {
 
     /// With the transaction protocol of the releases before 4.0.
     pub fn without_kip_890(mut self) -> Self {
-        self.format.extend(
-            self.is_at_least([4, 0])
-                .then(|| "--feature=transaction.version=0".into()),
-        );
+        if self.is_at_least([4, 0]) {
+            self.format.push("--feature=transaction.version=0".into());
+        }
         self
     }
 
@@ -69,18 +68,20 @@ impl Layout {
     }
 
     fn config(&self, node: u16) -> String {
-        let (copies, data) = (self.nodes.min(3), self.server(node).folder.join("data"));
+        let copies = self.nodes.min(3);
+        let data = self.server(node).folder.join("data");
         let in_sync = if copies == 3 { 2 } else { 1 };
         let voters: Vec<_> = (1..=self.nodes)
             .map(|n| format!("{n}@127.0.0.1:{}", self.port(n) + 1))
             .collect();
-        let quorum = match self.uses_zookeeper() {
-            true => format!(
+        let quorum = if self.uses_zookeeper() {
+            format!(
                 "broker.id={node}\nzookeeper.connect=127.0.0.1:{}\nlisteners=PLAINTEXT://127.0.0.1:{{port+0}}",
                 self.base_port
-            ),
-            // The short session makes a new leader take 6 s in place of 12.
-            false => format!(
+            )
+        } else {
+            // With the short session, a new leader takes over in 6 s and not in 12.
+            format!(
                 "node.id={node}
                 process.roles=broker,controller
                 controller.listener.names=CONTROLLER
@@ -89,10 +90,10 @@ impl Layout {
                 broker.session.timeout.ms=3000
                 broker.heartbeat.interval.ms=500",
                 voters.join(",")
-            ),
+            )
         };
         // Tests give records old timestamps, and retention would delete those 30 s after the start.
-        let config = format!(
+        let mut config = format!(
             "{quorum}
             log.dirs={}
             advertised.listeners=PLAINTEXT://127.0.0.1:{{port+0}}
@@ -114,9 +115,11 @@ impl Layout {
             data.display(),
             self.settings.join("\n")
         );
-        (0..10).fold(config, |config, k| {
-            config.replace(&format!("{{port+{k}}}"), &(self.port(node) + k).to_string())
-        })
+        for offset in 0..10 {
+            let port = self.port(node) + offset;
+            config = config.replace(&format!("{{port+{offset}}}"), &port.to_string());
+        }
+        config
     }
 }
 
@@ -145,7 +148,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// It replaces any earlier cluster of the same name.
+    /// Starts the cluster, in place of any earlier cluster of the same name.
     pub fn start(layout: Layout) -> Result<Self> {
         remove(layout.name)?;
         let cluster = Self {
@@ -155,7 +158,8 @@ impl Cluster {
         let Self { layout, classpath } = &cluster;
         eprintln!("Starting Kafka {}", layout.version);
         if layout.uses_zookeeper() {
-            let (server, port) = (layout.server(0), layout.base_port);
+            let server = layout.server(0);
+            let port = layout.base_port;
             fs::create_dir_all(&server.folder)?;
             let data = server.folder.display();
             fs::write(
@@ -181,8 +185,12 @@ impl Cluster {
             }
         }
         // No node is ready until a majority is up.
-        (1..=layout.nodes).try_for_each(|node| cluster.start_node(node))?;
-        (1..=layout.nodes).try_for_each(|node| cluster.await_node(node))?;
+        for node in 1..=layout.nodes {
+            cluster.start_node(node)?;
+        }
+        for node in 1..=layout.nodes {
+            cluster.await_node(node)?;
+        }
         Ok(cluster)
     }
 
@@ -204,7 +212,8 @@ impl Cluster {
     pub fn await_node(&self, node: u16) -> Result<()> {
         let client =
             Builder::new(format!("127.0.0.1:{}", self.layout.port(node))).build_client()?;
-        let (server, started) = (self.layout.server(node), Instant::now());
+        let server = self.layout.server(node);
+        let started = Instant::now();
         while !client
             .brokers()
             .wait()

@@ -35,12 +35,12 @@ pub fn classpath(version: &str) -> Result<PathBuf> {
             3 => {}
             _ => wanted.push(("org.apache.kafka", "kafka-tools", version)),
         }
-        let dependency = |(group, name, version)| {
-            format!(
+        let mut dependencies = String::new();
+        for (group, name, version) in wanted {
+            dependencies += &format!(
                 "<dependency><groupId>{group}</groupId><artifactId>{name}</artifactId><version>{version}</version></dependency>"
-            )
-        };
-        let dependencies: String = wanted.into_iter().map(dependency).collect();
+            );
+        }
         let partial = folder.with_file_name(format!("{version}-partial"));
         fs::create_dir_all(&partial)?;
         fs::write(

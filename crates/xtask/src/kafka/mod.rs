@@ -74,11 +74,11 @@ fn test(version: &str, short: bool, arguments: &[String]) -> Result<()> {
     let mut command = crate::cargo();
     command.args(suite).arg("--").args(arguments);
     // An older release cannot be given SCRAM users as it is formatted, so it runs the plain suite.
-    let secure = cluster
-        .layout
-        .is_at_least([3, 5])
-        .then(|| secure::start(version))
-        .transpose()?;
+    let secure = if cluster.layout.is_at_least([3, 5]) {
+        Some(secure::start(version)?)
+    } else {
+        None
+    };
     match &secure {
         Some((node, certificates)) => command
             .env("KURIER_SECURE_PORT", node.layout.port(1).to_string())

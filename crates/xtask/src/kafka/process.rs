@@ -51,14 +51,17 @@ impl Server {
             .output();
         let arguments =
             String::from_utf8_lossy(&listing.context("cannot run ps")?.stdout).into_owned();
-        let ours = arguments.contains(&*self.config().to_string_lossy());
-        Ok(Pid::from_raw(id.parse()?).filter(|_| ours))
+        if !arguments.contains(&*self.config().to_string_lossy()) {
+            return Ok(None);
+        }
+        Ok(Pid::from_raw(id.parse()?))
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(self
-            .pid()?
-            .map_or(Ok(()), |pid| kill_process(pid, signal))?)
+        if let Some(pid) = self.pid()? {
+            kill_process(pid, signal)?;
+        }
+        Ok(())
     }
 
     /// Sends the signal, and waits for the process to end.

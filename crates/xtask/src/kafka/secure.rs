@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use super::{Cluster, Layout};
 
 const MODULES: &str = "org.apache.kafka.common.security";
-/// By the place of their port after the node's own, from 2. The suite has the same list.
+/// Each listener's name and protocol. Their ports follow in this order, from the node's own plus 2.
+/// The test suite has the same list.
 const LISTENERS: [(&str, &str); 5] = [
     ("SSL", "SSL"),
     ("MUTUAL", "SSL"),
@@ -35,15 +36,14 @@ pub fn start(version: &str) -> Result<(Cluster, PathBuf)> {
         String::from_utf8_lossy(&made.stderr)
     );
 
-    let list = |each: fn(&str, &str, usize) -> String| -> String {
-        (2..)
-            .zip(LISTENERS)
-            .map(|(at, (name, protocol))| each(name, protocol, at))
-            .collect()
-    };
-    let addresses = list(|name, _, at| format!(",{name}://127.0.0.1:{{port+{at}}}"));
-    let protocols = list(|name, protocol, _| format!(",{name}:{protocol}"));
-    let (mut layout, files) = (Layout::new("secure", 19300, 1, version), folder.display());
+    let mut addresses = String::new();
+    let mut protocols = String::new();
+    for (offset, (name, protocol)) in (2..).zip(LISTENERS) {
+        addresses += &format!(",{name}://127.0.0.1:{{port+{offset}}}");
+        protocols += &format!(",{name}:{protocol}");
+    }
+    let files = folder.display();
+    let mut layout = Layout::new("secure", 19300, 1, version);
     layout.settings.push(format!(
         "listeners=PLAINTEXT://127.0.0.1:{{port+0}},CONTROLLER://127.0.0.1:{{port+1}}{addresses}
         advertised.listeners=PLAINTEXT://127.0.0.1:{{port+0}}{addresses}
