@@ -33,8 +33,19 @@ pub fn open(path: Option<&Path>) -> Result<Input> {
     Ok(BufReader::with_capacity(BUFFER_BYTES, source))
 }
 
+/// Reads up to `len` bytes from the start of a text, from which a caller can tell the text's form.
+pub fn read_start(input: &mut impl Read, len: u64) -> Result<Vec<u8>> {
+    let mut start = Vec::new();
+    input
+        .take(len)
+        .read_to_end(&mut start)
+        .context("cannot read the input")?;
+    refuse_utf16(&start)?;
+    Ok(start)
+}
+
 /// Refuses an input that starts as UTF-16 does. Taken as bytes, its keys would match no other writer's.
-pub fn refuse_utf16(start: &[u8]) -> Result<()> {
+fn refuse_utf16(start: &[u8]) -> Result<()> {
     let marked = matches!(start, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]);
     ensure!(!marked, "the input is UTF-16; save it as UTF-8");
     Ok(())

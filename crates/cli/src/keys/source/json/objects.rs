@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use serde::Deserializer as _;
 use serde::de::{self, SeqAccess, Visitor};
 use serde_json::Deserializer;
@@ -21,12 +21,7 @@ const PIECE_BYTES: usize = 8192;
 /// Calls `each` with the text of every record. The input is an array, JSON Lines, or objects that
 /// are spread over lines as `jq` prints them. An error names the record.
 pub fn for_each(mut input: impl BufRead, each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    let mut head = Vec::new();
-    (&mut input)
-        .take(HEAD_BYTES)
-        .read_to_end(&mut head)
-        .context("cannot read the input")?;
-    lines::refuse_utf16(&head)?;
+    let mut head = lines::read_start(&mut input, HEAD_BYTES)?;
     if head.starts_with(UTF8_MARK) {
         head.drain(..UTF8_MARK.len());
     }

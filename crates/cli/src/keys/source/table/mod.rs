@@ -33,12 +33,7 @@ pub(super) fn read(
         Some([_, _, ..]) => bail!(WrongCall("--separator takes one byte".into())),
         given => given.unwrap_or(SEPARATORS),
     };
-    let mut head = Vec::new();
-    (&mut input)
-        .take(HEAD_BYTES)
-        .read_to_end(&mut head)
-        .context("cannot read the input")?;
-    lines::refuse_utf16(&head)?;
+    let head = lines::read_start(&mut input, HEAD_BYTES)?;
     let layout = layout::find(&head, column, separators, has_header)?;
 
     let mut rows = Rows::new(head.chain(input), layout.separator);
