@@ -229,6 +229,8 @@ fn a_near_miss_or_an_unknown_security_key_is_refused_in_a_java_file() {
         let refusal = build(true, format!("{key}=1")).unwrap_err();
         assert_mentions(refusal, &["line 1", key, words]);
     }
+    let indented = build(true, "\u{a0}\u{a0}security.protocol=SSL").unwrap_err();
+    assert_mentions(indented, &["security.protocol", "no-break spaces"]);
     let cut_short = "sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required\n\
                      username=\"alice\" password=\"hunter2\";";
     assert_mentions(

@@ -1,8 +1,8 @@
 //! What to say about a key that is not in the table. Its value is never repeated, because it may
 //! be a password.
 
-use super::setting::Configurable;
-use super::table::entries;
+use super::setting::{Configurable, Dialect};
+use super::table::{entries, find};
 
 /// How alike a known key must be, from 0 to 1, to be worth suggesting.
 const WORTH_SUGGESTING: f64 = 0.65;
@@ -32,6 +32,15 @@ pub(super) fn refusal_in_file<C: Configurable>(key: &str) -> String {
 
 /// Fails if an unknown key in a Java file was probably meant for the Kafka client.
 pub(super) fn check_is_application_key<C: Configurable>(key: &str) -> Result<(), String> {
+    // Text that was copied from a web page is often indented with no-break spaces.
+    let bare = key.trim_matches(|c: char| !c.is_ascii_alphanumeric());
+    if bare != key && find::<C>(bare, Dialect::Java).is_some() {
+        return Err(format!(
+            "{:?} has other characters around it, such as quotes or no-break spaces; remove them",
+            printable(bare)
+        ));
+    }
+    let key = bare;
     let plain = normalised(key);
     let mut known = entries::<C>().filter(|entry| !entry.is_pattern());
     let near_miss = known.find(|entry| is_near_miss(&plain, entry.name));
