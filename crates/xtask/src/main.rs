@@ -7,6 +7,7 @@ mod drop_in;
 mod fuzz;
 mod imports;
 mod kafka;
+mod save_api;
 mod shapes;
 
 use std::path::Path;
@@ -32,6 +33,8 @@ enum Task {
     Fuzz(fuzz::Arguments),
     /// Check that no crate's top-level modules import each other in a circle
     Imports,
+    /// Save a release's public API, for later commits to be checked against
+    SaveApi(save_api::Arguments),
     /// Generate the message shapes from Kafka's specifications. It needs Java and Maven
     Shapes(shapes::Arguments),
     /// Run the producer through faults on virtual time
@@ -51,6 +54,7 @@ fn main() -> Result<()> {
         Task::DropIn => drop_in::run(),
         Task::Fuzz(arguments) => fuzz::run(arguments),
         Task::Imports => imports::run(),
+        Task::SaveApi(arguments) => save_api::run(arguments),
         Task::Shapes(arguments) => shapes::run(arguments),
         Task::Simulate { arguments } => run(cargo()
             .args(["run", "--profile=checked", "--package=kurier-sim", "--"])
