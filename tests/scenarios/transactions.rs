@@ -28,21 +28,13 @@ fn storing((producer, topic): &(Producer, Topic), value: &str) -> Transaction {
     transaction
 }
 
-/// Markers are written after the coordinator has answered.
 #[track_caller]
-fn await_committed(test: &Fixture, values: &[&str]) {
-    wait_until("the last is visible", || {
-        test.values()
-            .iter()
-            .filter(|v| Some(&v.as_str()) == values.last())
-            .count()
-            == 2
-    });
+fn assert_committed(test: &Fixture, values: &[&str]) {
     assert_eq!(test.values(), values.repeat(2));
 }
 
 #[test]
-fn readers_see_what_was_committed_and_nothing_aborted_dropped_or_open() {
+fn readers_see_what_was_committed_and_nothing_aborted_or_dropped() {
     let test = backend().topic(2);
     let writer = transactional(&test);
     storing(&writer, "first").commit_blocking().unwrap();
@@ -54,8 +46,8 @@ fn readers_see_what_was_committed_and_nothing_aborted_dropped_or_open() {
         .unwrap();
     empty.commit_blocking().unwrap();
     storing(&writer, "last").commit_blocking().unwrap();
+    assert_committed(&test, &["first", "last"]);
     let _open = storing(&writer, "open");
-    await_committed(&test, &["first", "last"]);
 
     let mut all = Reader::builder(&test.client, &test.name)
         .read_committed(false)
@@ -96,7 +88,7 @@ fn a_newer_producer_fences_the_older_off_and_aborts_its_transaction() {
         older.1.send_blocking(Record::new("x")).unwrap_err().kind(),
         ErrorKind::Fenced
     );
-    await_committed(&test, &["newer"]);
+    assert_committed(&test, &["newer"]);
 }
 
 #[test]
@@ -116,7 +108,7 @@ fn a_record_that_is_refused_keeps_its_transaction_from_committing() {
         return assert_mentions(writer.0.transaction_blocking().unwrap_err(), &["Kafka 2.5"]);
     }
     storing(&writer, "sound").commit_blocking().unwrap();
-    await_committed(&test, &["sound"]);
+    assert_committed(&test, &["sound"]);
 }
 
 #[test]
@@ -144,7 +136,7 @@ fn the_plain_calls_can_be_repeated_and_refuse_what_is_out_of_turn() {
         .unwrap();
     (0..2).for_each(|_| producer.commit_transaction_blocking().unwrap());
     assert!(is_misuse(producer.abort_transaction_blocking()));
-    await_committed(&test, &["kept"]);
+    assert_committed(&test, &["kept"]);
 
     producer.begin_transaction().unwrap();
     let lingering = topic.try_send(Record::new("withdrawn")).unwrap();
@@ -195,5 +187,5 @@ pub fn late_commit(test: &Fixture) {
     }
     second.abort_blocking().unwrap();
     storing(&writer, "last").commit_blocking().unwrap();
-    await_committed(test, &["first", "last"]);
+    assert_committed(test, &["first", "last"]);
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::{Result, bail};
 use kurier::ErrorKind;
-use kurier_cluster::Step;
+use kurier_admin::{Step, TopicAccess};
 use serde_json::json;
 
 use crate::connection::Connection;
@@ -12,7 +12,7 @@ use crate::output::json_line;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Also check that this topic exists, has leaders, and may be written to
+    /// Also check that this topic exists, has leaders, and may be read or written to
     #[arg(short = 't', long)]
     topic: Option<String>,
     /// Print the steps as JSON
@@ -43,7 +43,10 @@ pub fn run(
         connection,
     }: Arguments,
 ) -> Result<()> {
-    let steps = connection.client()?.check(topic.as_deref()).wait()?;
+    let topic = topic
+        .as_deref()
+        .map(|name| (name, TopicAccess::ReadOrWrite));
+    let steps = connection.client()?.check(topic).wait()?;
     let failure = steps
         .iter()
         .filter(|s| s.required)

@@ -1,6 +1,7 @@
 //! `kurier consume`
 
 use std::io::{self, BufWriter, Write};
+use std::task::Poll;
 
 use anyhow::Result;
 use kurier::{Message, Position, Reader};
@@ -41,36 +42,35 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let Arguments {
-        topic,
-        partition,
-        offset,
-        exit_at_end,
-        count,
-        connection,
-        ..
-    } = &arguments;
-    let all = Reader::builder(&connection.client()?, topic)
-        .start(*offset)
-        .stop_at_end(*exit_at_end);
-    let mut reader = partition
-        .iter()
-        .fold(all, |all, &only| all.partition(only, *offset))
-        .open();
+    let mut reader = arguments.open_reader()?;
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    for _ in 0..count.unwrap_or(u64::MAX) {
-        if !reader.has_buffered() {
-            out.flush()?;
-        }
-        let Some(message) = reader.recv_blocking()? else {
-            break;
+    for _ in 0..arguments.count.unwrap_or(u64::MAX) {
+        let next = match reader.try_recv() {
+            Poll::Ready(next) => next,
+            Poll::Pending => {
+                out.flush()?;
+                reader.recv_blocking()
+            }
         };
+        let Some(message) = next? else { break };
         arguments.print(&mut out, &message)?;
     }
     Ok(out.flush()?)
 }
 
 impl Arguments {
+    fn open_reader(&self) -> Result<Reader> {
+        let client = self.connection.client()?;
+        let builder = Reader::builder(&client, &self.topic).stop_at_end(self.exit_at_end);
+        let builder = match (self.partition, self.offset) {
+            (Some(partition), start) => builder.partition(partition, start),
+            // Partitions differ in length, so one that lacks the offset must not stop the others.
+            (None, Position::Offset(offset)) => builder.start(Position::Nearest(offset)),
+            (None, start) => builder.start(start),
+        };
+        Ok(builder.open())
+    }
+
     fn print(&self, out: &mut impl Write, message: &Message) -> io::Result<()> {
         let record = message.record();
         if self.json {

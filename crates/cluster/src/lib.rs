@@ -8,7 +8,6 @@
 
 #![forbid(unsafe_code)]
 
-mod client;
 pub mod config;
 pub mod io;
 pub mod machine;
@@ -17,10 +16,6 @@ mod security;
 pub mod state;
 mod types;
 
-pub use client::{
-    BrokerDescription, Client, NewTopic, PartitionDescription, Pending, Placement, Step,
-    TopicDescription,
-};
 pub use config::{ClientConfig, ConnectionFailure, Resolver, Resolving};
 #[cfg(feature = "tls")]
 pub use rustls;
@@ -29,6 +24,6 @@ pub use security::{
     TokenSource,
 };
 pub use types::{
-    Address, Backoff, Clock, Distribution, Error, ErrorKind, SecurityProtocol, Stage, Time,
-    VirtualClock, wire_millis,
+    Address, Backoff, BrokerId, Clock, Distribution, Error, ErrorKind, SecurityProtocol, Stage,
+    Time, TopicPartition, VirtualClock, wire_millis,
 };

@@ -1,3 +1,5 @@
+//! Fetched batches, and the records in them.
+
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
@@ -5,24 +7,36 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use kurier_cluster::{Error, Stage};
-use kurier_protocol::{BatchHeader, MAX_DECOMPRESSED_LEN, Record, decompress};
+use kurier_protocol::{BatchHeader, MAX_DECOMPRESSED_LEN, Record, Uuid, decompress};
 
-/// A batch as the broker stores it.
-#[doc(hidden)]
-#[derive(Clone, Debug)]
-pub struct FetchedBatch {
-    pub topic: Arc<str>,
+use crate::position::{Checkpoint, LogPosition};
+
+/// A batch as the broker stores it, and where from.
+#[derive(Clone)]
+pub struct PartitionBatch {
+    pub(crate) topic: Arc<str>,
+    pub(crate) topic_id: Option<Uuid>,
+    /// The partition that holds the batch.
     pub partition: u32,
+    /// The batch's header.
     pub header: BatchHeader,
+    /// The batch's records, compressed as the header says.
     pub body: Bytes,
     /// A batch can begin before the offsets that were asked for, and end after them.
     pub(crate) wanted: Range<i64>,
 }
 
-impl FetchedBatch {
-    /// Its records, each checked, so that a [`Message`] can be read without failing.
+impl PartitionBatch {
+    /// The memory that the batch holds.
+    pub(crate) fn size(&self) -> usize {
+        size_of::<Self>() + self.body.len()
+    }
+
+    /// The wanted records. Each is checked, so that a [`Message`] can be read without failing.
     pub(crate) fn unpack(mut self) -> Result<Vec<Message>, Error> {
-        let (topic, partition, at) = (self.topic.clone(), self.partition, self.header.base_offset);
+        let topic = self.topic.clone();
+        let partition = self.partition;
+        let at = self.header.base_offset;
         let unreadable = |error| {
             let place = format_args!("topic {topic:?}, partition {partition}, offset {at}");
             Error::from(error).within(place).at(Stage::Fetch)
@@ -32,7 +46,8 @@ impl FetchedBatch {
             self.body = body.into();
         }
         let batch = Arc::new(self);
-        let (mut records, mut messages) = (batch.header.records(&batch.body), Vec::new());
+        let mut records = batch.header.records(&batch.body);
+        let mut messages = Vec::new();
         loop {
             let start = batch.body.len() - records.remaining_len();
             let Some((offset, _)) = records.next().transpose().map_err(unreadable)? else {
@@ -49,12 +64,22 @@ impl FetchedBatch {
     }
 }
 
+/// Shows no bytes, because records can be personal data.
+impl fmt::Debug for PartitionBatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PartitionBatch")
+            .field("partition", &self.partition)
+            .field("header", &self.header)
+            .finish_non_exhaustive()
+    }
+}
+
 /// A record that was read, and where from.
 ///
 /// It is cheap to clone, and shares its bytes with the records that were fetched beside it.
 #[derive(Clone)]
 pub struct Message {
-    batch: Arc<FetchedBatch>,
+    batch: Arc<PartitionBatch>,
     start: usize,
     offset: i64,
 }
@@ -96,13 +121,23 @@ impl Message {
         self.record().value_bytes()
     }
 
+    /// A checkpoint at an offset within this record's batch, or just after it.
+    pub(crate) fn checkpoint_at(&self, offset: i64) -> Checkpoint {
+        let epoch = self.batch.header.leader_epoch;
+        Checkpoint {
+            partition: self.batch.partition,
+            position: LogPosition { offset, epoch },
+            topic_id: self.batch.topic_id,
+        }
+    }
+
     /// A copy that holds its own bytes and no others, and their number.
     pub(crate) fn detached(&self) -> (Self, usize) {
         let rest = &self.batch.body[self.start..];
         let mut records = self.batch.header.records(rest);
         records.next();
         let own = &rest[..rest.len() - records.remaining_len()];
-        let batch = FetchedBatch {
+        let batch = PartitionBatch {
             body: Bytes::copy_from_slice(own),
             ..(*self.batch).clone()
         };

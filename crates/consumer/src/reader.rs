@@ -1,127 +1,112 @@
-use std::collections::BTreeMap;
+//! The caller's side of reading assigned partitions.
+
+use std::future::poll_fn;
 use std::sync::Arc;
-use std::time::Duration;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::{Duration, Instant};
 use std::vec;
 
-use kurier_cluster::io::block_on;
-use kurier_cluster::{Client, Error};
-use tokio::sync::mpsc;
+use kurier_admin::Client;
+use kurier_cluster::io::{Driver, block_on};
+use kurier_cluster::{Address, Clock, Error};
+use kurier_protocol::list_offsets::IsolationLevel;
 
-use crate::fetcher::Fetcher;
-use crate::{FetchedBatch, Message};
-
-/// Where in a partition to start.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-#[non_exhaustive]
-pub enum Position {
-    /// The oldest record that is still kept.
-    Beginning,
-    /// The next record to be written.
-    End,
-    /// This offset. One that the partition does not hold is an error.
-    Offset(i64),
-    /// This many offsets before the end, or else the beginning.
-    BeforeEnd(u64),
-    /// The first record at or after this time, in milliseconds since 1970; or else the end.
-    Time(i64),
-}
+use crate::buffer::FetchBuffer;
+use crate::config::{ConsumerConfig, TopicAssignment};
+use crate::core::ConsumerCore;
+use crate::message::{Message, PartitionBatch};
+use crate::position::{Checkpoint, Position};
 
 /// Settings for a [`Reader`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ReaderBuilder {
-    pub(crate) client: Client,
-    pub(crate) topic: Arc<str>,
-    pub(crate) start: Position,
-    pub(crate) assigned: BTreeMap<u32, Position>,
-    resumed: BTreeMap<u32, i64>,
-    pub(crate) takes_all: bool,
-    pub(crate) stop_at_end: bool,
-    pub(crate) read_committed: bool,
-    pub(crate) patience: Duration,
+    client: Client,
+    config: ConsumerConfig,
+    assignment: TopicAssignment,
 }
 
 impl ReaderBuilder {
     /// Where a partition starts that has no position of its own. The default is the beginning.
-    pub fn start(self, start: Position) -> Self {
-        Self { start, ..self }
+    pub fn start(mut self, start: Position) -> Self {
+        self.assignment.default_start = start;
+        self
     }
 
     /// Assigns a partition. With none assigned, the reader takes all, and any that are added.
     pub fn partition(mut self, partition: u32, start: Position) -> Self {
-        self.assigned.insert(partition, start);
-        Self {
-            takes_all: false,
-            ..self
-        }
+        self.assignment.chosen.insert(partition, start);
+        self
     }
 
-    /// Starts these partitions at these offsets, such as stored [`Checkpoint`](crate::Checkpoint)s.
-    /// It has no bearing on which partitions are read.
-    pub fn resume(mut self, offsets: impl IntoIterator<Item: Into<(u32, i64)>>) -> Self {
-        self.resumed.extend(offsets.into_iter().map(Into::into));
+    /// Starts partitions at stored [`Checkpoint`]s. It has no bearing on which partitions are read.
+    ///
+    /// It also takes pairs of a partition and an offset. A pair names no topic id, so the reader
+    /// cannot tell whether the topic has been made again since.
+    pub fn resume(mut self, checkpoints: impl IntoIterator<Item: Into<Checkpoint>>) -> Self {
+        for checkpoint in checkpoints {
+            let checkpoint = checkpoint.into();
+            self.assignment
+                .checkpoints
+                .insert(checkpoint.partition, checkpoint);
+        }
         self
     }
 
     /// Whether to leave out aborted transactions, and wait for open ones (`isolation.level`, on).
-    pub fn read_committed(self, read_committed: bool) -> Self {
-        Self {
-            read_committed,
-            ..self
-        }
+    pub fn read_committed(mut self, read_committed: bool) -> Self {
+        self.config.isolation = IsolationLevel::new(read_committed);
+        self
     }
 
-    /// Ends at each partition's end as the reader first finds it, in place of waiting for more.
-    pub fn stop_at_end(self, stop_at_end: bool) -> Self {
-        Self {
-            stop_at_end,
-            ..self
-        }
+    /// Ends at the end that each partition's log has when the reader starts, in place of waiting
+    /// for more.
+    ///
+    /// A transaction that is open then is waited for, and read to its last record if it commits. If
+    /// it stays open for the [retry timeout](Self::retry_timeout), the reader fails and says so.
+    pub fn stop_at_end(mut self, stop_at_end: bool) -> Self {
+        self.config.stop_at_end = stop_at_end;
+        self
     }
 
     /// How long a partition may stay unreadable before the reader fails (60 s).
-    pub fn retry_timeout(self, timeout: Duration) -> Self {
-        Self {
-            patience: timeout,
-            ..self
-        }
+    pub fn retry_timeout(mut self, timeout: Duration) -> Self {
+        self.config.retry_timeout = timeout;
+        self
     }
 
     /// Starts reading, on the client's thread. It waits for no network.
-    pub fn open(mut self) -> Reader {
-        for (&partition, &offset) in &self.resumed {
-            if self.takes_all || self.assigned.contains_key(&partition) {
-                self.assigned.insert(partition, Position::Offset(offset));
-            }
-        }
-        // With one fetch under way for each broker, this bounds the memory.
-        let (sender, fetches) = mpsc::channel(1);
-        drop(self.client.clone().spawn(async move {
-            let mut fetcher = Fetcher::new(self);
-            tokio::select! {
-                () = sender.closed() => {}
-                result = fetcher.run(&sender) => if let Err(error) = result {
-                    let _ = sender.send(Err(error)).await;
-                }
-            }
-            Ok(())
-        }));
-        Reader {
-            fetches,
-            batches: Default::default(),
-            messages: Default::default(),
-            failure: None,
-        }
+    pub fn open(self) -> Reader {
+        let connections = self.config.client.clone();
+        let brokers = self.client.known_brokers();
+        let (reader, core) =
+            Reader::with_core(self.config, self.assignment, brokers, fastrand::u64(..));
+        let driver = Driver::new(core, connections, Clock::System(Instant::now()));
+        driver.spawn_on(self.client.thread().clone());
+        reader
     }
 }
 
+/// What a reader finds next.
+#[derive(Debug)]
+pub enum Read {
+    /// A record.
+    Message(Message),
+    /// Every record of the partition before this checkpoint has been given.
+    Position(Checkpoint),
+}
+
 /// Reads a topic's partitions, each in order, and follows their leaders. It joins no group and
-/// stores no offsets. It holds a few megabytes for each broker, however far behind it is.
+/// stores no offsets. It fetches at most 16 MiB ahead, however far behind it is.
 #[derive(Debug)]
 pub struct Reader {
-    fetches: mpsc::Receiver<Result<Vec<FetchedBatch>, Error>>,
-    batches: vec::IntoIter<FetchedBatch>,
+    buffer: Arc<FetchBuffer>,
+    /// What is left of the batch that is being given.
     messages: vec::IntoIter<Message>,
+    /// What is left of the buffer entry that is being given, and the position that follows it.
+    batches: vec::IntoIter<PartitionBatch>,
+    position: Option<Checkpoint>,
+    /// Why a batch could not be unpacked.
     failure: Option<Error>,
 }
 
@@ -130,14 +115,8 @@ impl Reader {
     pub fn builder(client: &Client, topic: &str) -> ReaderBuilder {
         ReaderBuilder {
             client: client.clone(),
-            topic: topic.into(),
-            start: Position::Beginning,
-            assigned: BTreeMap::new(),
-            resumed: BTreeMap::new(),
-            takes_all: true,
-            stop_at_end: false,
-            read_committed: client.config().read_committed,
-            patience: Duration::from_secs(60),
+            config: ConsumerConfig::new(client.config()),
+            assignment: TopicAssignment::whole_topic(topic),
         }
     }
 
@@ -148,50 +127,123 @@ impl Reader {
     /// If the cluster or the topic cannot be found at the start, a partition stays unreadable, or
     /// going on would skip records. An error ends the reader: later calls give it again.
     pub async fn recv(&mut self) -> Result<Option<Message>, Error> {
-        loop {
-            if let Some(message) = self.messages.next() {
-                return Ok(Some(message));
-            }
-            let Some(batch) = self.recv_batch().await? else {
-                return Ok(None);
-            };
-            self.messages = batch
-                .unpack()
-                .inspect_err(|error| self.fail(error))?
-                .into_iter();
+        match self.messages.next() {
+            Some(message) => Ok(Some(message)),
+            None => poll_fn(|cx| self.poll_message(cx)).await,
         }
     }
 
     /// The blocking twin of [`Reader::recv`].
     pub fn recv_blocking(&mut self) -> Result<Option<Message>, Error> {
-        self.messages
-            .next()
-            .map_or_else(|| block_on(self.recv()), |message| Ok(Some(message)))
-    }
-
-    /// Whether the next record has already been fetched.
-    #[doc(hidden)]
-    pub fn has_buffered(&self) -> bool {
-        self.messages.len() + self.batches.len() > 0
-    }
-
-    /// The next batch, still packed.
-    #[doc(hidden)]
-    pub async fn recv_batch(&mut self) -> Result<Option<FetchedBatch>, Error> {
-        loop {
-            self.failure.clone().map_or(Ok(()), Err)?;
-            if let Some(batch) = self.batches.next() {
-                return Ok(Some(batch));
-            }
-            let Some(fetched) = self.fetches.recv().await else {
-                return Ok(None);
-            };
-            self.batches = fetched.inspect_err(|error| self.fail(error))?.into_iter();
+        match self.messages.next() {
+            Some(message) => Ok(Some(message)),
+            None => block_on(self.recv()),
         }
     }
 
-    fn fail(&mut self, error: &Error) {
-        self.failure = Some(error.clone());
-        self.fetches.close();
+    fn with_core(
+        config: ConsumerConfig,
+        assignment: TopicAssignment,
+        known_brokers: Vec<Address>,
+        seed: u64,
+    ) -> (Self, ConsumerCore) {
+        let buffer = Arc::new(FetchBuffer::default());
+        let core = ConsumerCore::new(config, assignment, buffer.clone(), known_brokers, seed);
+        let reader = Self {
+            buffer,
+            messages: vec::IntoIter::default(),
+            batches: vec::IntoIter::default(),
+            position: None,
+            failure: None,
+        };
+        (reader, core)
+    }
+
+    fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Message>, Error>> {
+        loop {
+            match ready!(self.poll_read(cx))? {
+                Some(Read::Message(message)) => return Poll::Ready(Ok(Some(message))),
+                Some(Read::Position(_)) => {}
+                None => return Poll::Ready(Ok(None)),
+            }
+        }
+    }
+
+    /// Takes the buffer's next entry. Returns false at the end.
+    fn poll_refill(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Error>> {
+        let Some(fetched) = ready!(self.buffer.poll_next(cx))? else {
+            return Poll::Ready(Ok(false));
+        };
+        self.batches = fetched.batches.into_iter();
+        self.position = Some(fetched.position);
+        Poll::Ready(Ok(true))
+    }
+}
+
+#[doc(hidden)]
+impl Reader {
+    /// A reader of a whole topic, and its core for the caller to drive.
+    pub fn build_parts(
+        config: ConsumerConfig,
+        topic: &str,
+        start: Position,
+        checkpoints: &[Checkpoint],
+        seed: u64,
+    ) -> (Self, ConsumerCore) {
+        let assignment = TopicAssignment {
+            default_start: start,
+            checkpoints: checkpoints
+                .iter()
+                .map(|each| (each.partition, *each))
+                .collect(),
+            ..TopicAssignment::whole_topic(topic)
+        };
+        Self::with_core(config, assignment, Vec::new(), seed)
+    }
+
+    /// The next record or position, or `None` at the end.
+    pub fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Read>, Error>> {
+        loop {
+            if let Some(message) = self.messages.next() {
+                return Poll::Ready(Ok(Some(Read::Message(message))));
+            } else if let Some(error) = &self.failure {
+                return Poll::Ready(Err(error.clone()));
+            } else if let Some(batch) = self.batches.next() {
+                match batch.unpack() {
+                    Ok(messages) => self.messages = messages.into_iter(),
+                    Err(error) => {
+                        self.failure = Some(error);
+                        self.buffer.abandon();
+                    }
+                }
+            } else if let Some(position) = self.position.take() {
+                return Poll::Ready(Ok(Some(Read::Position(position))));
+            } else if !ready!(self.poll_refill(cx))? {
+                return Poll::Ready(Ok(None));
+            }
+        }
+    }
+
+    /// [`Reader::recv`], or `Pending` if that would wait. Nothing is woken later.
+    pub fn try_recv(&mut self) -> Poll<Result<Option<Message>, Error>> {
+        self.poll_message(&mut Context::from_waker(Waker::noop()))
+    }
+
+    /// The next batch, still packed. It is not for use beside [`Reader::recv`].
+    pub async fn recv_batch(&mut self) -> Result<Option<PartitionBatch>, Error> {
+        loop {
+            if let Some(batch) = self.batches.next() {
+                return Ok(Some(batch));
+            }
+            if !poll_fn(|cx| self.poll_refill(cx)).await? {
+                return Ok(None);
+            }
+        }
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.buffer.abandon();
     }
 }

@@ -88,12 +88,14 @@
 
 #![forbid(unsafe_code)]
 
+pub use kurier_admin::{
+    BrokerDescription, Client, NewTopic, PartitionDescription, Pending, TopicDescription,
+};
 #[cfg(feature = "rustls-0_23")]
 pub use kurier_cluster::rustls as rustls_0_23;
 pub use kurier_cluster::{
-    BrokerDescription, Client, Distribution, Error, ErrorKind, FetchingToken, NewTopic,
-    PartitionDescription, Pending, Resolver, Resolving, SaslMechanism, SecurityProtocol, Stage,
-    Token, TokenSource, TopicDescription,
+    Distribution, Error, ErrorKind, FetchingToken, Resolver, Resolving, SaslMechanism,
+    SecurityProtocol, Stage, Token, TokenSource,
 };
 pub use kurier_consumer::{Checkpoint, Message, Position, Processor, Reader, ReaderBuilder};
 pub use kurier_keys::KeyHash;

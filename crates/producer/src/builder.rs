@@ -3,9 +3,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kurier_admin::Client;
 use kurier_cluster::config::{Dialect, load_file, set};
-use kurier_cluster::io::IoThread;
-use kurier_cluster::{Client, Error, Resolver, SaslMechanism, SecurityProtocol, TokenSource};
+use kurier_cluster::io::{Driver, IoThread};
+use kurier_cluster::{Error, Resolver, SaslMechanism, SecurityProtocol, TokenSource};
 use kurier_keys::KeyHash;
 use kurier_protocol::Compression;
 use tokio::runtime::Handle;
@@ -14,7 +15,6 @@ use crate::accumulator::{CompletedBatch, CompletionHook, RecordAccumulator};
 use crate::callback::{self, FailureCallback};
 use crate::config::Config;
 use crate::core::Core;
-use crate::driver::Driver;
 use crate::{Acks, DeliveryError, KeylessStrategy, Partitioner, Producer, ResizePolicy};
 use kurier_cluster::Clock;
 
@@ -256,18 +256,13 @@ impl Builder {
     /// Starts a producer. It waits for no network and needs no runtime.
     pub fn build(self) -> Result<Producer, Error> {
         let runtime = self.runtime.clone();
-        let (producer, core) =
-            self.build_parts(Clock::System(Instant::now()), fastrand::u64(..))?;
+        let clock = Clock::System(Instant::now());
+        let (producer, core) = self.build_parts(clock.clone(), fastrand::u64(..))?;
+        let driver = Driver::new(core, Arc::new(producer.config().client.clone()), clock);
         match runtime {
-            Some(runtime) => runtime.spawn(Driver::new(core, None).run()),
-            None => {
-                let thread = IoThread::start("kurier-io")?;
-                thread
-                    .handle()
-                    .clone()
-                    .spawn(Driver::new(core, Some(thread)).run())
-            }
-        };
+            Some(runtime) => drop(runtime.spawn(driver.run())),
+            None => driver.spawn_on(Arc::new(IoThread::start("kurier-io")?)),
+        }
         Ok(producer)
     }
 
@@ -275,7 +270,7 @@ impl Builder {
     /// producer's own settings do not apply to it.
     pub fn build_client(self) -> Result<Client, Error> {
         self.check_settings()?;
-        Client::start(Arc::new(self.config.resolve_client()?))
+        Client::start(Arc::new(self.config.resolve_client()?), Vec::new())
     }
 
     fn resolved(&self) -> Result<Config, Error> {

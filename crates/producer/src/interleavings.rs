@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kurier_checker::{History, Id, Outcome, Promise};
 use kurier_cluster::ErrorKind;
-use kurier_cluster::machine::{Action, Input};
+use kurier_cluster::machine::{Action, ClientCore, Input};
 use kurier_cluster::{Clock, VirtualClock};
 use kurier_mock::Fault;
 use kurier_mock::model::{Answer, Model};

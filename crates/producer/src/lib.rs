@@ -1,5 +1,4 @@
-//! The producer: a record accumulator on callers' threads, a core that decides without I/O, and a
-//! driver that moves the bytes.
+//! The producer: a record accumulator on callers' threads, and a core that decides without I/O.
 //!
 //! This crate is internal to `kurier` and may change in any release. Depend on `kurier`.
 
@@ -12,7 +11,6 @@ mod cache;
 mod callback;
 mod config;
 mod core;
-mod driver;
 #[cfg(test)]
 mod interleavings;
 mod keys;
@@ -44,5 +42,5 @@ pub use transaction::{
 pub mod internal {
     pub use crate::accumulator::CompletedBatch;
     pub use crate::config::Config;
-    pub use crate::core::{Amount, Core, Job, PartitionSurvey, Path, Survey};
+    pub use crate::core::{Amount, Core, PartitionSurvey, Path, Survey};
 }

@@ -2,7 +2,8 @@ use std::fmt;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use kurier_cluster::{Client, Error, Pending, Time};
+use kurier_admin::{Client, Pending};
+use kurier_cluster::{Error, Time};
 use kurier_keys::KeyHash;
 
 use crate::accumulator::{Command, FailureCursor, RecordAccumulator};
@@ -195,7 +196,8 @@ impl fmt::Debug for Producer {
 
 impl Handle {
     fn client(&self) -> Result<Client, Error> {
-        Client::start(Arc::new(self.accumulator.config.client.clone()))
+        let config = Arc::new(self.accumulator.config.client.clone());
+        Client::start(config, self.accumulator.meter.links.known_brokers())
     }
 
     pub(crate) fn ready(&self, topic: Option<&str>) -> Pending<()> {

@@ -1,7 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use kurier_cluster::{Error, Pending};
+use kurier_admin::Pending;
+use kurier_cluster::Error;
 use kurier_protocol::Record;
 
 use crate::accumulator::{RecordAccumulator, TopicBuffer};

@@ -13,6 +13,7 @@ mod fetched;
 pub mod frame;
 mod header;
 mod legacy;
+pub mod list_offsets;
 mod log_entry;
 mod produce;
 mod reader;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kurier::{Error, ErrorKind, Pending, Stage};
-use kurier_cluster::Placement;
+use kurier_admin::Placement;
 
-use crate::client::{Client, ClientContext, DefaultClientContext, Poller, is_unreachable, persist};
+use crate::client::{Client, ClientContext, DefaultClientContext, Poller, is_unreachable};
 use crate::config::{ClientConfig, FromClientConfig, FromClientConfigAndContext};
 use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code, refuse_nul};
 use crate::translate;
@@ -20,7 +20,7 @@ pub type TopicResult = Result<String, (String, Code)>;
 pub type PartitionAssignment<'a> = &'a [&'a [i32]];
 
 /// Starts the change of one topic.
-type Change = Box<dyn Fn(&kurier::Client) -> Pending<()> + Send + Sync>;
+type Change = Box<dyn FnOnce(&kurier::Client) -> Pending<()>>;
 
 /// Changes topics. Each call is sent when it is made, whether or not its future is awaited.
 pub struct AdminClient<C: ClientContext> {
@@ -40,7 +40,7 @@ impl<C: ClientContext> AdminClient<C> {
     {
         let change = |topic: &NewTopic<'_>| {
             let native = topic.to_native(opts.validate_only)?;
-            let start: Change = Box::new(move |client| client.create_topic(native.clone()));
+            let start: Change = Box::new(move |client| client.create_topic(native));
             Ok((topic.name.to_owned(), start))
         };
         self.run(topics.into_iter().map(change).collect(), opts)
@@ -66,7 +66,7 @@ impl<C: ClientContext> AdminClient<C> {
             }
             let count = count.try_into().unwrap_or(u32::MAX);
             let start: Change =
-                Box::new(move |client| client.grow_topic_with(&name, count, placement.clone()));
+                Box::new(move |client| client.grow_topic_with(&name, count, placement));
             Ok((asked.topic_name.to_owned(), start))
         };
         self.run(partitions.into_iter().map(change).collect(), opts)
@@ -105,45 +105,45 @@ impl<C: ClientContext> AdminClient<C> {
     ) -> impl Future<Output = KafkaResult<Vec<TopicResult>>> + use<C> {
         let failed = |error: Error| KafkaError::AdminOp(translate::code(&error));
         let usual = Duration::from_millis(self.client.settings.value("socket.timeout.ms"));
-        let deadline = opts
-            .request_timeout
-            .unwrap_or(usual.into())
-            .deadline()
-            .into();
+        let timeout = opts.request_timeout.map_or(usual, Timeout::duration);
         let started = changes.and_then(|changes| {
             changes.iter().try_for_each(|(name, _)| refuse_nul(name))?;
-            let client = self.client.native_client().map_err(failed)?;
-            Ok(client.spawn(apply(client.clone(), changes, deadline)))
+            let client = self
+                .client
+                .native_client()
+                .map_err(failed)?
+                .with_timeout(timeout);
+            let calls = changes
+                .into_iter()
+                .map(|(name, start)| (name, start(&client)));
+            Ok(calls.collect::<Vec<_>>())
         });
-        async move { started?.await.map_err(failed)? }
+        async move {
+            let mut results = Vec::new();
+            for (name, call) in started? {
+                results.push(topic_result(name, call.await)?);
+            }
+            Ok(results)
+        }
     }
 }
 
-/// One at a time, so that a long list does not open a connection for each.
-async fn apply(
-    client: kurier::Client,
-    changes: Vec<(String, Change)>,
-    deadline: tokio::time::Instant,
-) -> Result<KafkaResult<Vec<TopicResult>>, Error> {
-    // A request that may have arrived is not repeated: its second answer would mislead.
-    let never_left = |error: &Error| is_unreachable(error) && error.stage() != Some(Stage::Admin);
-    let mut results = Vec::new();
-    for (name, start) in changes {
-        results.push(
-            match persist(deadline, never_left, || start(&client)).await {
-                Ok(()) => Ok(name),
-                Err(Some(error))
-                    if error.code().is_some() && !is_unreachable(&error)
-                        || error.kind() == ErrorKind::InvalidTopic =>
-                {
-                    Err((name, translate::code(&error)))
-                }
-                Err(Some(error)) if !never_left(&error) => return Err(error),
-                Err(_) => return Ok(Err(KafkaError::AdminOp(Code::OperationTimedOut))),
-            },
-        );
+/// A broker's refusal concerns one topic, and any other failure the whole call.
+fn topic_result(name: String, result: Result<(), Error>) -> KafkaResult<TopicResult> {
+    let Err(error) = result else {
+        return Ok(Ok(name));
+    };
+    let was_refused = error.code().is_some() && !is_unreachable(&error);
+    let never_left = error.stage() != Some(Stage::Admin);
+    match error.kind() {
+        _ if was_refused => Ok(Err((name, translate::code(&error)))),
+        ErrorKind::InvalidTopic => Ok(Err((name, translate::code(&error)))),
+        ErrorKind::TimedOut => Err(KafkaError::AdminOp(Code::OperationTimedOut)),
+        _ if is_unreachable(&error) && never_left => {
+            Err(KafkaError::AdminOp(Code::OperationTimedOut))
+        }
+        _ => Err(KafkaError::AdminOp(translate::code(&error))),
     }
-    Ok(Ok(results))
 }
 
 fn placement(assignment: PartitionAssignment<'_>, dry_run: bool) -> Placement {

@@ -1,22 +1,18 @@
 //! The cluster as one broker sees it.
 
-use kurier_cluster::Address;
-use kurier_protocol::messages::metadata_response::{
-    MetadataResponsePartition, MetadataResponseTopic,
-};
-use kurier_protocol::messages::{BrokerId, MetadataResponse};
+use kurier_cluster::BrokerId;
+use kurier_cluster::state::{MetadataSnapshot, PartitionInfo, TopicInfo};
 
 use crate::translate::from_wire;
 use crate::types::RDKafkaRespErr;
 
 /// A struct whose fields are each read through a method of the same name.
 macro_rules! read_only {
-    ($(#[$doc:meta])* $name:ident { $($about:literal $field:ident: $type:ty $(as &$lent:ty)?,)* } $($rest:tt)*) => {
+    ($(#[$doc:meta])* $name:ident { $($about:literal $field:ident: $type:ty $(as &$lent:ty)?,)* }) => {
         $(#[$doc])*
         #[derive(Debug)]
         pub struct $name {
             $($field: $type,)*
-            $($rest)*
         }
 
         impl $name {
@@ -45,7 +41,6 @@ read_only! {
         "The brokers." brokers: Vec<MetadataBroker> as &[MetadataBroker],
         "The topics that were asked about." topics: Vec<MetadataTopic> as &[MetadataTopic],
     }
-    pub(crate) cluster_id: Option<String>,
 }
 
 read_only! {
@@ -78,24 +73,22 @@ read_only! {
 }
 
 impl Metadata {
-    pub(crate) fn new(origin: &Address, response: MetadataResponse) -> Self {
-        let brokers: Vec<_> = (response.brokers.iter())
-            .map(|each| MetadataBroker {
-                id: *each.node_id,
-                host: each.host.to_string(),
-                port: each.port,
-            })
-            .collect();
-        let is_origin = |each: &&MetadataBroker| {
-            each.host == *origin.host && each.port == i32::from(origin.port)
-        };
-        let id = brokers.iter().find(is_origin).map(|broker| broker.id);
+    pub(crate) fn new(snapshot: &MetadataSnapshot) -> Self {
+        let origin = snapshot.origin.host_and_port();
+        let mut listed = snapshot.brokers.iter();
+        let id = listed
+            .find(|each| each.address.host_and_port() == origin)
+            .map(|broker| broker.id.0);
+        let brokers = snapshot.brokers.iter().map(|each| MetadataBroker {
+            id: each.id.0,
+            host: each.address.host.to_string(),
+            port: each.address.port.into(),
+        });
         Self {
-            orig_broker_name: broker_name(&origin.host_and_port(), id),
+            orig_broker_name: broker_name(&origin, id),
             orig_broker_id: id.unwrap_or(-1),
-            brokers,
-            topics: response.topics.iter().map(topic).collect(),
-            cluster_id: response.cluster_id.map(|id| id.to_string()),
+            brokers: brokers.collect(),
+            topics: snapshot.topics.iter().map(topic).collect(),
         }
     }
 }
@@ -108,28 +101,21 @@ pub(crate) fn broker_name(address: &str, id: Option<i32>) -> String {
     )
 }
 
-fn topic(topic: &MetadataResponseTopic) -> MetadataTopic {
-    let mut partitions: Vec<_> = topic.partitions.iter().map(partition).collect();
-    partitions.sort_by_key(MetadataPartition::id);
-    let name = topic
-        .name
-        .as_ref()
-        .map(|name| name.to_string())
-        .unwrap_or_default();
+fn topic(topic: &TopicInfo) -> MetadataTopic {
     MetadataTopic {
-        name,
-        error: from_wire(topic.error_code),
-        partitions,
+        name: topic.name.to_string(),
+        error: from_wire(topic.error.number()),
+        partitions: topic.partitions.iter().map(partition).collect(),
     }
 }
 
-fn partition(partition: &MetadataResponsePartition) -> MetadataPartition {
+fn partition(partition: &PartitionInfo) -> MetadataPartition {
     let ids = |brokers: &[BrokerId]| brokers.iter().map(|id| id.0).collect();
     MetadataPartition {
-        id: partition.partition_index,
-        error: from_wire(partition.error_code),
-        leader: *partition.leader_id,
-        replicas: ids(&partition.replica_nodes),
-        isr: ids(&partition.isr_nodes),
+        id: partition.partition as i32,
+        error: from_wire(partition.error.number()),
+        leader: partition.leader.map_or(-1, |id| id.0),
+        replicas: ids(&partition.replicas),
+        isr: ids(&partition.in_sync_replicas),
     }
 }

@@ -5,8 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use kurier_cluster::Time;
-use kurier_cluster::machine::{ConnectionId, Input};
-use kurier_producer::internal::Job;
+use kurier_cluster::machine::{ConnectionId, Input, Job};
 
 use crate::counts::Counts;
 use crate::faults::Repair;

@@ -137,8 +137,9 @@ impl World {
             Action::Connect {
                 id,
                 address,
-                patience,
-            } => self.connect(id, &address, patience),
+                timeout,
+                ..
+            } => self.connect(id, &address, timeout),
             Action::Write { id, frame } => {
                 self.network
                     .0
@@ -163,14 +164,14 @@ impl World {
         }
     }
 
-    fn connect(&mut self, id: ConnectionId, address: &Address, patience: Duration) {
+    fn connect(&mut self, id: ConnectionId, address: &Address, timeout: Duration) {
         let Self {
             agenda,
             brokers,
             network,
             ..
         } = self;
-        let (give_up, soon) = (agenda.now + patience, agenda.later(LATENCY));
+        let (give_up, soon) = (agenda.now + timeout, agenda.later(LATENCY));
         let broker = brokers.at(address);
         let answered = broker.map(|broker| soon.max(brokers.reads_from(broker)));
         let (at, input) = match answered.filter(|&at| at < give_up) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use kurier_checker::{Ending, Outcome};
 use kurier_cluster::Time;
+use kurier_cluster::machine::ClientCore;
 use kurier_producer::internal::Path;
 
 use crate::agenda::{Event, pick};

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use kurier::Acks;
 use kurier_checker::History;
 use kurier_cluster::Time;
-use kurier_cluster::machine::{ConnectionId, Input};
+use kurier_cluster::machine::{ClientCore, ConnectionId, Input};
 use kurier_cluster::{Clock, VirtualClock};
 use kurier_producer::internal::Core;
 

@@ -350,7 +350,7 @@ fn consume_prints_bytes_as_they_are_or_as_json() {
     assert_eq!(lines[1]["value_base64"], "/w==");
     assert_eq!(lines[1]["headers"], json!([{"name": "h", "value": "1"}]));
     assert_refused(
-        kurier(&format!("consume {flags} -o 9"), b""),
+        kurier(&format!("consume {flags} -p 0 -o 9"), b""),
         "offsets 0 up to 3",
     );
 }

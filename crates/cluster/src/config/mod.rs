@@ -14,7 +14,7 @@ mod unknown;
 mod value;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use file::load_file;
@@ -26,7 +26,7 @@ pub use table::{honoured_keys, is_known_key, set};
 pub use value::{BadValue, Value};
 
 use crate::security::Security;
-use crate::types::{Address, Backoff, Error, ErrorKind, Stage};
+use crate::types::{Address, Backoff, Error, ErrorKind};
 
 type FailureHook = Arc<dyn Fn(ConnectionFailure<'_>) + Send + Sync>;
 
@@ -79,8 +79,6 @@ pub struct ClientConfig {
     pub stay_connected: bool,
     /// Is told of each connection that fails. It runs on the I/O task, so it must only take a note.
     pub on_failure: Option<FailureHook>,
-    /// The brokers that a producer with these settings last heard of. Its clients try them too.
-    pub learned: Arc<Mutex<Vec<Address>>>,
     /// Looks up host names; `None` leaves that to the system.
     pub resolver: Option<Arc<dyn Resolver>>,
     /// `security.protocol`, `ssl.*` and `sasl.*`
@@ -90,30 +88,12 @@ pub struct ClientConfig {
 }
 
 impl ClientConfig {
-    pub(crate) fn learned(&self) -> MutexGuard<'_, Vec<Address>> {
-        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// The stages of opening a connection, in order.
-    pub(crate) fn stages(&self) -> impl Iterator<Item = Stage> {
-        let protocol = self.security.protocol();
-        let (tls, sasl) = (protocol.has_tls(), protocol.has_sasl());
-        let before = [Stage::Dns, Stage::Tcp]
-            .into_iter()
-            .chain(tls.then_some(Stage::Tls));
-        before
-            .chain([Stage::ApiVersions])
-            .chain(sasl.then_some(Stage::Sasl))
-    }
-
     /// For a request that failed. A listener that wants a login just closes the connection.
     pub(crate) fn explain_closing(&self, error: Error) -> Error {
-        match error.kind() == ErrorKind::Connection && !self.security.protocol().has_sasl() {
-            true => {
-                error.advising("if this listener wants a login, set security.protocol to match")
-            }
-            false => error,
+        if error.kind() != ErrorKind::Connection || self.security.protocol().has_sasl() {
+            return error;
         }
+        error.advising("if this listener wants a login, set security.protocol to match")
     }
 }
 
@@ -137,7 +117,6 @@ impl Default for ClientConfig {
             receive_buffer: None,
             stay_connected: false,
             on_failure: None,
-            learned: Arc::default(),
             resolver: None,
             security: Security::default(),
             given: Given::default(),

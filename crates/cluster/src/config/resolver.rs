@@ -10,6 +10,6 @@ pub type Resolving<'a> = Pin<Box<dyn Future<Output = io::Result<Vec<SocketAddr>>
 /// It is asked before every connection, for IP literals too, so it can also redirect advertised
 /// addresses to a tunnel. It runs on the I/O task and must not block.
 pub trait Resolver: Send + Sync + 'static {
-    /// The addresses to try, in order.
+    /// The addresses to try, in order. After a failure, the next connection starts one further on.
     fn resolve<'a>(&'a self, host: &'a str, port: u16) -> Resolving<'a>;
 }

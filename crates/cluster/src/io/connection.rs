@@ -14,21 +14,21 @@ const PIECES_PER_WRITE: usize = 128;
 const MIN_READ_ROOM: usize = 4096;
 
 /// A byte stream to a broker: TCP, or a layer such as TLS over it.
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 /// Writes and reads frames, each direction at its own pace.
-pub(crate) struct Connection {
+pub(super) struct Connection {
     stream: Box<dyn Stream>,
     outgoing: VecDeque<Frame>,
     incoming: BytesMut,
     /// Whether a layer such as TLS has bytes that it has yet to give to the system.
-    pub(crate) holds_bytes: bool,
+    pub(super) holds_bytes: bool,
 }
 
 impl Connection {
-    pub(crate) fn new(stream: Box<dyn Stream>) -> Self {
+    pub(super) fn new(stream: Box<dyn Stream>) -> Self {
         Self {
             stream,
             outgoing: VecDeque::new(),
@@ -37,17 +37,17 @@ impl Connection {
         }
     }
 
-    pub(crate) fn enqueue(&mut self, frame: Frame) {
+    pub(super) fn enqueue(&mut self, frame: Frame) {
         self.outgoing.push_back(frame);
     }
 
     /// The frames that have not wholly left, and so cannot have reached the broker.
-    pub(crate) fn unwritten(&self) -> usize {
+    pub(super) fn unwritten(&self) -> usize {
         self.outgoing.len()
     }
 
     /// Writes until nothing is queued or the stream is full.
-    pub(crate) fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    pub(super) fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let written = self.poll_write_frames(cx);
         let flushed = Pin::new(&mut self.stream).poll_flush(cx).map_err(broken);
         self.holds_bytes = !matches!(flushed, Poll::Ready(Ok(())));
@@ -59,9 +59,11 @@ impl Connection {
         while !self.outgoing.is_empty() {
             let mut slices = [IoSlice::new(&[]); PIECES_PER_WRITE];
             let pieces = self.outgoing.iter().flat_map(|frame| &frame.pieces);
-            let used = (slices.iter_mut().zip(pieces))
-                .map(|(slice, piece)| *slice = IoSlice::new(piece))
-                .count();
+            let mut used = 0;
+            for (slice, piece) in slices.iter_mut().zip(pieces) {
+                *slice = IoSlice::new(piece);
+                used += 1;
+            }
             let write = Pin::new(&mut self.stream).poll_write_vectored(cx, &slices[..used]);
             match ready!(write).map_err(broken)? {
                 0 => return Poll::Ready(Err(broken(io::ErrorKind::WriteZero.into()))),
@@ -85,7 +87,7 @@ impl Connection {
     }
 
     /// The next frame. The buffer grows with the bytes that arrive, never by a stated length.
-    pub(crate) fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Error>> {
+    pub(super) fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Error>> {
         loop {
             if let Some(frame) = split_frame(&mut self.incoming)? {
                 return Poll::Ready(Ok(frame));

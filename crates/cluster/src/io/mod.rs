@@ -2,13 +2,12 @@
 
 mod connection;
 mod dial;
-mod offsets;
+mod driver;
+mod probe;
 mod session;
 mod sockets;
 
+pub use driver::Driver;
+pub use probe::{Probe, probe};
+
 pub use crate::runtime::{IoThread, block_on, block_on_with_checks};
-pub(crate) use connection::Connection;
-pub use dial::{bootstrap, dial};
-pub use offsets::LogPoint;
-pub use session::Session;
-pub use sockets::Sockets;

@@ -1,4 +1,4 @@
-//! A connection that is used one request at a time.
+//! A connection during its handshake, when it carries one request at a time.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -6,48 +6,34 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kurier_protocol::frame::{self, RequestHeader};
-use kurier_protocol::messages::{ApiVersionsRequest, MetadataRequest, MetadataResponse};
+use kurier_protocol::messages::ApiVersionsRequest;
 use kurier_protocol::{Api, ApiVersions, ErrorCode};
-use tokio::time::{Instant, timeout};
 
-use super::Connection;
+use super::connection::Connection;
 use crate::config::ClientConfig;
-use crate::machine::SHORTEST_RENEWAL_GAP;
 use crate::security::SaslChannel;
-use crate::state::metadata_request;
 use crate::types::{Address, Error, ErrorKind, Stage};
 
-/// A ready connection, used one request at a time or handed on to [`super::Sockets`].
-pub struct Session {
-    pub(crate) connection: Connection,
-    /// What the broker speaks.
-    pub versions: ApiVersions,
-    /// Where it is.
-    pub address: Address,
+/// A connection, and what its handshake has found. The sockets use it once that is over.
+pub(super) struct Session {
+    pub(super) connection: Connection,
+    pub(super) versions: ApiVersions,
+    /// For how long the latest login may be used, if the broker set a limit.
+    pub(super) login_lasts: Option<Duration>,
+    address: Address,
     config: Arc<ClientConfig>,
     last_correlation_id: i32,
-    /// When the login was made, and for how long after that it may be used, if it has a limit.
-    pub(super) login: Option<(Instant, Duration)>,
-}
-
-impl std::fmt::Debug for Session {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Session")
-            .field("address", &self.address)
-            .finish_non_exhaustive()
-    }
 }
 
 impl Session {
     pub(super) fn new(connection: Connection, address: Address, config: Arc<ClientConfig>) -> Self {
-        let versions = ApiVersions::default();
         Self {
             connection,
-            versions,
+            versions: ApiVersions::default(),
+            login_lasts: None,
             address,
             config,
             last_correlation_id: 0,
-            login: None,
         }
     }
 
@@ -75,76 +61,23 @@ impl Session {
     }
 
     /// Logs in, if the settings ask for it. Nothing else may be under way on the connection.
-    pub(super) async fn log_in(&mut self, patience: Duration) -> Result<(), Error> {
+    pub(super) async fn log_in(&mut self, timeout: Duration) -> Result<(), Error> {
         let Some(login) = self.config.security.login.clone() else {
             return Ok(());
         };
-        let lifetime = timeout(patience, login.run(self))
-            .await
-            .unwrap_or_else(|_| {
-                let message = format!("the login did not end in {patience:.1?}");
+        let lifetime = match tokio::time::timeout(timeout, login.run(self)).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                let message = format!("the login did not end in {timeout:.1?}");
                 Err(Error::new(ErrorKind::Connection, message).caused_by(login.trouble()))
-            });
+            }
+        };
         let lifetime = lifetime.map_err(|error| self.address.blame(error).at(Stage::Sasl))?;
         tracing::debug!(?lifetime, "logged in");
-        // Early enough for requests that are still on their way, and not in step with other clients.
-        let usable = |lifetime: Duration| lifetime / 100 * fastrand::u32(82..=88);
-        self.login = lifetime.map(|lifetime| (Instant::now(), usable(lifetime)));
+        // The renewal comes early enough for requests that are still on their way, and at random,
+        // so that clients do not all renew together.
+        self.login_lasts = lifetime.map(|lifetime| lifetime / 100 * fastrand::u32(82..=88));
         Ok(())
-    }
-
-    /// Asks about these topics, and creates none.
-    pub async fn metadata(&mut self, topics: &[&str]) -> Result<MetadataResponse, Error> {
-        self.metadata_of(Some(topics), false).await
-    }
-
-    /// Asks about these topics, or about all. `create` lets the broker make those that are missing.
-    pub async fn metadata_of(
-        &mut self,
-        topics: Option<&[&str]>,
-        create: bool,
-    ) -> Result<MetadataResponse, Error> {
-        let version = self.versions.highest::<MetadataRequest>()?;
-        let mut request = metadata_request(topics.into_iter().flatten().copied(), create, version);
-        request.topics = request.topics.filter(|_| topics.is_some());
-        self.call(&request)
-            .await
-            .map_err(|error| error.at(Stage::Metadata))
-    }
-
-    /// Sends `request` at the highest shared version and waits for the response.
-    pub async fn call<A: Api + Sync>(&mut self, request: &A) -> Result<A::Response, Error> {
-        self.call_up_to(request, i16::MAX).await
-    }
-
-    /// [`Session::call`], at no version above `highest`.
-    pub async fn call_up_to<A: Api>(
-        &mut self,
-        request: &A,
-        highest: i16,
-    ) -> Result<A::Response, Error> {
-        let (config, patience) = (self.config.clone(), self.config.request_timeout);
-        match self.login.filter(|&(at, usable)| at.elapsed() >= usable) {
-            Some((at, _)) if at.elapsed() < SHORTEST_RENEWAL_GAP => {
-                *self = Box::pin(super::dial(config, self.address.clone(), patience)).await?;
-            }
-            Some(_) => self.log_in(patience).await?,
-            None => {}
-        }
-        let silent = |_| {
-            let message = format!(
-                "no answer to {} in {patience:?} (request.timeout.ms)",
-                A::NAME
-            );
-            Err(Error::new(ErrorKind::TimedOut, message))
-        };
-        let ask = async {
-            let version = self.versions.highest_within::<A>(0..=highest)?;
-            let reply = self.exchange(request, version).await?;
-            Ok(frame::decode_response::<A>(&reply, version)?)
-        };
-        let answer = timeout(patience, ask).await.unwrap_or_else(silent);
-        answer.map_err(|error| self.address.blame(self.config.explain_closing(error)))
     }
 
     async fn exchange<A: Api>(&mut self, request: &A, version: i16) -> Result<Bytes, Error> {
@@ -160,10 +93,8 @@ impl Session {
         poll_fn(|cx| self.connection.poll_write(cx)).await?;
         let reply = poll_fn(|cx| self.connection.poll_read(cx)).await?;
         if frame::correlation_id(&reply)? != correlation_id {
-            return Err(Error::new(
-                ErrorKind::Protocol,
-                "the response is for another request",
-            ));
+            let message = "the response is for another request";
+            return Err(Error::new(ErrorKind::Protocol, message));
         }
         Ok(reply)
     }
@@ -172,9 +103,7 @@ impl Session {
 impl SaslChannel for Session {
     async fn ask<A: Api + Sync>(&mut self, request: &A) -> Result<A::Response, Error> {
         let version = self.versions.highest::<A>()?;
-        Ok(frame::decode_response::<A>(
-            &self.exchange(request, version).await?,
-            version,
-        )?)
+        let reply = self.exchange(request, version).await?;
+        Ok(frame::decode_response::<A>(&reply, version)?)
     }
 }

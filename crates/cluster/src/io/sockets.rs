@@ -6,7 +6,9 @@ use std::task::{Context, Poll};
 
 use tracing::{Instrument, Span};
 
-use super::{Connection, Session, dial};
+use super::connection::Connection;
+use super::dial::dial;
+use super::session::Session;
 use crate::config::ClientConfig;
 use crate::machine::{Action, ConnectionId, Input};
 use crate::types::{Address, Error, Stage};
@@ -30,14 +32,14 @@ struct Socket {
 
 /// Carries out a [`crate::machine::Cluster`]'s actions. One task polls every socket, so a request
 /// passes through no channel on its way out or back.
-pub struct Sockets {
+pub(super) struct Sockets {
     config: Arc<ClientConfig>,
     sockets: Vec<Socket>,
 }
 
 impl Sockets {
     /// No sockets yet.
-    pub fn new(config: Arc<ClientConfig>) -> Self {
+    pub(super) fn new(config: Arc<ClientConfig>) -> Self {
         Self {
             config,
             sockets: Vec::new(),
@@ -45,15 +47,16 @@ impl Sockets {
     }
 
     /// Takes an action. Bytes move only in [`Sockets::poll`].
-    pub fn apply(&mut self, action: Action) {
+    pub(super) fn apply(&mut self, action: Action) {
         match action {
             Action::Connect {
                 id,
                 address,
-                patience,
+                rotation,
+                timeout,
             } => {
                 let span = tracing::debug_span!("connection", to = %address);
-                let dialing = dial(self.config.clone(), address.clone(), patience);
+                let dialing = dial(self.config.clone(), address.clone(), rotation, timeout);
                 let phase = Phase::Dialing(Box::pin(dialing.instrument(span.clone())));
                 self.sockets.push(Socket {
                     id,
@@ -72,13 +75,13 @@ impl Sockets {
                     session.connection.enqueue(frame);
                 }
             }
-            Action::LogInAgain { id, patience } => {
+            Action::LogInAgain { id, timeout } => {
                 let Some(at) = self.sockets.iter().position(|socket| socket.id == id) else {
                     return;
                 };
                 let mut socket = self.sockets.swap_remove(at);
                 if let Phase::Open(mut session) = socket.phase {
-                    let renewing = async move { session.log_in(patience).await.map(|()| *session) };
+                    let renewing = async move { session.log_in(timeout).await.map(|()| *session) };
                     socket.phase =
                         Phase::Dialing(Box::pin(renewing.instrument(socket.span.clone())));
                 }
@@ -89,7 +92,11 @@ impl Sockets {
     }
 
     /// Moves what bytes it can. If it reports nothing, `cx` is woken when there is more to do.
-    pub fn poll(&mut self, cx: &mut Context<'_>, report: &mut impl FnMut(ConnectionId, Input)) {
+    pub(super) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        report: &mut impl FnMut(ConnectionId, Input),
+    ) {
         self.sockets.retain_mut(|socket| {
             let id = socket.id;
             let Err(error) = socket.poll(cx, &mut |input| report(id, input)) else {
@@ -112,10 +119,9 @@ impl Socket {
                 if let Poll::Ready(session) = polled? {
                     tracing::debug!(parent: &self.span, "connected");
                     report(Input::Connected(session.versions.clone()));
-                    session
-                        .login
-                        .iter()
-                        .for_each(|&(_, usable)| report(Input::LoginLasts(usable)));
+                    if let Some(usable) = session.login_lasts {
+                        report(Input::LoginLasts(usable));
+                    }
                     self.phase = Phase::Open(Box::new(session));
                 }
                 Ok(())
@@ -131,7 +137,8 @@ fn exchange(
     cx: &mut Context<'_>,
     report: &mut impl FnMut(Input),
 ) -> Result<(), Error> {
-    let (queued, held) = (connection.unwritten(), connection.holds_bytes);
+    let queued = connection.unwritten();
+    let held = connection.holds_bytes;
     let writing = connection.poll_write(cx);
     if connection.holds_bytes != held {
         report(Input::Holding(connection.holds_bytes));

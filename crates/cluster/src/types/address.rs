@@ -2,7 +2,7 @@ use std::fmt;
 use std::net::Ipv6Addr;
 use std::sync::Arc;
 
-use super::{Error, ErrorKind, SecurityProtocol, Stage};
+use super::{BrokerId, Error, ErrorKind, SecurityProtocol, Stage};
 
 const DEFAULT_PORT: u16 = 9092;
 const MAX_HOST_LEN: usize = 255;
@@ -15,7 +15,7 @@ pub struct Address {
     /// The TCP port.
     pub port: u16,
     /// The broker that the cluster advertises here; `None` for a bootstrap address.
-    pub broker: Option<i32>,
+    pub broker: Option<BrokerId>,
 }
 
 impl Address {
@@ -56,20 +56,21 @@ impl Address {
             Some(literal) => literal.parse::<Ipv6Addr>().is_ok().then_some(literal),
             None => (!host.contains(':')).then_some(host),
         };
-        (host
+        let address = host
             .zip(port)
-            .and_then(|(host, port)| Self::new(host, port, None)))
-        .ok_or_else(|| {
+            .and_then(|(host, port)| Self::new(host, port, None));
+        address.ok_or_else(|| {
             format!("{entry:?} is not host:port, with a port from 1 to 65535 and IPv6 in brackets")
         })
     }
 
     /// An address from a broker's answer, or `None` if it cannot be one.
     pub fn advertised(broker: i32, host: &str, port: i32) -> Option<Self> {
-        Self::new(host, u16::try_from(port).ok()?, Some(broker)).filter(|_| broker >= 0)
+        let broker = BrokerId::from_wire(broker)?;
+        Self::new(host, u16::try_from(port).ok()?, Some(broker))
     }
 
-    fn new(host: &str, port: u16, broker: Option<i32>) -> Option<Self> {
+    fn new(host: &str, port: u16, broker: Option<BrokerId>) -> Option<Self> {
         let legal = |c: char| c.is_alphanumeric() || matches!(c, '.' | '-' | '_' | ':' | '%');
         let usable = (1..=MAX_HOST_LEN).contains(&host.len()) && host.chars().all(legal);
         (usable && port != 0).then(|| Self {
@@ -81,9 +82,10 @@ impl Address {
 
     /// The host and the port, as `bootstrap.servers` takes them.
     pub fn host_and_port(&self) -> String {
-        match self.host.contains(':') {
-            true => format!("[{}]:{}", self.host, self.port),
-            false => format!("{}:{}", self.host, self.port),
+        if self.host.contains(':') {
+            format!("[{}]:{}", self.host, self.port)
+        } else {
+            format!("{}:{}", self.host, self.port)
         }
     }
 

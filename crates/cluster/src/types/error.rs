@@ -3,6 +3,8 @@ use std::sync::Arc;
 
 use kurier_protocol::{DecodeError, EncodeError, ErrorCode, UnsupportedApi};
 
+use super::BrokerId;
+
 /// What kind of thing went wrong.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 #[non_exhaustive]
@@ -195,14 +197,12 @@ impl Error {
     /// The same facts, in other words.
     #[must_use]
     pub fn retold(&self, text: impl fmt::Display) -> Self {
-        let (broker, stage, code) = (self.broker(), self.stage(), self.code());
-        let message = text.to_string();
         Self(Arc::new(Details {
             kind: self.kind(),
-            message,
-            broker,
-            stage,
-            code,
+            message: text.to_string(),
+            broker: self.broker(),
+            stage: self.stage(),
+            code: self.code(),
             cause: None,
         }))
     }
@@ -217,8 +217,15 @@ impl Error {
     }
 
     #[must_use]
-    pub fn on_broker(self, broker: impl Into<Option<i32>>) -> Self {
-        self.with(|details| details.broker = broker.into())
+    pub fn on_broker(self, broker: impl Into<Option<BrokerId>>) -> Self {
+        self.with(|details| details.broker = broker.into().map(|id| id.0))
+    }
+
+    /// [`Error::at`], unless the error has a stage already.
+    #[must_use]
+    pub fn or_at(self, stage: Stage) -> Self {
+        let stage = self.stage().unwrap_or(stage);
+        self.at(stage)
     }
 
     #[must_use]

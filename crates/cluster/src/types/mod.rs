@@ -5,6 +5,7 @@ mod backoff;
 mod clock;
 mod distribution;
 mod error;
+mod ids;
 mod security_protocol;
 mod time;
 
@@ -13,5 +14,6 @@ pub use backoff::Backoff;
 pub use clock::{Clock, VirtualClock};
 pub use distribution::Distribution;
 pub use error::{Error, ErrorKind, Stage};
+pub use ids::{BrokerId, TopicPartition};
 pub use security_protocol::SecurityProtocol;
 pub use time::{Time, wire_millis};

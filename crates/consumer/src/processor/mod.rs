@@ -4,6 +4,7 @@ mod schedule;
 
 use std::collections::HashMap;
 use std::fmt;
+use std::future::poll_fn;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -13,36 +14,12 @@ use kurier_cluster::{Backoff, Error, ErrorKind};
 use tokio::runtime::Handle;
 use tokio::task::{self, JoinError, JoinSet};
 
-use crate::{Message, Reader};
-use schedule::{Lane, Schedule};
+use crate::message::Message;
+use crate::position::Checkpoint;
+use crate::reader::{Read, Reader};
+use schedule::{OrderKey, Schedule};
 
 type Handling = Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
-
-/// Every record of a partition before this offset has been handled.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub struct Checkpoint {
-    partition: u32,
-    offset: i64,
-}
-
-impl From<Checkpoint> for (u32, i64) {
-    fn from(checkpoint: Checkpoint) -> Self {
-        (checkpoint.partition, checkpoint.offset)
-    }
-}
-
-impl Checkpoint {
-    /// The partition.
-    pub fn partition(&self) -> u32 {
-        self.partition
-    }
-
-    /// Where to start again, with [`ReaderBuilder::resume`](crate::ReaderBuilder::resume). It is also the
-    /// offset that a consumer group would commit.
-    pub fn next_offset(&self) -> i64 {
-        self.offset
-    }
-}
 
 /// Hands a [`Reader`]'s records to a handler: different keys in parallel, each key in sequence.
 ///
@@ -54,10 +31,10 @@ impl Checkpoint {
 /// been handled too, so after a restart a handler can see a record again.
 #[must_use = "it does nothing until `next` or `run` is awaited"]
 pub struct Processor {
-    /// `None` at its end.
+    /// `None` once the reader has ended, or the processor is stopping.
     reader: Option<Reader>,
     handler: Arc<dyn Fn(Message, u32) -> Handling + Send + Sync>,
-    lane_of: Box<dyn Fn(&Message) -> Lane + Send + Sync>,
+    key_of: Box<dyn Fn(&Message) -> OrderKey + Send + Sync>,
     concurrency: usize,
     max_records: usize,
     max_bytes: usize,
@@ -66,8 +43,8 @@ pub struct Processor {
     random: fastrand::Rng,
     schedule: Schedule,
     running: JoinSet<Result<(), String>>,
-    running_lanes: HashMap<task::Id, Lane>,
-    retries: JoinSet<Lane>,
+    running_keys: HashMap<task::Id, OrderKey>,
+    retries: JoinSet<OrderKey>,
     stopping: bool,
     failure: Option<Error>,
 }
@@ -90,8 +67,8 @@ impl Processor {
                 let handling = handler(message, attempt);
                 Box::pin(async { handling.await.map_err(|error| format!("{error:#}")) })
             }),
-            lane_of: Box::new(move |message| {
-                hasher.hash_one(message.key().ok_or(message.partition()))
+            key_of: Box::new(move |message| {
+                OrderKey(hasher.hash_one(message.key().ok_or(message.partition())))
             }),
             concurrency: 64,
             max_records: 10_000,
@@ -101,7 +78,7 @@ impl Processor {
             random: fastrand::Rng::new(),
             schedule: Schedule::default(),
             running: JoinSet::new(),
-            running_lanes: HashMap::new(),
+            running_keys: HashMap::new(),
             retries: JoinSet::new(),
             stopping: false,
             failure: None,
@@ -112,7 +89,7 @@ impl Processor {
     pub fn order_by<K: Hash>(self, key: impl Fn(&Message) -> K + Send + Sync + 'static) -> Self {
         let hasher = RandomState::new();
         Self {
-            lane_of: Box::new(move |message| hasher.hash_one(key(message))),
+            key_of: Box::new(move |message| OrderKey(hasher.hash_one(key(message)))),
             ..self
         }
     }
@@ -172,23 +149,26 @@ impl Processor {
                 self.settle(ended);
             }
             self.start_handlers();
-            if let Some((partition, offset)) = self.schedule.take_advance() {
-                return Ok(Some(Checkpoint { partition, offset }));
+            if let Some(checkpoint) = self.schedule.take_checkpoint() {
+                return Ok(Some(checkpoint));
             }
             let has_room =
                 self.schedule.records < self.max_records && self.schedule.bytes < self.max_bytes;
-            let reader = self.reader.as_mut().filter(|_| has_room);
+            let reader = if has_room { self.reader.as_mut() } else { None };
             tokio::select! {
                 Some(ended) = self.running.join_next_with_id() => self.settle(ended),
                 Some(rested) = self.retries.join_next() => match rested {
-                    Ok(lane) => self.schedule.release(lane),
+                    Ok(key) => self.schedule.release(key),
                     Err(error) => {
                         let message = format!("a retry needs the runtime's timer: {error}");
                         self.fail(Error::new(ErrorKind::System, message));
                     }
                 },
-                Some(read) = async { Some(reader?.recv().await) } => match read {
-                    Ok(Some(message)) => self.schedule.add((self.lane_of)(&message), &message),
+                Some(read) = read_next(reader) => match read {
+                    Ok(Some(Read::Message(message))) => {
+                        self.schedule.add((self.key_of)(&message), &message);
+                    }
+                    Ok(Some(Read::Position(position))) => self.schedule.note_position(position),
                     Ok(None) => self.reader = None,
                     Err(error) => self.fail(error),
                 },
@@ -210,7 +190,9 @@ impl Processor {
     /// Reads and starts nothing more. [`Processor::next`] then waits for the handlers that are
     /// running, gives their checkpoints, and ends.
     pub fn stop(&mut self) {
-        (self.stopping, self.reader, self.retries) = (true, None, JoinSet::new());
+        self.stopping = true;
+        self.reader = None;
+        self.retries = JoinSet::new();
     }
 
     fn fail(&mut self, error: Error) {
@@ -221,31 +203,34 @@ impl Processor {
     fn start_handlers(&mut self) {
         while !self.stopping
             && self.running.len() < self.concurrency
-            && let Some((lane, next)) = self.schedule.start_next()
+            && let Some((key, next)) = self.schedule.start_next()
         {
-            let (handler, message, attempt) =
-                (self.handler.clone(), next.message.clone(), next.attempts);
+            let handler = self.handler.clone();
+            let message = next.message.clone();
+            let attempt = next.attempts;
             // Called within the task, so that a panic before its first await is caught too.
             let task = self
                 .running
                 .spawn(async move { handler(message, attempt).await });
-            self.running_lanes.insert(task.id(), lane);
+            self.running_keys.insert(task.id(), key);
         }
     }
 
     fn settle(&mut self, ended: Result<(task::Id, Result<(), String>), JoinError>) {
         let (task, result) = ended.unwrap_or_else(|error| (error.id(), Err(error.to_string())));
-        let Some(lane) = self.running_lanes.remove(&task) else {
+        let Some(key) = self.running_keys.remove(&task) else {
             return;
         };
         let Err(error) = result else {
-            return self.schedule.finish(lane);
+            return self.schedule.finish(key);
         };
-        let Some(failed) = self.schedule.first(lane) else {
+        let Some(failed) = self.schedule.first(key) else {
             return;
         };
-        let (topic, attempts) = (failed.message.topic(), failed.attempts);
-        let (partition, offset) = (failed.message.partition(), failed.message.offset());
+        let topic = failed.message.topic();
+        let partition = failed.message.partition();
+        let offset = failed.message.offset();
+        let attempts = failed.attempts;
         if self.max_attempts.is_some_and(|most| attempts >= most) {
             let message = format!(
                 "the handler failed attempt {attempts} at topic {topic:?}, partition {partition}, \
@@ -265,10 +250,16 @@ impl Processor {
             let wait = self.backoff.after(attempts, &mut self.random);
             self.retries.spawn(async move {
                 tokio::time::sleep(wait).await;
-                lane
+                key
             });
         }
     }
+}
+
+/// `None` at once if there is no reader to ask.
+async fn read_next(reader: Option<&mut Reader>) -> Option<Result<Option<Read>, Error>> {
+    let reader = reader?;
+    Some(poll_fn(|cx| reader.poll_read(cx)).await)
 }
 
 impl fmt::Debug for Processor {

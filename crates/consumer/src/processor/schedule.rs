@@ -3,55 +3,73 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use crate::Message;
+use crate::message::Message;
+use crate::position::Checkpoint;
 
-/// The hash of an ordering key. Two keys that share one merely wait for each other.
-pub(super) type Lane = u64;
+/// The hash of an ordering key. Two keys that share a hash merely wait for each other.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub(super) struct OrderKey(pub(super) u64);
 
+/// A record that is not done.
 pub(super) struct Waiting {
     pub(super) message: Message,
     bytes: usize,
-    /// Its place in the order of reading.
+    /// The record's place in the order of reading.
     arrival: u64,
     pub(super) attempts: u32,
 }
 
-#[derive(Default)]
-struct Offsets {
-    /// Only these are kept, so a record that is stuck costs nothing for those done after it.
-    open: BTreeSet<i64>,
-    after_last: i64,
+/// How far the work on one partition has come.
+struct Progress {
+    /// By offset, the checkpoint just before each record that is not done. Only those records are
+    /// kept, so a record that is stuck costs nothing for the ones that are done after it.
+    unfinished: BTreeMap<i64, Checkpoint>,
+    /// How far the partition has been read.
+    read: Checkpoint,
 }
 
-impl Offsets {
-    fn done_before(&self) -> i64 {
-        self.open.first().copied().unwrap_or(self.after_last)
+impl Progress {
+    fn checkpoint(&self) -> Checkpoint {
+        self.unfinished
+            .values()
+            .next()
+            .copied()
+            .unwrap_or(self.read)
     }
 }
 
-/// A lane's first record is ready, running or awaiting a retry. The rest wait for it.
+/// A key's first record is ready, running or awaiting a retry. Its other records wait for that one.
 #[derive(Default)]
 pub(super) struct Schedule {
-    lanes: HashMap<Lane, VecDeque<Waiting>>,
-    /// Oldest first, as that is the one that a checkpoint waits for.
-    ready: BTreeSet<(u64, Lane)>,
+    queues: HashMap<OrderKey, VecDeque<Waiting>>,
+    /// By arrival, as the oldest record is the one that a checkpoint waits for.
+    ready: BTreeSet<(u64, OrderKey)>,
     arrivals: u64,
-    offsets: BTreeMap<u32, Offsets>,
+    partitions: BTreeMap<u32, Progress>,
+    /// The partitions whose checkpoint has moved since it was last given.
     advanced: BTreeSet<u32>,
     pub(super) records: usize,
     pub(super) bytes: usize,
 }
 
 impl Schedule {
-    pub(super) fn add(&mut self, lane: Lane, message: &Message) {
+    pub(super) fn add(&mut self, key: OrderKey, message: &Message) {
         // Shared bytes would let one waiting record keep a whole fetch in memory.
         let (message, bytes) = message.detached();
-        let offsets = self.offsets.entry(message.partition()).or_default();
-        offsets.open.insert(message.offset());
-        offsets.after_last = message.offset().saturating_add(1);
-        (self.records, self.bytes) = (self.records + 1, self.bytes + bytes);
-        let queue = self.lanes.entry(lane).or_default();
+        let read = message.checkpoint_at(message.offset().saturating_add(1));
+        let progress = self.partitions.entry(message.partition());
+        let progress = progress.or_insert_with(|| Progress {
+            unfinished: BTreeMap::new(),
+            read,
+        });
+        progress.read = read;
+        progress
+            .unfinished
+            .insert(message.offset(), message.checkpoint_at(message.offset()));
+        self.records += 1;
+        self.bytes += bytes;
         self.arrivals += 1;
+        let queue = self.queues.entry(key).or_default();
         queue.push_back(Waiting {
             message,
             bytes,
@@ -59,29 +77,48 @@ impl Schedule {
             attempts: 0,
         });
         if queue.len() == 1 {
-            self.release(lane);
+            self.release(key);
         }
     }
 
-    /// Lets a lane's first record run.
-    pub(super) fn release(&mut self, lane: Lane) {
-        self.ready
-            .extend(self.first(lane).map(|first| (first.arrival, lane)));
+    /// The reader has given every record before `read`, and may have passed markers after the last.
+    pub(super) fn note_position(&mut self, read: Checkpoint) {
+        let before = self
+            .partitions
+            .get(&read.partition)
+            .map(Progress::checkpoint);
+        let progress = self.partitions.entry(read.partition);
+        let progress = progress.or_insert_with(|| Progress {
+            unfinished: BTreeMap::new(),
+            read,
+        });
+        progress.read = read;
+        if before.is_none_or(|before| before.next_offset() < progress.checkpoint().next_offset()) {
+            self.advanced.insert(read.partition);
+        }
     }
 
-    pub(super) fn first(&self, lane: Lane) -> Option<&Waiting> {
-        self.lanes.get(&lane)?.front()
+    /// Lets a key's first record run.
+    pub(super) fn release(&mut self, key: OrderKey) {
+        if let Some(first) = self.first(key) {
+            self.ready.insert((first.arrival, key));
+        }
     }
 
-    pub(super) fn start_next(&mut self) -> Option<(Lane, &Waiting)> {
-        let (_, lane) = self.ready.pop_first()?;
-        let first = self.lanes.get_mut(&lane)?.front_mut()?;
+    pub(super) fn first(&self, key: OrderKey) -> Option<&Waiting> {
+        self.queues.get(&key)?.front()
+    }
+
+    pub(super) fn start_next(&mut self) -> Option<(OrderKey, &Waiting)> {
+        let (_, key) = self.ready.pop_first()?;
+        let first = self.queues.get_mut(&key)?.front_mut()?;
         first.attempts = first.attempts.saturating_add(1);
-        Some((lane, first))
+        Some((key, first))
     }
 
-    pub(super) fn finish(&mut self, lane: Lane) {
-        let Entry::Occupied(mut queue) = self.lanes.entry(lane) else {
+    /// A key's first record is done.
+    pub(super) fn finish(&mut self, key: OrderKey) {
+        let Entry::Occupied(mut queue) = self.queues.entry(key) else {
             return;
         };
         let Some(Waiting { message, bytes, .. }) = queue.get_mut().pop_front() else {
@@ -92,18 +129,20 @@ impl Schedule {
         } else if queue.get().len() < queue.get().capacity() / 4 {
             queue.get_mut().shrink_to_fit();
         }
-        self.release(lane);
-        (self.records, self.bytes) = (self.records - 1, self.bytes - bytes);
-        let offsets = self.offsets.entry(message.partition()).or_default();
-        if offsets.done_before() == message.offset() {
-            self.advanced.insert(message.partition());
+        self.release(key);
+        self.records -= 1;
+        self.bytes -= bytes;
+        if let Some(progress) = self.partitions.get_mut(&message.partition()) {
+            if progress.checkpoint().next_offset() == message.offset() {
+                self.advanced.insert(message.partition());
+            }
+            progress.unfinished.remove(&message.offset());
         }
-        offsets.open.remove(&message.offset());
     }
 
-    /// A partition whose finished prefix has grown since it was last given, and where that ends.
-    pub(super) fn take_advance(&mut self) -> Option<(u32, i64)> {
+    /// A checkpoint that has moved since it was last given.
+    pub(super) fn take_checkpoint(&mut self) -> Option<Checkpoint> {
         let partition = self.advanced.pop_first()?;
-        Some((partition, self.offsets.get(&partition)?.done_before()))
+        self.partitions.get(&partition).map(Progress::checkpoint)
     }
 }

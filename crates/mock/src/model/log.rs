@@ -31,6 +31,8 @@ pub struct Log {
     pub(super) producers: Producers,
     /// For each batch that no follower has yet: its offset, and the producers before it came.
     unreplicated: VecDeque<(i64, Producers)>,
+    /// The offset of each leader epoch's first batch.
+    epoch_starts: BTreeMap<i32, i64>,
     /// By the offset of its marker: each aborted transaction's producer and first offset.
     aborted: BTreeMap<i64, (i64, i64)>,
     /// For each producer, the lowest stamp that has asked to open a transaction here.
@@ -63,6 +65,12 @@ impl Log {
             .range(offsets.start..)
             .map(|(_, &aborted)| aborted);
         ending_later.filter(move |&(_, first)| first < offsets.end)
+    }
+
+    /// The offset after the last batch of this leader epoch and all before it.
+    pub(super) fn end_of_epoch(&self, epoch: i32) -> i64 {
+        let mut later = self.epoch_starts.range(epoch.saturating_add(1)..);
+        later.next().map_or(self.end_offset, |(_, &start)| start)
     }
 
     /// What has been appended.
@@ -116,6 +124,9 @@ impl Log {
     }
 
     fn keep(&mut self, header: BatchHeader, body: &[u8]) -> usize {
+        if let Some(epoch) = header.leader_epoch {
+            self.epoch_starts.entry(epoch).or_insert(header.base_offset);
+        }
         let bytes = Bytes::from([&header.encode(body), body].concat());
         let transaction_of = header
             .stamp
@@ -137,6 +148,7 @@ impl Log {
         &mut self,
         (producer_id, epoch): (i64, i16),
         committed: bool,
+        leader_epoch: i32,
     ) -> usize {
         let (base_offset, mut body) = (self.end_offset, Vec::new());
         let first = self
@@ -161,6 +173,7 @@ impl Log {
             BatchHeader {
                 base_offset,
                 control: true,
+                leader_epoch: Some(leader_epoch),
                 stamp,
                 count: 1,
                 ..BatchHeader::default()
@@ -181,6 +194,7 @@ impl Log {
         };
         (self.end_offset, self.producers) = (offset, producers);
         self.batches.retain(|batch| batch.end_offset <= offset);
+        self.epoch_starts.retain(|_, start| *start < offset);
         self.start_offset = self.start_offset.min(offset);
         self.stored_bytes = self.batches.iter().map(|batch| batch.bytes.len()).sum();
         true

@@ -6,6 +6,7 @@ mod coordinator;
 mod fetch;
 mod log;
 mod metadata;
+mod offsets;
 mod produce;
 mod sequences;
 mod topic;
@@ -144,8 +145,6 @@ impl Model {
         for_each_api!(offer(&mut versions));
         // As in Kafka 4: librdkafka infers features from v0, which is offered and never served.
         versions.insert(ProduceRequest::KEY, 0..=*ProduceRequest::VERSIONS.end());
-        // From v13 a Fetch names topics by id, which the model does not serve.
-        versions.insert(kurier_protocol::messages::FetchRequest::KEY, 4..=12);
         let broker = |(host, port)| Broker {
             host,
             port,
@@ -344,6 +343,7 @@ impl Model {
             RequestKind::Produce => None,
             RequestKind::Fetch => self.fetch(call, request.decode().ok()?),
             RequestKind::ListOffsets => self.list_offsets(call, request.decode().ok()?),
+            RequestKind::OffsetForLeaderEpoch => self.epoch_ends(call, request.decode().ok()?),
             RequestKind::Metadata => self.metadata(call, request.decode().ok()?),
             RequestKind::CreateTopics => self.create_topics(call, request.decode().ok()?),
             RequestKind::DeleteTopics => self.delete_topics(call, request.decode().ok()?),

@@ -7,7 +7,7 @@ use kurier_protocol::messages::produce_response::{
     TopicProduceResponse,
 };
 use kurier_protocol::messages::{ProduceRequest, ProduceResponse};
-use kurier_protocol::{ErrorCode, ProduceEnvelope, Sequence, Stamp, wire_topic_name};
+use kurier_protocol::{BatchHeader, ErrorCode, ProduceEnvelope, Sequence, Stamp, wire_topic_name};
 
 use super::coordinator::IMPLICIT_ADD_SINCE;
 use super::validate::{Rejection, check_header, check_records};
@@ -31,11 +31,7 @@ impl Model {
     pub(super) fn name_topics(&self, call: Call, mut request: ProduceRequest) -> ProduceRequest {
         if call.version >= ProduceEnvelope::TOPIC_IDS_SINCE {
             for entry in &mut request.topic_data {
-                let known = self
-                    .topics
-                    .iter()
-                    .find(|(_, topic)| topic.id == entry.topic_id);
-                entry.name = wire_topic_name(known.map_or("", |(name, _)| name));
+                entry.name = wire_topic_name(self.topic_name(entry.topic_id).unwrap_or_default());
             }
         }
         request
@@ -132,7 +128,12 @@ impl Model {
             .stamp
             .map(|stamp| self.admit(call, (transactional_id, stamp), (topic, index)))
             .transpose()?;
-        let log = &mut self.led(call.broker, topic, index)?.0.log;
+        let partition = self.led(call.broker, topic, index)?.0;
+        let header = BatchHeader {
+            leader_epoch: Some(partition.leader_epoch),
+            ..header
+        };
+        let log = &mut partition.log;
         if let Some((stamp, (highest, code))) = header.stamp.zip(revoked)
             && stamp.producer_id <= highest
         {

@@ -105,6 +105,30 @@ impl Model {
             .ok_or_else(missing)
     }
 
+    /// The name of the topic that has this id.
+    pub(super) fn topic_name(&self, id: Uuid) -> Option<&str> {
+        let found = self.topics.iter().find(|(_, topic)| topic.id == id);
+        found.map(|(name, _)| name.as_str())
+    }
+
+    /// The partition, if `broker` leads it in the epoch that the client knows. A client that knows
+    /// no epoch gives a negative one.
+    pub(super) fn led_in_epoch(
+        &mut self,
+        broker: i32,
+        topic: &str,
+        index: i32,
+        epoch: i32,
+    ) -> Result<&Partition, ErrorCode> {
+        let partition = self.led(broker, topic, index)?.0;
+        match epoch {
+            ..0 => Ok(partition),
+            _ if epoch < partition.leader_epoch => Err(ErrorCode::FENCED_LEADER_EPOCH),
+            _ if epoch > partition.leader_epoch => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
+            _ => Ok(partition),
+        }
+    }
+
     /// The partition, if `broker` leads it.
     pub(super) fn led(
         &mut self,

@@ -205,7 +205,9 @@ impl Model {
                 .topics
                 .get_mut(&topic)
                 .and_then(|t| t.partitions.get_mut(index as usize));
-            self.stored_bytes += partition.map_or(0, |p| p.log.append_marker(marker, committed));
+            self.stored_bytes += partition.map_or(0, |p| {
+                p.log.append_marker(marker, committed, p.leader_epoch)
+            });
         }
     }
 

@@ -1,6 +1,5 @@
 //! The rules between the producer's settings.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use kurier_cluster::config::Dialect;
@@ -25,8 +24,6 @@ impl Config {
     /// The shared settings, checked by the shared rules alone.
     pub(crate) fn resolve_client(&self) -> Result<ClientConfig, Error> {
         let mut client = self.client.clone();
-        // A clone of the builder may be for another cluster.
-        client.learned = Arc::default();
         if !self.waits_for_cluster {
             client.require_bootstrap()?;
         }

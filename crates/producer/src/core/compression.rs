@@ -11,7 +11,7 @@ use kurier_cluster::Time;
 use kurier_protocol::{Compression, Compressor};
 
 use super::lane::{BatchId, Phase};
-use super::{Core, Job, Path, Work};
+use super::{Core, Path, Work};
 use crate::accumulator::{Account, Budget, LaneKey};
 use crate::config::Config;
 
@@ -175,10 +175,7 @@ impl Core {
                 compressor: self.compressions.compressor(),
                 items,
             });
-            self.jobs.push_back(Job {
-                accumulator: self.accumulator.clone(),
-                work,
-            });
+            self.jobs.push_back(work.into_job(self.accumulator.clone()));
         }
     }
 

@@ -2,15 +2,16 @@
 
 use std::collections::VecDeque;
 
-use kurier_cluster::machine::Peer;
-use kurier_cluster::{Error, Stage, Time, wire_millis};
+use kurier_cluster::machine::{Peer, ProduceSend};
+use kurier_cluster::{BrokerId, Error, Stage, Time, wire_millis};
+use kurier_protocol::frame::RequestHeader;
 use kurier_protocol::messages::ProduceRequest;
 use kurier_protocol::{BATCH_HEADER_LEN, Compression, ProduceBatch, ProduceEnvelope, ProduceTopic};
 
 use super::lane::{BatchId, Next, Phase};
 use super::replies::{SentProduce, SentTopic};
 use super::sequencing::Clearance;
-use super::{Core, Sent};
+use super::{Completed, Core};
 use crate::accumulator::LaneKey;
 use crate::{Acks, KeylessStrategy};
 
@@ -64,7 +65,9 @@ impl Core {
         while let Some((&broker, _)) = self.brokers.range(cursor..).next() {
             // Connecting starts with the first record, and so overlaps its linger.
             while self.has_lanes(broker, now)
-                && self.cluster.reach(Peer::Broker(broker), max_in_flight, now)
+                && self
+                    .cluster
+                    .reach(Peer::Broker(BrokerId(broker)), max_in_flight, now)
                 && self
                     .brokers
                     .get(&broker)
@@ -189,13 +192,16 @@ impl Core {
         let (least, most) = self.sequencing.produce_versions().into_inner();
         let wanted = least.max(if zstd { ProduceEnvelope::ZSTD_SINCE } else { 0 })..=max.min(most);
         let none = Default::default();
-        let versions = self.cluster.versions(Peer::Broker(broker)).unwrap_or(&none);
+        let versions = self
+            .cluster
+            .versions(Peer::Broker(BrokerId(broker)))
+            .unwrap_or(&none);
         versions
             .highest_within::<ProduceRequest>(wanted)
             .map_err(|unsupported| {
                 let error = Error::from(unsupported)
                     .at(Stage::Produce)
-                    .on_broker(broker);
+                    .on_broker(BrokerId(broker));
                 if zstd {
                     error.advising("compression.type=zstd needs Kafka 2.1 or later")
                 } else {
@@ -208,13 +214,14 @@ impl Core {
     pub(super) fn take_refusal(&mut self, peer: Peer, error: &Error, now: Time) {
         match peer {
             _ if self.accumulator.config.waits_for_cluster => {}
-            Peer::Control => {
+            Peer::Coordinator(_) | Peer::Controller(_) => {}
+            Peer::AnyBroker => {
                 self.sequencing.take_refusal(error);
                 for topic in self.accumulator.topics.all() {
                     self.abandon_topic(topic.index, &|_| true, false, error, now);
                 }
             }
-            Peer::Broker(broker) => {
+            Peer::Broker(BrokerId(broker)) => {
                 let waiting = self.brokers.get(&broker).map(|queue| queue.lanes.clone());
                 for key in waiting.into_iter().flatten() {
                     if self
@@ -377,13 +384,16 @@ impl Core {
             topics: &topics,
         };
         sent.span = tracing::debug_span!("produce", broker, version, batches = batches.len());
-        let (peer, answered) = (Peer::Broker(broker), config.acks != Acks::None);
-        self.cluster.send_frame(
-            peer,
-            Sent::Produce(sent),
-            (version, answered),
-            now,
-            |header| envelope.encode(header),
-        );
+        let produce = ProduceSend {
+            broker: BrokerId(broker),
+            version,
+            expects_response: config.acks != Acks::None,
+            records: sent.records,
+        };
+        sent.broker = broker;
+        let encode = |header: RequestHeader<'_>| envelope.encode(header);
+        self.cluster.send_produce(produce, now, encode, |reply| {
+            Completed::Produce(sent, reply)
+        });
     }
 }

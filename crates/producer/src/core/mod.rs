@@ -19,8 +19,10 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use kurier_cluster::machine::{Action, Cluster, ConnectionId, Event, Input, Peer};
-use kurier_cluster::{Error, ErrorKind, Time};
+use kurier_cluster::machine::{
+    Action, ClientCore, Cluster, ConnectionId, Event, Input, Job, Peer, ProduceReply,
+};
+use kurier_cluster::{BrokerId, Error, ErrorKind, Time};
 
 pub(crate) use compression::Compressed;
 use compression::{CompressionJob, Compressions};
@@ -28,7 +30,7 @@ use drain::BrokerQueue;
 pub use path::Path;
 use path::Paths;
 use replies::SentProduce;
-use sequencing::{Sequencing, Wish};
+use sequencing::{Sequencing, SequencingReply, Wish};
 pub use survey::{Amount, PartitionSurvey, Survey};
 use topics::Topics;
 
@@ -41,11 +43,11 @@ const CALLBACK_GRACE: Duration = Duration::from_secs(1);
 
 const CLOSED_FIRST: &str = "the producer closed first";
 
-/// What a request was for.
+/// A request that has ended.
 #[derive(Debug)]
-enum Sent {
-    Produce(SentProduce),
-    Sequencing,
+enum Completed {
+    Produce(SentProduce, ProduceReply),
+    Sequencing(SequencingReply),
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -64,7 +66,7 @@ enum Life {
 /// Everything that is decided for each batch: sequences, retries, leaders and deadlines.
 pub struct Core {
     accumulator: Arc<RecordAccumulator>,
-    cluster: Cluster<Sent>,
+    cluster: Cluster<Completed>,
     sequencing: Box<dyn Sequencing>,
     topics: Topics,
     brokers: BTreeMap<i32, BrokerQueue>,
@@ -122,36 +124,6 @@ impl Core {
         }
     }
 
-    pub(crate) fn accumulator(&self) -> &Arc<RecordAccumulator> {
-        &self.accumulator
-    }
-
-    /// Takes what happened on a socket. [`Core::run`] acts on it.
-    pub fn handle(&mut self, id: ConnectionId, input: Input, now: Time) {
-        self.cluster.handle(id, input, now);
-    }
-
-    /// Does all that can be done at `now`.
-    pub fn run(&mut self, now: Time) {
-        if self.is_working() {
-            self.take_events(now);
-            self.read_mail(now);
-            self.cluster.run_timers(now);
-            self.take_events(now);
-            self.run_timers(now);
-            self.serve_transaction(now);
-        }
-        self.advance_close(now);
-        if self.is_working() {
-            self.compress_backlog(now);
-            self.drain(now);
-            // After the drain, which is where a lane finds that it needs a new id.
-            self.sequencing.request(&mut self.cluster, now);
-            self.start_compression_jobs();
-            self.cluster.request_metadata(now);
-        }
-    }
-
     fn serve_transaction(&mut self, now: Time) {
         let (discard, wants_quiet) = match self.sequencing.wish() {
             Wish::Nothing => return,
@@ -169,32 +141,6 @@ impl Core {
             self.sequencing
                 .take_quiet(&mut self.topics.lanes().map(|lane| lane.standing(0)));
         }
-    }
-
-    /// The next thing for the sockets to do.
-    pub fn next_action(&mut self) -> Option<Action> {
-        self.cluster.next_action()
-    }
-
-    /// The next piece of work to run off the I/O task.
-    pub fn next_job(&mut self) -> Option<Job> {
-        self.jobs.pop_front()
-    }
-
-    /// When to run again if no input comes. `waker` is woken if a sender needs it sooner.
-    pub fn sleep(&self, now: Time, waker: &Waker) -> Time {
-        let deadline = match self.life {
-            Life::Finished => Time::NEVER,
-            Life::Lingering { until } => until,
-            Life::Closing { deadline } => deadline.min(self.next_deadline(now)),
-            Life::Running => self.next_deadline(now),
-        };
-        self.accumulator.inbox.sleep(deadline, waker)
-    }
-
-    /// Whether the producer has closed, so that there is nothing more to run.
-    pub fn is_finished(&self) -> bool {
-        self.life == Life::Finished
     }
 
     /// How often a way of recovering has been taken.
@@ -281,22 +227,19 @@ impl Core {
                     error,
                 } => self.take_metadata(&name, asked_at, error, now),
                 Event::Refused { peer, error } => self.take_refusal(peer, &error, now),
-                Event::Reply {
-                    peer,
-                    context: Sent::Produce(sent),
-                    reply,
-                } => {
-                    self.take_produce_reply(peer, &sent, reply, now);
+                Event::Reply(Completed::Produce(sent, reply)) => {
+                    self.take_produce_reply(&sent, reply, now)
                 }
-                Event::Reply {
-                    peer,
-                    context: Sent::Sequencing,
-                    reply,
-                } => {
-                    self.sequencing
-                        .take_reply(&mut self.cluster, peer, reply, now);
+                Event::Reply(Completed::Sequencing(reply)) => {
+                    self.sequencing.take_reply(&mut self.cluster, reply, now);
                     self.unpark(now);
                 }
+                Event::NoCoordinator { key, error } => {
+                    self.sequencing.take_lookup_failure(&key, error, now);
+                    self.unpark(now);
+                }
+                // Records wait for their brokers until their delivery timeout.
+                Event::Unreachable { .. } | Event::AllTopics(_) => {}
             }
         }
     }
@@ -378,7 +321,58 @@ impl Core {
     /// Why requests to `broker` are not getting through, if they are not.
     fn connection_trouble(&self, broker: Option<i32>) -> Option<&Error> {
         self.cluster
-            .last_error(broker.map_or(Peer::Control, Peer::Broker))
+            .last_error(broker.map_or(Peer::AnyBroker, |id| Peer::Broker(BrokerId(id))))
+    }
+}
+
+impl ClientCore for Core {
+    fn handle(&mut self, id: ConnectionId, input: Input, now: Time) {
+        self.cluster.handle(id, input, now);
+    }
+
+    fn run(&mut self, now: Time) {
+        if let Some(pulse) = &self.accumulator.pulse {
+            pulse.beat();
+        }
+        if self.is_working() {
+            self.take_events(now);
+            self.read_mail(now);
+            self.cluster.run_timers(now);
+            self.take_events(now);
+            self.run_timers(now);
+            self.serve_transaction(now);
+        }
+        self.advance_close(now);
+        if self.is_working() {
+            self.compress_backlog(now);
+            self.drain(now);
+            // After the drain, which is where a lane finds that it needs a new id.
+            self.sequencing.request(&mut self.cluster, now);
+            self.start_compression_jobs();
+            self.cluster.request_metadata(now);
+        }
+    }
+
+    fn next_action(&mut self) -> Option<Action> {
+        self.cluster.next_action()
+    }
+
+    fn next_job(&mut self) -> Option<Job> {
+        self.jobs.pop_front()
+    }
+
+    fn sleep(&self, now: Time, waker: &Waker) -> Time {
+        let deadline = match self.life {
+            Life::Finished => Time::NEVER,
+            Life::Lingering { until } => until,
+            Life::Closing { deadline } => deadline.min(self.next_deadline(now)),
+            Life::Running => self.next_deadline(now),
+        };
+        self.accumulator.inbox.sleep(deadline, waker)
+    }
+
+    fn is_finished(&self) -> bool {
+        self.life == Life::Finished
     }
 }
 
@@ -403,12 +397,7 @@ impl fmt::Debug for Core {
     }
 }
 
-/// Work that could stall the I/O task. Its result comes back through the core's inbox.
-pub struct Job {
-    accumulator: Arc<RecordAccumulator>,
-    work: Work,
-}
-
+/// Work that could stall the I/O task.
 enum Work {
     Compress(CompressionJob),
     /// Placing staged records with the user's partitioner.
@@ -418,11 +407,14 @@ enum Work {
     },
 }
 
-impl Job {
-    /// Does the work, on any thread.
-    pub fn run(self) {
-        let Self { accumulator, work } = self;
-        accumulator.inbox.command(match work {
+impl Work {
+    /// The job's result comes back through the core's inbox.
+    fn into_job(self, accumulator: Arc<RecordAccumulator>) -> Job {
+        Job::new(move || self.run(&accumulator))
+    }
+
+    fn run(self, accumulator: &RecordAccumulator) {
+        accumulator.inbox.command(match self {
             Work::Compress(job) => Command::Compressed(job.run(&accumulator.budget)),
             Work::Place { topic, partitions } => {
                 accumulator.place_staged(&topic, partitions);
@@ -430,11 +422,5 @@ impl Job {
                 Command::Placed { topic: topic.index }
             }
         });
-    }
-}
-
-impl fmt::Debug for Job {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Job").finish_non_exhaustive()
     }
 }

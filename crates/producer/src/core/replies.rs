@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use kurier_cluster::machine::{Peer, Reply};
-use kurier_cluster::{Address, Error, ErrorKind, Stage, Time};
+use kurier_cluster::machine::{Answer, NoAnswer, ProduceReply};
+use kurier_cluster::{Address, BrokerId, Error, ErrorKind, Stage, Time};
+use kurier_protocol::messages::ProduceResponse;
 use kurier_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
-use kurier_protocol::messages::{ProduceRequest, ProduceResponse};
 use kurier_protocol::{Compression, ErrorCode, ProduceEnvelope, Uuid};
 use tracing::Span;
 
@@ -20,6 +20,7 @@ use crate::outcome::Written;
 /// What one Produce request held.
 #[derive(Debug)]
 pub(super) struct SentProduce {
+    pub(super) broker: i32,
     pub(super) topics: Vec<SentTopic>,
     /// In order of lane.
     pub(super) batches: Vec<(LaneKey, BatchId)>,
@@ -37,6 +38,7 @@ pub(super) struct SentTopic {
 impl Default for SentProduce {
     fn default() -> Self {
         Self {
+            broker: -1,
             topics: Vec::new(),
             batches: Vec::new(),
             records: 0,
@@ -99,46 +101,36 @@ impl SentProduce {
 impl Core {
     pub(super) fn take_produce_reply(
         &mut self,
-        peer: Peer,
         sent: &SentProduce,
-        reply: Reply,
+        reply: ProduceReply,
         now: Time,
     ) {
-        let (_request, errors_before) = (sent.span.enter(), self.refusals);
-        let broker = if let Peer::Broker(id) = peer { id } else { -1 };
-        self.match_reply(broker, sent, reply, now);
+        let _request = sent.span.enter();
+        let errors_before = self.refusals;
+        self.match_reply(sent, reply, now);
         self.accumulator
             .meter
-            .landed(broker, sent.records, self.refusals - errors_before);
+            .landed(sent.broker, sent.records, self.refusals - errors_before);
     }
 
-    fn match_reply(&mut self, broker: i32, sent: &SentProduce, reply: Reply, now: Time) {
-        let peer = Peer::Broker(broker);
-        let answer = match reply {
-            Reply::Answer { frame, version } => (self
-                .cluster
-                .decode::<ProduceRequest>(peer, &frame, version, now))
-            .map(|response| (response, version))
-            .map_err(|error| (error, true)),
-            Reply::Lost { error, sent } => Err((error, sent)),
-            Reply::Written => {
-                return sent
-                    .batches
-                    .iter()
-                    .for_each(|&(key, id)| self.acknowledge(key, id, None, now));
+    fn match_reply(&mut self, sent: &SentProduce, reply: ProduceReply, now: Time) {
+        let broker = sent.broker;
+        let Answer { response, version } = match reply {
+            Ok(Some(answer)) => answer,
+            Ok(None) => {
+                for &(key, id) in &sent.batches {
+                    self.acknowledge(key, id, None, now);
+                }
+                return;
             }
-        };
-        let (response, version) = match answer {
-            Ok(answer) => answer,
-            Err((error, left)) => {
-                return sent
-                    .batches
-                    .iter()
-                    .for_each(|&(key, id)| self.lose(key, id, error.clone(), left, now));
+            Err(NoAnswer { error, was_sent }) => {
+                for &(key, id) in &sent.batches {
+                    self.lose(key, id, error.clone(), was_sent, now);
+                }
+                return;
             }
         };
 
-        self.cluster.throttle(peer, response.throttle_time_ms, now);
         let endpoints = response.node_endpoints.iter();
         for address in
             endpoints.filter_map(|node| Address::advertised(*node.node_id, &node.host, node.port))
@@ -161,7 +153,7 @@ impl Core {
                     self.lose(
                         key,
                         id,
-                        Error::new(ErrorKind::Protocol, message).on_broker(broker),
+                        Error::new(ErrorKind::Protocol, message).on_broker(BrokerId(broker)),
                         true,
                         now,
                     );
@@ -242,7 +234,7 @@ impl Core {
                 "it may not take {codec}; try compression.type=none"
             ));
         }
-        let error = error.at(Stage::Produce).on_broker(broker);
+        let error = error.at(Stage::Produce).on_broker(BrokerId(broker));
         let culprits = answer
             .record_errors
             .iter()

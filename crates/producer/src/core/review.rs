@@ -4,7 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use kurier_cluster::machine::Peer;
-use kurier_cluster::{Error, ErrorKind, Time};
+use kurier_cluster::{BrokerId, Error, ErrorKind, Time};
 use kurier_protocol::Compression;
 
 use super::Core;
@@ -232,7 +232,7 @@ impl Core {
                 )
             }
             Some(id) => {
-                let peer = Peer::Broker(id);
+                let peer = Peer::Broker(BrokerId(id));
                 let state = match self.cluster.versions(peer) {
                     None => "is not connected",
                     Some(_) if self.cluster.is_throttled(peer, now) => "is throttling this client",
@@ -249,7 +249,7 @@ impl Core {
         let timeout = self.accumulator.config.delivery_timeout;
         let (state, cause) = self.diagnose(key, now);
         let leader = self.topics.lane(key).and_then(|lane| lane.leader());
-        let error = self.timed_out(&state, None).on_broker(leader);
+        let error = self.timed_out(&state, None).on_broker(leader.map(BrokerId));
         let explain = |own: Option<Error>| error.clone().caused_by(cause.clone().or(own));
         self.abandon_lane(key, &|born| born + timeout <= now, true, &explain, now);
     }

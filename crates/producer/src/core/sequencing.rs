@@ -3,13 +3,14 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use kurier_cluster::machine::{Cluster, Peer, Reply};
+use kurier_cluster::machine::{Cluster, NoAnswer, Peer, Reply, RequestOptions};
+use kurier_cluster::state::CoordinatorKey;
 use kurier_cluster::{Backoff, Error, ErrorKind, Stage, Time};
 use kurier_protocol::ErrorCode;
 use kurier_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
-use super::Sent;
-use super::coordinator::Coordinator;
+use super::Completed;
+use super::coordinator::{Coordinator, TransactionResponse};
 use crate::accumulator::RecordAccumulator;
 
 /// From this epoch a partition takes a new producer id at the first moment when that is safe.
@@ -70,6 +71,13 @@ pub(super) enum Clearance {
     Refuse(Error),
 }
 
+/// How a request of a [`Sequencing`] ended.
+#[derive(Debug)]
+pub(super) enum SequencingReply {
+    ProducerId(Reply<InitProducerIdResponse>),
+    Transaction(Result<TransactionResponse, NoAnswer>),
+}
+
 pub(super) trait Sequencing: Send {
     /// The drain gate, and the rule for epoch bumps. Asked before a batch is first stamped.
     fn clear(&mut self, lane: (&Arc<str>, u32), standing: Standing, now: Time) -> Clearance;
@@ -108,10 +116,18 @@ pub(super) trait Sequencing: Send {
     }
 
     /// Sends a request of its own, if one is due.
-    fn request(&mut self, _cluster: &mut Cluster<Sent>, _now: Time) {}
+    fn request(&mut self, _cluster: &mut Cluster<Completed>, _now: Time) {}
 
-    fn take_reply(&mut self, _cluster: &mut Cluster<Sent>, _peer: Peer, _reply: Reply, _now: Time) {
+    fn take_reply(
+        &mut self,
+        _cluster: &mut Cluster<Completed>,
+        _reply: SequencingReply,
+        _now: Time,
+    ) {
     }
+
+    /// A coordinator was not found.
+    fn take_lookup_failure(&mut self, _key: &CoordinatorKey, _error: Error, _now: Time) {}
 
     /// TLS or the login has failed with settings that have never worked.
     fn take_refusal(&mut self, _error: &Error) {}
@@ -284,25 +300,28 @@ impl Sequencing for Idempotence {
         }
     }
 
-    fn request(&mut self, cluster: &mut Cluster<Sent>, now: Time) {
-        if self.due(now) > now || !cluster.reach_control(now) {
+    fn request(&mut self, cluster: &mut Cluster<Completed>, now: Time) {
+        if self.due(now) > now || !cluster.reach_any_broker(now) {
             return;
         }
         let request = InitProducerIdRequest::default()
             .with_transactional_id(None)
             .with_transaction_timeout_ms(i32::MAX);
-        cluster.send(Peer::Control, Sent::Sequencing, &request, now);
+        cluster.send(
+            Peer::AnyBroker,
+            &request,
+            RequestOptions::default(),
+            now,
+            |reply| Completed::Sequencing(SequencingReply::ProducerId(reply)),
+        );
         self.supply = Supply::Asked;
     }
 
-    fn take_reply(&mut self, cluster: &mut Cluster<Sent>, peer: Peer, reply: Reply, now: Time) {
+    fn take_reply(&mut self, cluster: &mut Cluster<Completed>, reply: SequencingReply, now: Time) {
         let answer = match reply {
-            Reply::Answer { frame, version } => cluster
-                .decode::<InitProducerIdRequest>(peer, &frame, version, now)
-                .inspect(|response| cluster.throttle(peer, response.throttle_time_ms, now))
-                .and_then(|response| Self::read(&response)),
-            Reply::Lost { error, .. } => Err(error),
-            Reply::Written => return,
+            SequencingReply::ProducerId(Ok(answer)) => Self::read(&answer.response),
+            SequencingReply::ProducerId(Err(lost)) => Err(lost.error),
+            SequencingReply::Transaction(_) => return,
         };
         let error = match answer {
             Ok(identity) => {

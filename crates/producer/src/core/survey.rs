@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::Core;
 use super::lane::Phase;
-use super::{Core, Sent};
 use crate::accumulator::{STAGING, SealedBatch, Slot};
 
 /// Some records, and their size as encoded.
@@ -86,10 +86,8 @@ impl Core {
             let partitions = topic.slots().filter(exists).map(look).collect();
             survey.partitions.insert(topic.name.clone(), partitions);
         }
-        for (broker, request) in self.cluster.unwritten() {
-            if let Sent::Produce(produce) = request {
-                *survey.unwritten_records.entry(broker).or_default() += produce.records;
-            }
+        for (broker, records) in self.cluster.unwritten_records() {
+            survey.unwritten_records.insert(broker.0, records);
         }
         survey
     }

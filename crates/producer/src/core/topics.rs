@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kurier_cluster::machine::Cluster;
-use kurier_cluster::{Error, ErrorKind, Stage, Time};
+use kurier_cluster::{BrokerId, Error, ErrorKind, Stage, Time};
 use kurier_protocol::ErrorCode;
 
 use super::lane::Lane;
 use super::sequencing::Sequencing;
-use super::{Core, Job, Path, Sent, Work};
+use super::{Completed, Core, Path, Work};
 use crate::accumulator::{LaneKey, STAGING, TopicBuffer, no_such_partition};
 use crate::cache::prefetch_whole;
 use crate::config::Config;
@@ -120,7 +120,7 @@ impl Topics {
     pub(super) fn retire_idle(
         &mut self,
         config: &Config,
-        cluster: &mut Cluster<Sent>,
+        cluster: &mut Cluster<Completed>,
         sequencing: &mut dyn Sequencing,
         now: Time,
     ) -> Time {
@@ -365,7 +365,7 @@ impl Core {
             .max(topic.buffer.partition_count())
             .max(topic.lanes.len() as u32)
         {
-            let leader = metadata.leader(partition);
+            let leader = metadata.leader(partition).broker.map(|id| id.0);
             topic.buffer.slot(partition).set_leader(leader);
             if let Some(lane) = topic.lane(partition) {
                 lane.set_leader(leader, &mut self.paths);
@@ -396,10 +396,7 @@ impl Core {
                 topic: topic.buffer.clone(),
                 partitions,
             };
-            self.jobs.push_back(Job {
-                accumulator: self.accumulator.clone(),
-                work,
-            });
+            self.jobs.push_back(work.into_job(self.accumulator.clone()));
         } else {
             self.accumulator.place_staged(&topic.buffer, partitions);
         }
@@ -421,7 +418,7 @@ impl Core {
             .and_then(|t| t.lane_and_buffer(key.partition))
             && self
                 .cluster
-                .learn_leader(&buffer.name, key.partition, broker, epoch)
+                .learn_leader(&buffer.name, key.partition, BrokerId(broker), epoch)
         {
             self.paths.note(Path::LeaderHint);
             buffer.slot(key.partition).set_leader(Some(broker));

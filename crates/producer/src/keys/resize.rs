@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
-use kurier_cluster::{Client, Error, ErrorKind};
+use kurier_cluster::io::IoThread;
+use kurier_cluster::{Error, ErrorKind};
 use kurier_protocol::Record;
 
 use crate::accumulator::{RecordAccumulator, TopicBuffer};
@@ -154,11 +155,14 @@ pub(crate) async fn adopt(
     // A cursor of its own, so that no handle's next flush misses a failure.
     let reported = accumulator.ledger.cursor();
     if topic.partition_count() < partitions {
-        // The caller may have no timer, and a client's thread has.
-        let client = Client::start(Arc::new(accumulator.config.client.clone()))?;
-        client
-            .spawn(learn(accumulator.clone(), topic.clone(), partitions))
-            .await?;
+        // The caller may have no timer, so the wait runs on a thread that has one.
+        let thread = IoThread::start("kurier-resize")?;
+        let learning = thread
+            .handle()
+            .spawn(learn(accumulator.clone(), topic.clone(), partitions));
+        learning
+            .await
+            .map_err(|stopped| Error::new(ErrorKind::System, stopped.to_string()))??;
     }
     let (count, known) = (
         topic.key_rules.as_ref().map(|rules| &rules.count),

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kurier_cluster::Distribution;
-use kurier_cluster::machine::{LinkBoard, Peer};
+use kurier_cluster::machine::LinkBoard;
+use kurier_cluster::{BrokerId, Distribution};
 
 use super::{BrokerMetrics, Metrics, RecordMetrics};
 use crate::Fate;
@@ -111,12 +111,8 @@ impl RecordAccumulator {
             .map(|t| (t.name.clone(), copy(&t.meter)))
             .collect();
         topics.values().for_each(|topic| total.add(topic));
-        let broker = |(peer, link)| {
-            let id = if let Peer::Broker(id) = peer {
-                Some(id)
-            } else {
-                None
-            };
+        let broker = |(id, link): (Option<BrokerId>, _)| {
+            let id = id.map(|id| id.0);
             let batches = id.and_then(|id| meter.brokers.lock().get(&id).cloned());
             BrokerMetrics {
                 id,
@@ -129,7 +125,7 @@ impl RecordAccumulator {
             buffer_memory: self.config.buffer_memory,
             total,
             topics,
-            brokers: meter.links.read().into_iter().map(broker).collect(),
+            brokers: meter.links.by_broker().into_iter().map(broker).collect(),
         }
     }
 }

@@ -18,7 +18,7 @@ use kurier::Builder;
 pub use context::{ClientContext, DefaultClientContext, OAuthToken};
 use events::{Events, Notice};
 pub(crate) use poller::Poller;
-pub(crate) use questions::{is_unreachable, persist};
+pub(crate) use questions::is_unreachable;
 pub(crate) use serve::{Panics, Report};
 
 use crate::config::{ClientConfig, NativeClientConfig, RDKafkaLogLevel};

@@ -1,20 +1,30 @@
 //! What a coordinator's answer, or the lack of one, does to the transaction.
 
-use bytes::Bytes;
-use kurier_cluster::machine::{Cluster, Peer, Reply};
-use kurier_cluster::{Address, Backoff, Error, ErrorKind, Stage, Time};
+use kurier_cluster::machine::{Cluster, NoAnswer};
+use kurier_cluster::{Backoff, Error, ErrorKind, Stage, Time};
 use kurier_protocol::ErrorCode as Code;
 use kurier_protocol::messages::*;
 
 use super::{Ask, Coordinator};
-use crate::core::Sent;
+use crate::core::Completed;
 use crate::core::sequencing::Identity;
 use crate::transaction::Ending;
 
 /// The last transaction's markers take a few milliseconds to write, and that is routine.
 const WHILE_BUSY: Backoff = Backoff::millis(4, 200);
 
-enum Remedy {
+/// A coordinator's response.
+#[derive(Debug)]
+pub(in crate::core) enum TransactionResponse {
+    InitProducerId(InitProducerIdResponse),
+    AddPartitions(AddPartitionsToTxnResponse),
+    AddOffsets(AddOffsetsToTxnResponse),
+    TxnOffsetCommit(TxnOffsetCommitResponse),
+    EndTxn(EndTxnResponse),
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(super) enum Remedy {
     Retry,
     FindAgain,
     Abort,
@@ -24,53 +34,53 @@ enum Remedy {
 impl Coordinator {
     pub(super) fn take_answer(
         &mut self,
-        (ask, looking): (&Ask, bool),
-        cluster: &mut Cluster<Sent>,
-        (peer, reply): (Peer, Reply),
+        ask: &Ask,
+        cluster: &mut Cluster<Completed>,
+        reply: Result<TransactionResponse, NoAnswer>,
         now: Time,
     ) {
-        let (result, left) = match reply {
-            Reply::Answer { frame, version } if looking => (
-                self.read_broker(ask, cluster, (&frame, version), now),
-                false,
-            ),
-            Reply::Answer { frame, version } => {
-                (self.read(ask, cluster, (peer, &frame, version), now), true)
+        let was_sent = reply.as_ref().err().is_none_or(|lost| lost.was_sent);
+        let result = match reply {
+            Ok(response) => self.read(ask, response),
+            Err(lost) => {
+                // A copy of the request may still be on its way.
+                self.epoch_is_tainted |= lost.was_sent && !matches!(ask, Ask::Init);
+                Err(lost.error)
             }
-            Reply::Lost { error, sent } => {
-                // A copy of it may still be on its way.
-                self.epoch_is_tainted |= sent && !looking && !matches!(ask, Ask::Init);
-                (Err(error), sent && !looking)
-            }
-            Reply::Written => return,
         };
         let Err(error) = result.map_err(|error| error.at(Stage::Transaction)) else {
-            if !looking {
-                self.failures = 0;
-                self.set_trouble(None);
-            }
+            self.failures = 0;
+            self.set_trouble(None);
             return;
         };
-        tracing::debug!(%error, "a coordinator's request failed");
         if matches!(ask, Ask::End(Ending::Committed)) {
-            self.weigh_commit(&error, left);
+            self.weigh_commit(&error, was_sent);
         }
-        let backoff = match self.remedy(ask, &error, now) {
-            Remedy::GiveUp => return self.desk.die(&self.accumulator, explain_fencing(error)),
-            Remedy::Abort => return self.desk.spoil(&self.accumulator, &error),
-            Remedy::Retry if error.code() == Some(Code::CONCURRENT_TRANSACTIONS) => WHILE_BUSY,
-            Remedy::Retry => self.accumulator.config.client.retry_backoff,
-            Remedy::FindAgain => {
-                self.forget_broker(ask);
-                self.accumulator.config.client.retry_backoff
-            }
+        let is_busy = error.code() == Some(Code::CONCURRENT_TRANSACTIONS);
+        match self.take_error(ask, error, now) {
+            Remedy::GiveUp | Remedy::Abort => return,
+            Remedy::FindAgain => cluster.forget_coordinator(&self.coordinator_of(ask)),
+            Remedy::Retry => {}
+        }
+        let backoff = if is_busy {
+            WHILE_BUSY
+        } else {
+            self.accumulator.config.client.retry_backoff
         };
         self.failures = self.failures.saturating_add(1);
         self.retry_at = now + backoff.after(self.failures, &mut self.random);
-        self.set_trouble(Some(error));
-        if looking && self.failures > 2 {
-            cluster.try_another_broker(now);
+    }
+
+    /// Ends the transaction or the producer if the error calls for that, and returns the remedy.
+    pub(super) fn take_error(&mut self, ask: &Ask, error: Error, now: Time) -> Remedy {
+        tracing::debug!(%error, "a coordinator's request failed");
+        let remedy = self.remedy(ask, &error, now);
+        match remedy {
+            Remedy::GiveUp => self.desk.die(&self.accumulator, explain_fencing(error)),
+            Remedy::Abort => self.desk.spoil(&self.accumulator, &error),
+            Remedy::Retry | Remedy::FindAgain => self.set_trouble(Some(error)),
         }
+        remedy
     }
 
     /// A commit stays in doubt once any attempt may have taken effect.
@@ -123,59 +133,23 @@ impl Coordinator {
         }
     }
 
-    fn read_broker(
-        &mut self,
-        ask: &Ask,
-        cluster: &mut Cluster<Sent>,
-        (frame, version): (&Bytes, i16),
-        now: Time,
-    ) -> Result<(), Error> {
-        let found = cluster.decode::<FindCoordinatorRequest>(Peer::Control, frame, version, now)?;
-        check("no coordinator was found", [found.error_code])?;
-        let address = Address::advertised(*found.node_id, &found.host, found.port);
-        cluster
-            .learn_broker(address.ok_or_else(|| unsound("the coordinator has no usable address"))?);
-        match ask {
-            Ask::StoreOffsets(job) => {
-                self.group_broker = Some((job.offsets.group.clone(), *found.node_id))
-            }
-            _ => self.own_broker = Some(*found.node_id),
-        }
-        Ok(())
-    }
-
-    fn read(
-        &mut self,
-        ask: &Ask,
-        cluster: &mut Cluster<Sent>,
-        (peer, frame, version): (Peer, &Bytes, i16),
-        now: Time,
-    ) -> Result<(), Error> {
-        macro_rules! decode {
-            ($request:ty) => {{
-                let answer = cluster.decode::<$request>(peer, frame, version, now)?;
-                cluster.throttle(peer, answer.throttle_time_ms, now);
-                answer
-            }};
-        }
-        match ask {
-            Ask::Init => {
-                let answer = decode!(InitProducerIdRequest);
+    fn read(&mut self, ask: &Ask, response: TransactionResponse) -> Result<(), Error> {
+        match (ask, response) {
+            (Ask::Init, TransactionResponse::InitProducerId(answer)) => {
                 check("no producer id was given", [answer.error_code])?;
                 self.adopt(answer.producer_id, answer.producer_epoch)?;
                 self.needs_epoch = false;
                 self.desk.initialized(&self.accumulator);
             }
-            Ask::AddPartitions => self.take_partitions(&decode!(AddPartitionsToTxnRequest))?,
-            Ask::AddGroup(job) => {
-                check(
-                    "the group was not added",
-                    [decode!(AddOffsetsToTxnRequest).error_code],
-                )?;
+            (Ask::AddPartitions, TransactionResponse::AddPartitions(answer)) => {
+                self.take_partitions(&answer)?
+            }
+            (Ask::AddGroup(job), TransactionResponse::AddOffsets(answer)) => {
+                check("the group was not added", [answer.error_code])?;
                 self.progress.groups.insert(job.offsets.group.clone());
             }
-            Ask::StoreOffsets(job) => {
-                let topics = decode!(TxnOffsetCommitRequest).topics;
+            (Ask::StoreOffsets(job), TransactionResponse::TxnOffsetCommit(answer)) => {
+                let topics = answer.topics;
                 let codes = topics
                     .iter()
                     .flat_map(|topic| &topic.partitions)
@@ -191,8 +165,7 @@ impl Coordinator {
                 }
                 self.desk.stored(job);
             }
-            &Ask::End(ending) => {
-                let answer = decode!(EndTxnRequest);
+            (&Ask::End(ending), TransactionResponse::EndTxn(answer)) => {
                 let is_empty = self.progress.added.is_empty() && self.progress.groups.is_empty();
                 let had_nothing_to_abort = answer.error_code == Code::INVALID_TXN_STATE.number()
                     && (ending, is_empty, self.has_kip_890) == (Ending::Aborted, true, false);
@@ -204,6 +177,7 @@ impl Coordinator {
                 }
                 self.conclude(ending);
             }
+            _ => return Err(unsound("the response is for another request")),
         }
         Ok(())
     }

@@ -1,93 +1,57 @@
-//! Finding a coordinator, and writing its requests.
+//! Writing a coordinator's requests.
 
-use std::time::Duration;
-
-use kurier_cluster::machine::{Cluster, Peer};
+use kurier_cluster::machine::{Cluster, Peer, RequestOptions};
+use kurier_cluster::state::CoordinatorKey;
 use kurier_cluster::{Error, ErrorKind, Stage, Time, wire_millis};
 use kurier_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kurier_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
 use kurier_protocol::messages::*;
-use kurier_protocol::{StrBytes, wire_topic_name};
+use kurier_protocol::{Api, StrBytes, wire_topic_name};
 
-use super::{Ask, Coordinator};
+use super::{Ask, Coordinator, TransactionResponse};
 use crate::GroupOffsets;
-use crate::core::Sent;
-use crate::core::sequencing::Identity;
+use crate::core::Completed;
+use crate::core::sequencing::{Identity, SequencingReply};
 use crate::transaction::Ending;
 
 /// The first version of EndTxn and of TxnOffsetCommit that follows KIP-890.
 const KIP_890_SINCE: i16 = 5;
 /// The first InitProducerId version that can bump an epoch without fencing a newer producer off.
 const BUMP_SINCE: i16 = 3;
-const GROUP: i8 = 0;
-const TRANSACTION: i8 = 1;
-/// How long a coordinator may take to connect before it is looked up again.
-const PATIENCE: Duration = Duration::from_millis(500);
 
 fn text(text: &str) -> StrBytes {
     text.to_owned().into()
 }
 
 impl Coordinator {
-    pub(super) fn pursue(&mut self, ask: Ask, cluster: &mut Cluster<Sent>, now: Time) {
-        if self.look_again_at <= now {
-            self.forget_broker(&ask);
-        }
-        let known = match &ask {
-            Ask::StoreOffsets(job) => self
-                .group_broker
-                .as_ref()
-                .filter(|(group, _)| *group == job.offsets.group)
-                .map(|known| known.1),
-            _ => self.own_broker,
-        };
-        let peer = known.map_or(Peer::Control, Peer::Broker);
-        let reached = match peer {
-            Peer::Control => cluster.reach_control(now),
-            // One more than the batches may take, so that they cannot crowd it out.
-            Peer::Broker(_) => cluster.reach(peer, self.accumulator.config.max_in_flight + 1, now),
-        };
-        if !reached {
-            if known.is_some() && cluster.versions(peer).is_none() {
-                self.look_again_at = self.look_again_at.min(now + PATIENCE);
+    pub(super) fn pursue(&mut self, ask: Ask, cluster: &mut Cluster<Completed>, now: Time) {
+        let key = self.coordinator_of(&ask);
+        match cluster.reach_coordinator(&key, 1, now) {
+            Some(peer) => {
+                if self.send(&ask, peer, cluster, now) {
+                    self.asked = Some(ask);
+                }
             }
-            return cluster
-                .last_error(peer)
-                .into_iter()
-                .for_each(|e| self.set_trouble(Some(e.clone())));
+            None => {
+                if let Some(error) = cluster.coordinator_error(&key) {
+                    self.set_trouble(Some(error.clone().or_at(Stage::Transaction)));
+                }
+            }
         }
-        self.look_again_at = Time::NEVER;
-        match known {
-            None => self.find(&ask, cluster, now),
-            Some(_) if self.send(&ask, peer, cluster, now) => {}
-            Some(_) => return,
-        }
-        self.asked = Some((ask, known.is_none()));
     }
 
-    pub(super) fn forget_broker(&mut self, ask: &Ask) {
-        self.look_again_at = Time::NEVER;
+    /// The coordinator that takes this request.
+    pub(super) fn coordinator_of(&self, ask: &Ask) -> CoordinatorKey {
         match ask {
-            Ask::StoreOffsets(_) => self.group_broker = None,
-            _ => self.own_broker = None,
+            Ask::StoreOffsets(job) => CoordinatorKey::group(job.offsets.group.as_str()),
+            _ => CoordinatorKey::transaction(self.id.as_str()),
         }
-    }
-
-    fn find(&self, ask: &Ask, cluster: &mut Cluster<Sent>, now: Time) {
-        let (key, kind) = match ask {
-            Ask::StoreOffsets(job) => (&job.offsets.group, GROUP),
-            _ => (&self.id, TRANSACTION),
-        };
-        let request = FindCoordinatorRequest::default()
-            .with_key(text(key))
-            .with_key_type(kind);
-        cluster.send(Peer::Control, Sent::Sequencing, &request, now);
     }
 
     /// Returns whether it did.
-    fn send(&mut self, ask: &Ask, peer: Peer, cluster: &mut Cluster<Sent>, now: Time) -> bool {
+    fn send(&mut self, ask: &Ask, peer: Peer, cluster: &mut Cluster<Completed>, now: Time) -> bool {
         let Identity { producer_id, epoch } = self.identity.unwrap_or(Identity {
             producer_id: -1,
             epoch: -1,
@@ -126,7 +90,14 @@ impl Coordinator {
                     ))
                     .with_producer_id(producer_id)
                     .with_producer_epoch(epoch);
-                cluster.send(peer, Sent::Sequencing, &request, now);
+                send(
+                    cluster,
+                    peer,
+                    &request,
+                    RequestOptions::default(),
+                    now,
+                    TransactionResponse::InitProducerId,
+                );
             }
             Ask::AddPartitions => {
                 let topics = self.progress.wanted.iter().map(|(name, partitions)| {
@@ -139,7 +110,14 @@ impl Coordinator {
                     .with_v3_and_below_producer_id(producer_id)
                     .with_v3_and_below_producer_epoch(epoch)
                     .with_v3_and_below_topics(topics.collect());
-                cluster.send(peer, Sent::Sequencing, &request, now);
+                send(
+                    cluster,
+                    peer,
+                    &request,
+                    RequestOptions::default(),
+                    now,
+                    TransactionResponse::AddPartitions,
+                );
             }
             Ask::AddGroup(job) => {
                 let request = AddOffsetsToTxnRequest::default()
@@ -147,14 +125,28 @@ impl Coordinator {
                     .with_producer_id(producer_id)
                     .with_producer_epoch(epoch)
                     .with_group_id(text(&job.offsets.group).into());
-                cluster.send(peer, Sent::Sequencing, &request, now);
+                send(
+                    cluster,
+                    peer,
+                    &request,
+                    RequestOptions::default(),
+                    now,
+                    TransactionResponse::AddOffsets,
+                );
             }
             Ask::StoreOffsets(job) => {
                 let request = offsets_request(&job.offsets)
                     .with_transactional_id(id)
                     .with_producer_id(producer_id)
                     .with_producer_epoch(epoch);
-                cluster.send_within(peer, Sent::Sequencing, &request, versions, now);
+                send(
+                    cluster,
+                    peer,
+                    &request,
+                    RequestOptions::with_versions(versions),
+                    now,
+                    TransactionResponse::TxnOffsetCommit,
+                );
             }
             &Ask::End(ending) => {
                 let commits = ending == Ending::Committed;
@@ -164,11 +156,32 @@ impl Coordinator {
                     .with_producer_id(producer_id)
                     .with_producer_epoch(epoch)
                     .with_committed(commits);
-                cluster.send_within(peer, Sent::Sequencing, &request, versions, now);
+                send(
+                    cluster,
+                    peer,
+                    &request,
+                    RequestOptions::with_versions(versions),
+                    now,
+                    TransactionResponse::EndTxn,
+                );
             }
         }
         true
     }
+}
+
+fn send<A: Api + 'static>(
+    cluster: &mut Cluster<Completed>,
+    peer: Peer,
+    request: &A,
+    options: RequestOptions,
+    now: Time,
+    wrap: fn(A::Response) -> TransactionResponse,
+) {
+    cluster.send(peer, request, options, now, move |reply| {
+        let response = reply.map(|answer| wrap(answer.response));
+        Completed::Sequencing(SequencingReply::Transaction(response))
+    });
 }
 
 fn offsets_request(offsets: &GroupOffsets) -> TxnOffsetCommitRequest {

@@ -12,11 +12,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use kurier_cluster::machine::{Cluster, Peer, Reply};
+use kurier_cluster::machine::Cluster;
+use kurier_cluster::state::CoordinatorKey;
 use kurier_cluster::{Error, ErrorKind, Stage, Time};
 
-use super::Sent;
-use super::sequencing::{Clearance, Identity, Sequencing, Standing, Wish};
+pub(super) use answers::TransactionResponse;
+
+use super::Completed;
+use super::sequencing::{Clearance, Identity, Sequencing, SequencingReply, Standing, Wish};
 use crate::accumulator::RecordAccumulator;
 use crate::transaction::{Desk, Ending, OffsetsJob, Phase};
 
@@ -60,13 +63,9 @@ pub(super) struct Coordinator {
     epoch_is_tainted: bool,
     has_kip_890: bool,
     progress: Progress,
-    own_broker: Option<i32>,
-    group_broker: Option<(String, i32)>,
-    /// With whether only its broker is being looked for.
-    asked: Option<(Ask, bool)>,
+    /// The request that awaits a reply.
+    asked: Option<Ask>,
     retry_at: Time,
-    /// When to doubt that a broker that cannot be reached is still the coordinator.
-    look_again_at: Time,
     failures: u32,
     trouble: Option<Error>,
     random: fastrand::Rng,
@@ -87,11 +86,9 @@ impl Coordinator {
             epoch_is_tainted: false,
             has_kip_890: false,
             progress: Progress::default(),
-            own_broker: None,
-            group_broker: None,
             asked: None,
             retry_at: Time::ZERO,
-            look_again_at: Time::NEVER,
+
             failures: 0,
             trouble: None,
             random: fastrand::Rng::with_seed(seed),
@@ -201,7 +198,7 @@ impl Sequencing for Coordinator {
         !matches!(self.desk.lock().phase, Phase::Committing | Phase::Aborting)
     }
 
-    fn request(&mut self, cluster: &mut Cluster<Sent>, now: Time) {
+    fn request(&mut self, cluster: &mut Cluster<Completed>, now: Time) {
         match self.next_ask().filter(|_| self.asked.is_none()) {
             Some(Ask::End(ending)) if !self.progress.touched => self.conclude(ending),
             Some(ask) if self.retry_at <= now => self.pursue(ask, cluster, now),
@@ -210,9 +207,21 @@ impl Sequencing for Coordinator {
         self.desk.run_timers(now);
     }
 
-    fn take_reply(&mut self, cluster: &mut Cluster<Sent>, peer: Peer, reply: Reply, now: Time) {
-        if let Some((ask, looking)) = self.asked.take() {
-            self.take_answer((&ask, looking), cluster, (peer, reply), now);
+    fn take_reply(&mut self, cluster: &mut Cluster<Completed>, reply: SequencingReply, now: Time) {
+        if let SequencingReply::Transaction(reply) = reply
+            && let Some(ask) = self.asked.take()
+        {
+            self.take_answer(&ask, cluster, reply, now);
+        }
+    }
+
+    fn take_lookup_failure(&mut self, key: &CoordinatorKey, error: Error, now: Time) {
+        if self.asked.is_none()
+            && let Some(ask) = self.next_ask()
+            && self.coordinator_of(&ask) == *key
+        {
+            // The cluster paces its look-ups, so only an error that will not pass needs more.
+            self.take_error(&ask, error.at(Stage::Transaction), now);
         }
     }
 
@@ -223,11 +232,7 @@ impl Sequencing for Coordinator {
     }
 
     fn due(&self, now: Time) -> Time {
-        let timers = [
-            self.retry_at,
-            self.look_again_at,
-            self.desk.lock().next_deadline(),
-        ];
+        let timers = [self.retry_at, self.desk.lock().next_deadline()];
         timers
             .into_iter()
             .filter(|&at| at > now)

@@ -1,0 +1,114 @@
+//! What the admin calls say of brokers and topics.
+
+use kurier_cluster::state::{MetadataSnapshot, TopicInfo};
+use kurier_cluster::{Address, BrokerId, Error, Stage};
+
+/// A topic's entry in an answer, or the error for a topic that the broker could not describe.
+pub(crate) fn describe<'a>(
+    metadata: &'a MetadataSnapshot,
+    name: &str,
+) -> Result<&'a TopicInfo, Error> {
+    metadata.described_topic(name).map_err(|code| {
+        let what = format_args!("cannot describe topic {name:?}");
+        Error::rejected(what, code, None).at(Stage::Metadata)
+    })
+}
+
+/// A broker, and the address that it advertises.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct BrokerDescription {
+    id: i32,
+    address: Address,
+}
+
+impl BrokerDescription {
+    pub(crate) fn list(metadata: &MetadataSnapshot) -> Vec<Self> {
+        let brokers = metadata.brokers.iter().map(|broker| Self {
+            id: broker.id.0,
+            address: broker.address.clone(),
+        });
+        brokers.collect()
+    }
+
+    /// The broker's id.
+    pub fn id(&self) -> i32 {
+        self.id
+    }
+
+    /// Its host name or IP address.
+    pub fn host(&self) -> &str {
+        &self.address.host
+    }
+
+    /// Its port.
+    pub fn port(&self) -> u16 {
+        self.address.port
+    }
+}
+
+/// A topic, as one broker sees it.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct TopicDescription {
+    name: String,
+    partitions: Vec<PartitionDescription>,
+}
+
+impl TopicDescription {
+    pub(crate) fn new(topic: &TopicInfo) -> Self {
+        let ids = |brokers: &[BrokerId]| brokers.iter().map(|id| id.0).collect();
+        let partitions = topic
+            .partitions
+            .iter()
+            .map(|partition| PartitionDescription {
+                partition: partition.partition,
+                leader: partition.leader.map(|id| id.0),
+                replicas: ids(&partition.replicas),
+                in_sync_replicas: ids(&partition.in_sync_replicas),
+            });
+        Self {
+            name: topic.name.to_string(),
+            partitions: partitions.collect(),
+        }
+    }
+
+    /// The topic's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its partitions, in order.
+    pub fn partitions(&self) -> &[PartitionDescription] {
+        &self.partitions
+    }
+}
+
+/// Where one partition is kept.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct PartitionDescription {
+    partition: u32,
+    leader: Option<i32>,
+    replicas: Vec<i32>,
+    in_sync_replicas: Vec<i32>,
+}
+
+impl PartitionDescription {
+    /// The partition's number.
+    pub fn partition(&self) -> u32 {
+        self.partition
+    }
+
+    /// The broker that takes its writes, if one does.
+    pub fn leader(&self) -> Option<i32> {
+        self.leader
+    }
+
+    /// The brokers that hold a copy.
+    pub fn replicas(&self) -> &[i32] {
+        &self.replicas
+    }
+
+    /// The replicas that are up to date.
+    pub fn in_sync_replicas(&self) -> &[i32] {
+        &self.in_sync_replicas
+    }
+}

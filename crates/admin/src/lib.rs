@@ -1,0 +1,22 @@
+//! The admin client: topics, offsets, and the connection check.
+//!
+//! Each call is an `async fn` over a [`Requester`](core::Requester). The core polls those
+//! functions itself, and is told the time, so they do no I/O and can run on virtual time.
+//!
+//! This crate is internal to `kurier` and may change in any release. Depend on `kurier`.
+
+#![forbid(unsafe_code)]
+
+mod check;
+mod client;
+mod core;
+mod description;
+mod offsets;
+mod pending;
+mod topics;
+
+pub use check::{Step, TopicAccess};
+pub use client::Client;
+pub use description::{BrokerDescription, PartitionDescription, TopicDescription};
+pub use pending::Pending;
+pub use topics::{NewTopic, Placement};

@@ -1,0 +1,109 @@
+//! A client's I/O task: it runs the client's core, and carries out what the core decides.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::{Instant, Sleep};
+
+use super::sockets::Sockets;
+use crate::config::ClientConfig;
+use crate::machine::ClientCore;
+use crate::runtime::IoThread;
+use crate::types::{Clock, Time};
+
+/// After this many rounds the task yields, so that it is a good guest on a shared runtime.
+const ROUNDS_PER_POLL: usize = 16;
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+
+/// Runs a core over real sockets and a real clock. Dropping the driver drops the core.
+#[derive(Debug)]
+pub struct Driver<C> {
+    sockets: Sockets,
+    core: C,
+    clock: Clock,
+    /// The time for which the timer is set, once it has been set.
+    timer_set_for: Option<Time>,
+}
+
+impl<C: ClientCore> Driver<C> {
+    /// `config` and `clock` must be the ones that the core goes by.
+    pub fn new(core: C, config: Arc<ClientConfig>, clock: Clock) -> Self {
+        Self {
+            sockets: Sockets::new(config),
+            core,
+            clock,
+            timer_set_for: None,
+        }
+    }
+
+    /// Starts the driver on `thread`, and keeps the thread alive until the core has finished.
+    pub fn spawn_on(self, thread: Arc<IoThread>) {
+        thread.handle().clone().spawn(async move {
+            self.run().await;
+            drop(thread);
+        });
+    }
+
+    /// Runs until the core has finished.
+    pub async fn run(mut self) {
+        let mut timer = pin!(tokio::time::sleep(LONGEST_SLEEP));
+        poll_fn(|cx| self.poll(cx, timer.as_mut())).await;
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<()> {
+        // The sockets come first: after a stall, answers that have arrived must beat their timeouts.
+        self.poll_sockets(cx);
+        for _ in 0..ROUNDS_PER_POLL {
+            let now = self.clock.now();
+            self.core.run(now);
+            if self.core.is_finished() {
+                return Poll::Ready(());
+            }
+            while let Some(job) = self.core.next_job() {
+                tokio::task::spawn_blocking(|| job.run());
+            }
+            while let Some(action) = self.core.next_action() {
+                self.sockets.apply(action);
+            }
+            if self.poll_sockets(cx) {
+                continue;
+            }
+            let wake_at = self.core.sleep(now, cx.waker());
+            if wake_at > now && self.set_timer(timer.as_mut(), wake_at, cx) {
+                return Poll::Pending;
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    /// Returns whether anything happened.
+    fn poll_sockets(&mut self, cx: &mut Context<'_>) -> bool {
+        let mut input_time = None;
+        self.sockets.poll(cx, &mut |id, input| {
+            let now = *input_time.get_or_insert_with(|| self.clock.now());
+            self.core.handle(id, input, now);
+        });
+        input_time.is_some()
+    }
+
+    /// Returns false if the time has already come. A timer that is set for sooner is left alone,
+    /// because waking early costs less than moving the timer for every request.
+    fn set_timer(
+        &mut self,
+        mut timer: Pin<&mut Sleep>,
+        wake_at: Time,
+        cx: &mut Context<'_>,
+    ) -> bool {
+        if self.timer_set_for.is_none_or(|set_for| wake_at < set_for) || timer.is_elapsed() {
+            let now = self.clock.now();
+            let wait = (wake_at - now).min(LONGEST_SLEEP);
+            timer.as_mut().reset(Instant::now() + wait);
+            self.timer_set_for = Some(now + wait);
+        }
+        timer.poll(cx).is_pending()
+    }
+}
