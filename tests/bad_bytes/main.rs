@@ -43,20 +43,24 @@ fn damage(input: &mut Vec<u8>, random: &mut Rng) {
     ];
     let at = random.usize(..=input.len());
     let end = (at + random.usize(..6)).min(input.len());
+    let extreme = EXTREMES[random.usize(..EXTREMES.len())];
     match random.u8(..5) {
         0 => input.truncate(at),
-        1 => drop(input.splice(at..end, EXTREMES[random.usize(..5)].iter().copied())),
-        2 => input[at..]
-            .iter_mut()
-            .zip(EXTREMES[random.usize(..5)])
-            .for_each(|(to, from)| *to = *from),
+        1 => {
+            input.splice(at..end, extreme.iter().copied());
+        }
+        2 => {
+            let len = extreme.len().min(input.len() - at);
+            input[at..at + len].copy_from_slice(&extreme[..len]);
+        }
         _ => random.fill(&mut input[at..end]),
     }
 }
 
 /// With `KURIER_CORPUS` set, the samples are also saved there, for a fuzzer to start from.
 fn exercise(name: &str, target: fn(&[u8]) -> bool, samples: Vec<Vec<u8>>, tries: usize) {
-    let (mut random, mut refused) = (Rng::with_seed(1), 0);
+    let mut random = Rng::with_seed(1);
+    let mut refused = 0;
     for (number, sample) in samples.iter().enumerate() {
         assert!(target(sample), "refused: {sample:02x?}");
         if let Some(corpus) = std::env::var_os("KURIER_CORPUS") {
@@ -66,7 +70,9 @@ fn exercise(name: &str, target: fn(&[u8]) -> bool, samples: Vec<Vec<u8>>, tries:
         }
         for _ in 0..tries {
             let mut input = sample.clone();
-            (0..random.u8(1..4)).for_each(|_| damage(&mut input, &mut random));
+            for _ in 0..random.u8(1..4) {
+                damage(&mut input, &mut random);
+            }
             refused += usize::from(!target(&input));
             assert!(
                 LARGEST.load(Relaxed) <= LARGEST_ALLOCATION,

@@ -11,9 +11,11 @@ use crate::targets::{old_message, with_right_checksums};
 const EACH: usize = 8;
 
 pub fn batches() -> Vec<Vec<u8>> {
-    let (mut random, text) = (Rng::with_seed(2), b"order-1001 PAID ".repeat(20));
+    let mut random = Rng::with_seed(2);
+    let text = b"order-1001 PAID ".repeat(20);
     let mut batch = |compression| {
-        let (count, mut body) = (random.u32(1..6), Vec::new());
+        let count = random.u32(1..6);
+        let mut body = Vec::new();
         for index in 0..count {
             let mut field = || (random.u8(..4) > 0).then(|| &text[..random.usize(..text.len())]);
             let headers = [Header::new("a", "1"), Header::null("größe")];

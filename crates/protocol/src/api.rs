@@ -95,20 +95,21 @@ pub struct ApiVersions {
 impl ApiVersions {
     /// Takes the ranges from a broker's answer.
     pub fn new(response: &ApiVersionsResponse) -> Self {
-        let ranges = response.api_keys.iter();
-        let feature = response
-            .finalized_features
-            .iter()
-            .find(|f| &*f.name == "transaction.version");
-        Self {
-            offered: ranges
-                .map(|api| (api.api_key, api.min_version..=api.max_version))
-                .collect(),
-            transaction_version: feature.map_or(0, |feature| feature.max_version_level),
+        let mut versions = Self::default();
+        for api in &response.api_keys {
+            versions
+                .offered
+                .push((api.api_key, api.min_version..=api.max_version));
         }
+        let mut features = response.finalized_features.iter();
+        if let Some(feature) = features.find(|feature| &*feature.name == "transaction.version") {
+            versions.transaction_version = feature.max_version_level;
+        }
+        versions
     }
 
-    /// Whether the cluster has turned on KIP-890's transactions. The version ranges do not tell.
+    /// Whether the cluster has turned on KIP-890's transactions. The ranges of versions do not show
+    /// that, because a broker offers the new versions either way.
     pub fn has_transactions_v2(&self) -> bool {
         self.transaction_version >= 2
     }

@@ -4,9 +4,12 @@ use std::borrow::Cow;
 
 use bytes::BufMut;
 
+use crate::codec::decompress;
+use crate::compression::Compression;
+use crate::error::DecodeError;
 use crate::log_entry::{LogEntry, PREFIX_LEN};
 use crate::reader::Reader;
-use crate::{Compression, DecodeError, Record, decompress};
+use crate::record::Record;
 
 /// The size of a batch's header.
 pub const BATCH_HEADER_LEN: usize = 61;
@@ -23,7 +26,8 @@ const LOG_APPEND_TIME: i16 = 0x08;
 const TRANSACTIONAL: i16 = 0x10;
 const CONTROL: i16 = 0x20;
 
-/// A record's number within one producer epoch and partition. It has no order: it wraps.
+/// A record's number within one producer epoch and partition. Sequences wrap, so a smaller
+/// one is not always older, and the type has no order.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Sequence(pub i32);
 
@@ -35,7 +39,7 @@ impl Sequence {
     }
 }
 
-/// What a broker recognises a resent batch by.
+/// The producer id, epoch and base sequence, by which a broker recognises a batch that is sent again.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Stamp {
     /// The producer id.
@@ -51,7 +55,7 @@ pub struct Stamp {
 /// A batch's header. It is kept apart from the body, which therefore never changes once sealed.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct BatchHeader {
-    /// The first record's offset; 0 from a producer.
+    /// The first record's offset. A producer sends 0, and the broker fills it in.
     pub base_offset: i64,
     /// The epoch of the partition's leader that stored the batch. A producer leaves it out, and
     /// message formats 0 and 1 have none.
@@ -68,7 +72,7 @@ pub struct BatchHeader {
     pub base_timestamp: i64,
     /// The latest record's time.
     pub max_timestamp: i64,
-    /// Present if the producer is idempotent.
+    /// The stamp, which only an idempotent producer's batches have.
     pub stamp: Option<Stamp>,
     /// The number of records.
     pub count: u32,
@@ -77,20 +81,11 @@ pub struct BatchHeader {
 impl BatchHeader {
     /// The header's bytes, with the length and the checksum that go with `body`.
     pub fn encode(&self, body: &[u8]) -> [u8; BATCH_HEADER_LEN] {
-        let flag = |on: bool, bit: i16| if on { bit } else { 0 };
         let mut bytes = [0; BATCH_HEADER_LEN];
         let (mut unchecked, checked) = bytes.split_at_mut(CHECKED_FROM);
 
         let mut out = &mut *checked;
-        out.put_i16(
-            self.compression.id()
-                | flag(self.log_append_time, LOG_APPEND_TIME)
-                | flag(
-                    self.stamp.is_some_and(|stamp| stamp.transactional),
-                    TRANSACTIONAL,
-                )
-                | flag(self.control, CONTROL),
-        );
+        out.put_i16(self.attributes());
         out.put_i32(self.last_offset_delta);
         out.put_i64(self.base_timestamp);
         out.put_i64(self.max_timestamp);
@@ -105,6 +100,20 @@ impl BatchHeader {
         unchecked.put_i8(MAGIC);
         unchecked.put_u32(crc32c::crc32c_append(crc32c::crc32c(checked), body));
         bytes
+    }
+
+    fn attributes(&self) -> i16 {
+        let mut attributes = self.compression.id();
+        if self.log_append_time {
+            attributes |= LOG_APPEND_TIME;
+        }
+        if self.stamp.is_some_and(|stamp| stamp.transactional) {
+            attributes |= TRANSACTIONAL;
+        }
+        if self.control {
+            attributes |= CONTROL;
+        }
+        attributes
     }
 
     /// The records in `body`, which must already be decompressed.
@@ -144,7 +153,8 @@ impl<'a> Batch<'a> {
         let checksum = reader.i32()? as u32;
         let attributes = reader.i16()?;
         let last_offset_delta = reader.i32()?;
-        let (base_timestamp, max_timestamp) = (reader.i64()?, reader.i64()?);
+        let base_timestamp = reader.i64()?;
+        let max_timestamp = reader.i64()?;
         let stamp = Stamp {
             producer_id: reader.i64()?,
             epoch: reader.i16()?,
@@ -174,12 +184,10 @@ impl<'a> Batch<'a> {
 
     /// Checks the CRC-32C.
     pub fn verify(&self) -> Result<(), DecodeError> {
-        let matches = crc32c::crc32c(&self.bytes[CHECKED_FROM..]) == self.checksum;
-        if matches {
-            Ok(())
-        } else {
-            Err(DecodeError::Checksum)
+        if crc32c::crc32c(&self.bytes[CHECKED_FROM..]) != self.checksum {
+            return Err(DecodeError::Checksum);
         }
+        Ok(())
     }
 
     /// The whole batch, header included.
@@ -215,18 +223,20 @@ impl<'a> Iterator for Batches<'a> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let input = std::mem::take(&mut self.0);
-        match Batch::parse(input).and_then(|batch| batch.verify().map(|()| batch)) {
-            Ok(batch) => {
-                self.0 = &input[batch.bytes.len()..];
-                Some(Ok(batch))
-            }
-            Err(DecodeError::Truncated) => None,
-            Err(error) => Some(Err(error)),
+        let batch = match Batch::parse(input) {
+            Ok(batch) => batch,
+            Err(DecodeError::Truncated) => return None,
+            Err(error) => return Some(Err(error)),
+        };
+        if let Err(error) = batch.verify() {
+            return Some(Err(error));
         }
+        self.0 = &input[batch.bytes.len()..];
+        Some(Ok(batch))
     }
 }
 
-/// The records of one batch, each with its offset. It ends after the first error.
+/// The records of one batch, each with its offset. The iterator ends after its first error.
 #[derive(Clone, Debug)]
 pub struct Records<'a> {
     reader: Reader<'a>,
@@ -267,7 +277,8 @@ impl<'a> Iterator for Records<'a> {
                 Some(Ok((self.base_offset.wrapping_add(delta.into()), record)))
             }
             Err(error) => {
-                (self.left, self.reader) = (0, Reader::new(&[]));
+                self.left = 0;
+                self.reader = Reader::new(&[]);
                 Some(Err(error))
             }
         }

@@ -1,4 +1,6 @@
-use crate::Compression;
+//! Why a message could not be decoded or encoded.
+
+use crate::compression::Compression;
 
 /// Why bytes from the other side could not be read.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]

@@ -1,3 +1,5 @@
+//! The error codes in brokers' responses.
+
 use std::fmt;
 
 use kafka_protocol::ResponseError;

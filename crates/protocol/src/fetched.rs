@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes};
 
 use crate::batch::{Batch, BatchHeader};
-use crate::compression::MAX_DECOMPRESSED_LEN;
+use crate::codec::MAX_DECOMPRESSED_LEN;
 use crate::error::DecodeError;
 use crate::legacy;
 use crate::log_entry::LogEntry;

@@ -5,10 +5,12 @@ use std::collections::VecDeque;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::protocol::{Decodable, HeaderVersion};
 
+use crate::api::Api;
+use crate::error::{DecodeError, EncodeError};
+use crate::error_code::ErrorCode;
 use crate::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use crate::reader::Reader;
 use crate::shape::{self, Field};
-use crate::{Api, DecodeError, EncodeError, ErrorCode};
 
 /// The largest frame accepted, which is a broker's own default limit.
 pub const MAX_FRAME_LEN: usize = 100 << 20;
@@ -16,7 +18,7 @@ pub const MAX_FRAME_LEN: usize = 100 << 20;
 /// A frame to write, in pieces, so that batches need not be copied into it.
 #[derive(Clone, Debug, Default)]
 pub struct Frame {
-    /// The bytes, in order. None is empty.
+    /// The bytes, in order. No piece is empty.
     pub pieces: VecDeque<Bytes>,
 }
 
@@ -24,9 +26,9 @@ impl Frame {
     /// The frame in one piece.
     pub fn to_vec(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(self.pieces.iter().map(Bytes::len).sum());
-        self.pieces
-            .iter()
-            .for_each(|piece| bytes.extend_from_slice(piece));
+        for piece in &self.pieces {
+            bytes.extend_from_slice(piece);
+        }
         bytes
     }
 }
@@ -45,21 +47,23 @@ pub struct RequestHeader<'a> {
 impl RequestHeader<'_> {
     /// Starts a frame. [`set_length`] finishes it.
     pub(crate) fn write<A: Api>(&self, out: &mut Vec<u8>) {
-        out.put_i32(0);
+        out.put_i32(0); // The length, which is not known yet.
         out.put_i16(A::KEY);
         out.put_i16(self.version);
         out.put_i32(self.correlation_id);
-        out.put_i16(self.client_id.len() as i16); // Never compact, even in flexible versions.
+        // The client id's length is never compact, even in flexible versions.
+        out.put_i16(self.client_id.len() as i16);
         out.put_slice(self.client_id.as_bytes());
         if A::is_flexible(self.version) {
-            out.put_u8(0);
+            out.put_u8(0); // The header has no tagged fields.
         }
     }
 }
 
-/// `apart` counts the frame's bytes that are not in `frame`.
-pub(crate) fn set_length(frame: &mut [u8], apart: usize) {
-    let len = (frame.len() - 4 + apart) as u32;
+/// Fills in the length at the start of `frame`. `shared_len` counts the bytes of the frame that are
+/// in other pieces.
+pub(crate) fn set_length(frame: &mut [u8], shared_len: usize) {
+    let len = (frame.len() - 4 + shared_len) as u32;
     frame[..4].copy_from_slice(&len.to_be_bytes());
 }
 
@@ -68,11 +72,13 @@ fn finish<A: Api>(
     message: &impl kafka_protocol::protocol::Encodable,
     version: i16,
 ) -> Result<Bytes, EncodeError> {
-    (message.encode(&mut out, version)).map_err(|error| EncodeError {
-        api: A::NAME,
-        version,
-        reason: error.to_string(),
-    })?;
+    message
+        .encode(&mut out, version)
+        .map_err(|error| EncodeError {
+            api: A::NAME,
+            version,
+            reason: error.to_string(),
+        })?;
     set_length(&mut out, 0);
     Ok(out.into())
 }

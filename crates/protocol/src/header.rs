@@ -1,8 +1,11 @@
+//! A record's headers.
+
 use std::borrow::Cow;
 use std::fmt;
 
+use crate::error::DecodeError;
 use crate::reader::Reader;
-use crate::{DecodeError, varint};
+use crate::varint;
 
 /// One header of a record. Names may repeat, and their order is kept.
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -44,7 +47,7 @@ impl<'a> Header<'a> {
         self.value
     }
 
-    /// Its size in a batch.
+    /// The header's size in a batch.
     #[doc(hidden)]
     #[inline]
     pub fn encoded_len(&self) -> usize {
@@ -81,7 +84,7 @@ pub struct HeaderIter<'a>(pub(crate) HeaderList<'a>);
 #[derive(Clone, Copy)]
 pub(crate) enum HeaderList<'a> {
     Given(&'a [Header<'a>]),
-    /// Checked by [`HeaderList::read`].
+    /// [`HeaderList::read`] has checked that `bytes` holds just `count` headers.
     Encoded {
         count: u32,
         bytes: &'a [u8],
@@ -131,9 +134,9 @@ impl<'a> HeaderList<'a> {
     #[inline(always)]
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
         if self.count() == 0 {
-            out.push(0)
+            out.push(0);
         } else {
-            self.write_each(out)
+            self.write_each(out);
         }
     }
 

@@ -7,7 +7,8 @@
 use std::borrow::Cow;
 
 use crate::batch::{BatchHeader, NO_TIMESTAMP};
-use crate::compression::{Compression, decompress};
+use crate::codec::decompress;
+use crate::compression::Compression;
 use crate::error::DecodeError;
 use crate::log_entry::LogEntry;
 use crate::reader::Reader;
@@ -90,7 +91,7 @@ impl<'a> Message<'a> {
         let value = match self.compression {
             #[cfg(feature = "lz4")]
             Compression::Lz4 if self.magic == 0 => {
-                Cow::Owned(crate::compression::lz4::with_right_header_checksum(value))
+                Cow::Owned(crate::codec::lz4::with_right_header_checksum(value))
             }
             _ => Cow::Borrowed(value),
         };

@@ -6,6 +6,7 @@
 
 mod api;
 mod batch;
+mod codec;
 mod compression;
 mod error;
 mod error_code;
@@ -24,7 +25,8 @@ mod varint;
 
 pub use api::{Api, ApiVersions, UnsupportedApi};
 pub use batch::{BATCH_HEADER_LEN, Batch, BatchHeader, Batches, Records, Sequence, Stamp};
-pub use compression::{Compression, Compressor, MAX_DECOMPRESSED_LEN, decompress};
+pub use codec::{Compressor, MAX_DECOMPRESSED_LEN, decompress};
+pub use compression::Compression;
 pub use error::{DecodeError, EncodeError};
 pub use error_code::ErrorCode;
 pub use fetched::{FetchedBatch, FetchedBatches};

@@ -1,10 +1,13 @@
 //! The Produce request, written by hand because `kafka-protocol` copies every batch into it.
 
 use bytes::{BufMut, Bytes};
+use uuid::Uuid;
 
+use crate::api::Api;
+use crate::batch::BATCH_HEADER_LEN;
 use crate::frame::{Frame, RequestHeader, set_length};
 use crate::messages::ProduceRequest;
-use crate::{Api, BATCH_HEADER_LEN, Uuid, varint};
+use crate::varint;
 
 /// Below this size a copy is cheaper than one more entry in a vectored write.
 const COPY_BELOW: usize = 1024;
@@ -12,24 +15,24 @@ const COPY_BELOW: usize = 1024;
 /// A Produce request, v3 to v13.
 #[derive(Clone, Copy, Debug)]
 pub struct ProduceEnvelope<'a> {
-    /// Present if the batches are transactional.
+    /// The transactional id, if the batches belong to a transaction.
     pub transactional_id: Option<&'a str>,
-    /// 0, 1, or -1 for all.
+    /// How many replicas must hold the batches: 0, 1, or -1 for all.
     pub acks: i16,
     /// How long the broker may wait for replicas.
     pub timeout_ms: i32,
-    /// The batches, by topic. A broker silently drops the first of two for one partition.
+    /// The batches, by topic. If a partition has two, a broker silently drops the first.
     pub topics: &'a [ProduceTopic<'a>],
 }
 
 /// One topic's share of a Produce request.
 #[derive(Clone, Copy, Debug)]
 pub struct ProduceTopic<'a> {
-    /// Names the topic up to v12.
+    /// The topic's name, which is sent up to v12.
     pub name: &'a str,
-    /// Names the topic from v13.
+    /// The topic's id, which is sent from v13 on.
     pub id: Uuid,
-    /// At most one for each partition.
+    /// The batches, of which each partition has at most one.
     pub batches: &'a [ProduceBatch],
 }
 
@@ -38,7 +41,7 @@ pub struct ProduceTopic<'a> {
 pub struct ProduceBatch {
     /// The partition.
     pub partition: u32,
-    /// From [`crate::BatchHeader::encode`].
+    /// The header, as [`crate::BatchHeader::encode`] gives it.
     pub header: [u8; BATCH_HEADER_LEN],
     /// The records, compressed or not.
     pub body: Bytes,
@@ -57,6 +60,7 @@ impl ProduceEnvelope<'_> {
             bytes: Vec::with_capacity(self.size_hint(header)),
             flexible,
         };
+        // Each large body, and the place in the envelope where it belongs.
         let mut shared: Vec<(usize, &Bytes)> = Vec::new();
 
         header.write::<ProduceRequest>(&mut out.bytes);

@@ -1,4 +1,6 @@
-use crate::DecodeError;
+//! Reading the primitive types of the wire format.
+
+use crate::error::DecodeError;
 
 /// A cursor over untrusted bytes: every read is checked.
 #[derive(Clone, Copy, Debug)]
@@ -80,9 +82,9 @@ impl<'a> Reader<'a> {
     /// A key, a value or a header field. As in the Java client, any negative length is null.
     #[inline]
     pub(crate) fn field(&mut self) -> Result<Option<&'a [u8]>, DecodeError> {
-        usize::try_from(self.varint()?)
-            .ok()
-            .map(|len| self.take(len))
-            .transpose()
+        match usize::try_from(self.varint()?) {
+            Ok(len) => self.take(len).map(Some),
+            Err(_) => Ok(None),
+        }
     }
 }

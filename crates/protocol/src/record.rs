@@ -1,8 +1,12 @@
+//! A record, and its encoding within a batch.
+
 use std::fmt;
 
+use crate::error::DecodeError;
 use crate::header::HeaderList;
+use crate::header::{Header, HeaderIter};
 use crate::reader::Reader;
-use crate::{DecodeError, Header, HeaderIter, varint};
+use crate::varint;
 
 /// A record. It borrows its bytes and is `Copy`, so one that is refused is still yours.
 ///
@@ -122,7 +126,8 @@ impl<'a> Record<'a> {
         let [_attributes] = reader.array()?;
         let timestamp = Some(base_timestamp.wrapping_add(reader.varlong()?));
         let offset_delta = reader.varint()?;
-        let (key, value) = (reader.field()?, reader.field()?);
+        let key = reader.field()?;
+        let value = reader.field()?;
         let headers = HeaderList::read(&mut reader)?;
         if !reader.rest().is_empty() {
             return Err(DecodeError::Malformed("a record is longer than its fields"));
@@ -142,8 +147,10 @@ impl<'a> Record<'a> {
 
 impl PartialEq for Record<'_> {
     fn eq(&self, other: &Self) -> bool {
-        (self.key, self.value, self.timestamp, self.partition)
-            == (other.key, other.value, other.timestamp, other.partition)
+        self.key == other.key
+            && self.value == other.value
+            && self.timestamp == other.timestamp
+            && self.partition == other.partition
             && self.header_iter().eq(other.header_iter())
     }
 }
@@ -163,7 +170,8 @@ impl fmt::Debug for Record<'_> {
     }
 }
 
-/// Below this, a record's length with its prefix is still a short varint.
+/// If a record's fields are shorter than this, its length is a short varint even with its attributes
+/// and two short deltas added.
 const SHORT_FIELDS: usize = varint::SHORT as usize - 5;
 
 /// A record whose fields have been measured, so that little is left to do under a lock.
@@ -180,7 +188,8 @@ impl<'r, 'a> SizedRecord<'r, 'a> {
         let len = varint::field_len(record.key) as u64
             + varint::field_len(record.value) as u64
             + record.headers.encoded_len();
-        // Far past any size that can be sent, and leaves room to add to on a 32-bit target.
+        // The cap is far past any size that can be sent, and keeps later sums from overflowing on a
+        // 32-bit target.
         Self {
             record,
             fields_len: len.min(usize::MAX as u64 / 2) as usize,
@@ -193,10 +202,10 @@ impl<'r, 'a> SizedRecord<'r, 'a> {
         self.record
     }
 
-    /// No less than [`SizedRecord::encoded_len`], wherever in a batch it goes.
+    /// The most that [`SizedRecord::encoded_len`] can be, wherever in a batch the record goes.
     #[inline]
     pub fn longest_len(&self) -> usize {
-        // Its length, its attributes and its two deltas.
+        // These are the longest forms of the record's length, its attributes and its two deltas.
         self.fields_len + 5 + 1 + 10 + 5
     }
 
@@ -217,7 +226,9 @@ impl<'r, 'a> SizedRecord<'r, 'a> {
     /// Appends the record to a batch's uncompressed body.
     #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>, timestamp_delta: i64, offset_delta: u32) {
-        // The fields must be long enough to cover the spare bytes of a whole word.
+        // The length, the attributes and both deltas of a usual record fit in one 8-byte word, which
+        // is written whole and then cut to size. The fields must be long enough to cover the word's
+        // spare bytes, or the buffer could grow for them.
         let is_short = (4..SHORT_FIELDS).contains(&self.fields_len)
             & ((timestamp_delta as u64 | u64::from(offset_delta)) < varint::SHORT);
         if is_short {
@@ -240,7 +251,7 @@ impl<'r, 'a> SizedRecord<'r, 'a> {
     #[inline(never)]
     fn write_long_prefix(self, out: &mut Vec<u8>, timestamp_delta: i64, offset_delta: u32) {
         varint::put_signed(out, self.body_len(timestamp_delta, offset_delta) as i64);
-        out.push(0);
+        out.push(0); // The attributes, which are unused.
         varint::put_signed(out, timestamp_delta);
         varint::put_signed(out, offset_delta.into());
     }
@@ -250,23 +261,25 @@ impl<'r, 'a> SizedRecord<'r, 'a> {
 fn either_side_of_each_short_form_a_record_reads_back_within_its_exact_room() {
     let edges = [0, 1, 63, 64, 8191, 8192, 1 << 20];
     for len in (0..70).chain(8170..8200) {
-        for (time, offset) in edges
-            .into_iter()
-            .chain([-1])
-            .flat_map(|t| edges.map(|o| (t, o as u32)))
-        {
-            let value = vec![7; len];
-            let record = Record::new(&value).timestamp(time);
-            let sized = SizedRecord::new(&record);
-            let room = sized.encoded_len(time, offset);
-            let mut out = Vec::with_capacity(room);
-            sized.write(&mut out, time, offset);
-            assert_eq!((out.len(), out.capacity()), (room, room));
-            assert!(room <= sized.longest_len());
-            assert_eq!(
-                Record::read(&mut Reader::new(&out), 0),
-                Ok((offset as i32, record))
-            );
+        for time in edges.into_iter().chain([-1]) {
+            for offset in edges {
+                assert_reads_back(len, time, offset as u32);
+            }
         }
+    }
+
+    fn assert_reads_back(len: usize, time: i64, offset: u32) {
+        let value = vec![7; len];
+        let record = Record::new(&value).timestamp(time);
+        let sized = SizedRecord::new(&record);
+        let room = sized.encoded_len(time, offset);
+        let mut out = Vec::with_capacity(room);
+        sized.write(&mut out, time, offset);
+        assert_eq!((out.len(), out.capacity()), (room, room));
+        assert!(room <= sized.longest_len());
+        assert_eq!(
+            Record::read(&mut Reader::new(&out), 0),
+            Ok((offset as i32, record))
+        );
     }
 }

@@ -1,4 +1,7 @@
-use crate::StrBytes;
+//! Kafka's rules for topic names.
+
+use kafka_protocol::protocol::StrBytes;
+
 use crate::messages::TopicName;
 
 const MAX_LEN: usize = 249;

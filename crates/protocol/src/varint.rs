@@ -7,7 +7,8 @@ fn zigzag(value: i64) -> u64 {
 
 #[inline]
 pub(crate) fn signed_len(value: i64) -> usize {
-    // Seven bits a byte; 9/64 stands in for 1/7, and is exact up to 64 bits.
+    // Each byte holds seven bits. Multiplying by 9/64 is faster than dividing by 7, and gives the
+    // same result for up to 64 bits.
     let bits = 64 - (zigzag(value) | 1).leading_zeros() as usize;
     (bits * 9 + 64) / 64
 }
@@ -15,7 +16,8 @@ pub(crate) fn signed_len(value: i64) -> usize {
 /// Numbers from 0 up to this take two bytes at most.
 pub(crate) const SHORT: u64 = 1 << 13;
 
-/// The bytes of such a number, the first lowest, and how many they are. It takes no branch.
+/// Encodes a number below [`SHORT`] without a branch. Returns its bytes, with the first in the
+/// lowest bits, and how many they are.
 #[inline(always)]
 pub(crate) fn short(value: u64) -> (u64, usize) {
     let more = u64::from(value >= 64);
@@ -48,7 +50,8 @@ pub(crate) fn field_len(field: Option<&[u8]>) -> usize {
 #[inline(always)]
 pub(crate) fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
     let Some(bytes) = field else {
-        return out.push(zigzag(-1) as u8);
+        out.push(zigzag(-1) as u8);
+        return;
     };
     match bytes.len() as u64 {
         len @ ..64 => out.push(zigzag(len as i64) as u8),

@@ -11,7 +11,8 @@ fn encode(records: &[Record<'_>], stamp: Option<Stamp>) -> Vec<u8> {
         .collect();
     let mut body = Vec::new();
     for (index, record) in records.iter().enumerate() {
-        let (sized, before) = (SizedRecord::new(record), body.len());
+        let sized = SizedRecord::new(record);
+        let before = body.len();
         sized.write(&mut body, times[index] - times[0], index as u32);
         assert_eq!(
             body.len() - before,

@@ -11,100 +11,12 @@ mod zstd;
 
 use std::borrow::Cow;
 use std::fmt;
-use std::ops::RangeInclusive;
 
-use crate::DecodeError;
+use crate::compression::Compression;
+use crate::error::DecodeError;
 
-/// The most that one batch may expand to: a broker's default request limit is 100 MiB.
+/// The most bytes that one batch may expand to. For comparison, a broker's default request limit is 100 MiB.
 pub const MAX_DECOMPRESSED_LEN: usize = 256 << 20;
-
-/// A codec for record batches. Each needs the Cargo feature of its name, which is on by default.
-#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
-#[non_exhaustive]
-pub enum Compression {
-    /// No compression.
-    #[default]
-    None,
-    /// Small output, and the slowest.
-    Gzip,
-    /// Fast.
-    Snappy,
-    /// The fastest.
-    Lz4,
-    /// Output as small as gzip's, at several times its speed.
-    Zstd,
-}
-
-impl Compression {
-    /// Every codec, in the order of their ids on the wire.
-    #[doc(hidden)]
-    pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
-
-    /// The name in Kafka's `compression.type`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Gzip => "gzip",
-            Self::Snappy => "snappy",
-            Self::Lz4 => "lz4",
-            Self::Zstd => "zstd",
-        }
-    }
-
-    /// Whether this build has the codec.
-    pub fn is_available(self) -> bool {
-        let built = [
-            true,
-            cfg!(feature = "gzip"),
-            cfg!(feature = "snappy"),
-            cfg!(feature = "lz4"),
-            cfg!(feature = "zstd"),
-        ];
-        built[self as usize]
-    }
-
-    /// The levels that the encoder has, if it has any.
-    #[doc(hidden)]
-    pub fn levels(self) -> Option<RangeInclusive<i32>> {
-        match self {
-            Self::Gzip => Some(1..=9),
-            Self::Zstd => Some(-7..=4),
-            Self::None | Self::Snappy | Self::Lz4 => None,
-        }
-    }
-
-    /// The level that the encoder uses unless it is given one.
-    #[doc(hidden)]
-    pub fn default_level(self) -> Option<i32> {
-        match self {
-            Self::Gzip => Some(6),
-            // On batches of JSON, this encoder's level 1 is both faster and smaller than its level 3.
-            Self::Zstd => Some(1),
-            Self::None | Self::Snappy | Self::Lz4 => None,
-        }
-    }
-
-    /// The level to use when `wanted` is asked for, or `None` if the codec has no levels.
-    fn nearest_level(self, wanted: Option<i32>) -> Option<i32> {
-        let levels = self.levels()?;
-        let wanted = wanted.or(self.default_level())?;
-        Some(wanted.clamp(*levels.start(), *levels.end()))
-    }
-
-    pub(crate) fn id(self) -> i16 {
-        self as i16
-    }
-
-    pub(crate) fn from_id(id: i16) -> Option<Self> {
-        Self::ALL.get(usize::try_from(id).ok()?).copied()
-    }
-}
-
-impl fmt::Display for Compression {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
 
 trait Encoder: Send {
     /// Writes one frame to the start of `out` and returns its length, or `None` if it failed.
@@ -112,7 +24,7 @@ trait Encoder: Send {
     fn encode(&mut self, input: &[u8], out: &mut [u8]) -> Option<usize>;
 }
 
-/// More than any codec's worst case; snappy's, at a sixth, is the largest.
+/// An output size above any codec's worst case. Snappy has the worst, and can grow by a sixth.
 fn room_for(input_len: usize) -> usize {
     input_len + input_len / 5 + 128
 }
@@ -124,7 +36,8 @@ pub struct Compressor {
 }
 
 impl Compressor {
-    /// `None` if there is nothing to compress with. A level is brought into the codec's range.
+    /// Returns `None` for [`Compression::None`] and for a codec that this build lacks. A level
+    /// outside the codec's range is replaced by the nearest one.
     pub fn new(compression: Compression, level: Option<i32>) -> Option<Self> {
         #[allow(unused_variables, reason = "only gzip and zstd have levels")]
         let level = compression.nearest_level(level);
@@ -208,14 +121,14 @@ fn read_all(
 ) -> Result<Cow<'static, [u8]>, DecodeError> {
     use std::io::Read;
 
+    // One byte more than the limit shows that the output is too large.
+    let mut limited = decoder.take((limit as u64).saturating_add(1));
     let mut out = Vec::new();
-    (decoder
-        .take((limit as u64).saturating_add(1))
-        .read_to_end(&mut out))
-    .map_err(|error| DecodeError::Codec(compression, error.to_string()))?;
+    limited
+        .read_to_end(&mut out)
+        .map_err(|error| DecodeError::Codec(compression, error.to_string()))?;
     if out.len() > limit {
-        Err(too_large(limit))
-    } else {
-        Ok(Cow::Owned(out))
+        return Err(too_large(limit));
     }
+    Ok(Cow::Owned(out))
 }

@@ -2,10 +2,12 @@
 
 use lz4_flex::block::{CompressTable, compress_into_with_table};
 
-/// The magic number; independent blocks of 64 KiB with no checksums; the descriptor's checksum.
+/// The frame's header: the magic number, a descriptor that declares independent blocks of 64 KiB
+/// with no checksums, and that descriptor's own checksum.
 const HEADER: [u8; 7] = [0x04, 0x22, 0x4d, 0x18, 0x60, 0x40, 0x82];
-/// Just under the 64 KiB declared, so that the encoder can keep 16-bit positions.
+/// Blocks are just under the declared 64 KiB, so that the encoder can keep 16-bit positions.
 const BLOCK_LEN: usize = u16::MAX as usize - 1;
+/// The bit of a block's length that says that the block is not compressed.
 const STORED: u32 = 1 << 31;
 
 impl super::Encoder for CompressTable {
@@ -14,16 +16,17 @@ impl super::Encoder for CompressTable {
         let mut end = HEADER.len();
         for block in input.chunks(BLOCK_LEN) {
             let (prefix, rest) = out.get_mut(end..)?.split_at_mut_checked(4)?;
-            let (len, flag) = match compress_into_with_table(block, rest, self).ok()? {
-                len if len < block.len() => (len, 0),
-                _ => {
-                    rest[..block.len()].copy_from_slice(block);
-                    (block.len(), STORED)
-                }
-            };
+            let mut len = compress_into_with_table(block, rest, self).ok()?;
+            let mut flag = 0;
+            if len >= block.len() {
+                len = block.len();
+                flag = STORED;
+                rest[..len].copy_from_slice(block);
+            }
             prefix.copy_from_slice(&(len as u32 | flag).to_le_bytes());
             end += 4 + len;
         }
+        // A length of zero ends the frame.
         out.get_mut(end..end + 4)?.fill(0);
         Some(end + 4)
     }

@@ -2,7 +2,7 @@
 
 use flate2::{Compress, Crc, FlushCompress, Status};
 
-/// Deflate, no flags, no time, an unknown operating system.
+/// A gzip header that names deflate, and has no flags, no time and no operating system.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 
 pub(super) struct Gzip(Compress);

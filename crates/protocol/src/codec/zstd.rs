@@ -2,7 +2,8 @@
 
 use zrip::{CompressContext, DecompressError};
 
-use crate::{Compression, DecodeError};
+use crate::compression::Compression;
+use crate::error::DecodeError;
 
 pub(super) fn context(level: i32) -> Option<CompressContext> {
     let mut context = CompressContext::new(level).ok()?;

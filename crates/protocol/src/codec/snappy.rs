@@ -1,7 +1,8 @@
 //! Raw snappy blocks in the xerial framing that the Java client writes.
 
+use crate::compression::Compression;
+use crate::error::DecodeError;
 use crate::reader::Reader;
-use crate::{Compression, DecodeError};
 
 const MAGIC: &[u8; 8] = b"\x82SNAPPY\0";
 /// The framing's version and the oldest version that can read it.
@@ -29,7 +30,8 @@ impl super::Encoder for snap::raw::Encoder {
 pub(super) fn decode(body: &[u8], limit: usize) -> Result<Vec<u8>, DecodeError> {
     let mut out = Vec::new();
     let Some(framed) = body.strip_prefix(MAGIC) else {
-        return decode_block(body, &mut out, limit).map(|()| out);
+        decode_block(body, &mut out, limit)?;
+        return Ok(out);
     };
     let mut reader = Reader::new(framed);
     reader.take(VERSIONS.len())?;
@@ -55,6 +57,6 @@ fn decode_block(block: &[u8], out: &mut Vec<u8>, limit: usize) -> Result<(), Dec
     out.resize(start + len, 0);
     snap::raw::Decoder::new()
         .decompress(block, &mut out[start..])
-        .map(drop)
-        .map_err(refused)
+        .map_err(refused)?;
+    Ok(())
 }
