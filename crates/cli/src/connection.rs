@@ -28,7 +28,7 @@ pub struct Connection {
     /// A Java client's .properties file
     #[arg(long, alias = "producer.config", value_name = "FILE", global = true)]
     command_config: Option<PathBuf>,
-    /// The files are read once, as one may be a pipe.
+    /// The settings of the file. It is read only once, because it may be a pipe.
     #[arg(skip)]
     loaded: OnceLock<Builder>,
     #[arg(skip)]
@@ -38,35 +38,38 @@ pub struct Connection {
 impl Connection {
     /// Whether the flags name a cluster.
     pub fn is_given(&self) -> Result<bool> {
-        let (mut given, builder) = (false, self.builder()?);
+        let builder = self.builder()?;
         builder.check_settings()?;
-        drop(builder.configure(|config| given = !config.client.bootstrap.is_empty()));
-        Ok(given || self.brokers.is_some())
+        Ok(self.brokers.is_some() || !builder.settings().client.bootstrap.is_empty())
     }
 
+    /// The settings of the file, then those of `-X`, and then `-b`, so that the later win.
     pub fn builder(&self) -> Result<Builder> {
-        let load = || {
-            let java = self
-                .command_config
-                .iter()
-                .fold(Builder::default(), Builder::java_properties);
-            self.librdkafka_config
-                .iter()
-                .fold(java, Builder::librdkafka_properties)
-        };
-        let mut builder = self.loaded.get_or_init(load).clone();
+        let mut builder = self.loaded.get_or_init(|| self.load_file()).clone();
         for setting in &self.settings {
             // The text is not repeated, as it may be a password.
             let wrong = || WrongCall("-X takes KEY=VALUE, and one has no `=`".to_owned());
             let (key, value) = setting.split_once('=').ok_or_else(wrong)?;
             builder = builder.set(key, value);
         }
-        Ok(self.brokers.iter().fold(builder, |builder, hosts| {
-            builder.set("bootstrap.servers", hosts)
-        }))
+        if let Some(hosts) = &self.brokers {
+            builder = builder.set("bootstrap.servers", hosts);
+        }
+        Ok(builder)
     }
 
-    /// For a command that needs a cluster to be named.
+    fn load_file(&self) -> Builder {
+        let mut builder = Builder::default();
+        if let Some(path) = &self.command_config {
+            builder = builder.java_properties(path);
+        }
+        if let Some(path) = &self.librdkafka_config {
+            builder = builder.librdkafka_properties(path);
+        }
+        builder
+    }
+
+    /// The settings for a command that needs a cluster. It fails if the flags name none.
     pub fn required(&self) -> Result<Builder> {
         if !self.is_given()? {
             return Err(WrongCall("name the cluster with -b HOST:PORT".to_owned()).into());

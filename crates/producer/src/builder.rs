@@ -287,6 +287,11 @@ impl Builder {
         self
     }
 
+    /// The settings as they have been given so far.
+    pub fn settings(&self) -> &Config {
+        &self.config
+    }
+
     /// The first key or value that was refused.
     pub fn check_settings(&self) -> Result<(), Error> {
         self.error.clone().map_or(Ok(()), Err)

@@ -1,6 +1,7 @@
-//! TLS and SASL: what was asked for, and what is made of it.
+//! TLS and SASL: their settings, the TLS handshake, and the login.
 
 mod sasl;
+mod secret;
 #[cfg(feature = "tls")]
 mod tls;
 mod tls_settings;
@@ -11,45 +12,24 @@ use std::time::Duration;
 
 pub use sasl::{FetchingToken, SaslMechanism, SaslSettings, Token, TokenSource};
 pub(crate) use sasl::{Login, SaslChannel};
+pub use secret::Secret;
 #[cfg(feature = "tls")]
 pub(crate) use tls::{Tls, explain_tls};
 pub use tls_settings::{Material, TlsSettings};
 
 use crate::types::{Error, ErrorKind, SecurityProtocol};
 
-/// Text that is never printed.
-#[derive(Clone, Default, Eq, PartialEq)]
-pub struct Secret(String);
-
-impl Secret {
-    pub(crate) fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl<T: Into<String>> From<T> for Secret {
-    fn from(text: T) -> Self {
-        Self(text.into())
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(hidden)")
-    }
-}
-
-/// The security settings and, once they have been prepared, what they came to. Clones share
-/// certificates and tokens.
+/// The security settings, and the TLS connector and the login that are made from them when a client
+/// is built. Clones share certificates and tokens.
 #[derive(Clone, Default)]
 pub struct Security {
-    /// `None` if it was not stated.
+    /// `security.protocol`, or `None` if it was not stated.
     pub protocol: Option<SecurityProtocol>,
-    /// What prefixes such as `SSL://` in `bootstrap.servers` promise.
+    /// The protocols that prefixes such as `SSL://` in `bootstrap.servers` name.
     pub promised: Vec<SecurityProtocol>,
-    /// `ssl.*`
+    /// The `ssl.*` settings.
     pub tls: TlsSettings,
-    /// `sasl.*`
+    /// The `sasl.*` settings.
     pub sasl: SaslSettings,
     #[cfg(feature = "tls")]
     pub(crate) connector: Option<Arc<Tls>>,
@@ -63,33 +43,61 @@ impl Security {
 
     /// Gives later logins another user and password.
     pub fn replace_credentials(&self, user: &str, password: &str) {
-        self.login
-            .iter()
-            .for_each(|login| login.replace_credentials(user, password));
+        if let Some(login) = &self.login {
+            login.replace_credentials(user, password);
+        }
     }
 
-    fn check_is_meant(&self) -> Result<(), String> {
+    /// Checks the settings, reads their files, and starts fetching tokens. Each call of the token
+    /// source may take `token_timeout`.
+    pub(crate) fn prepare(&mut self, token_timeout: Duration) -> Result<(), Error> {
+        let invalid = |why| Error::new(ErrorKind::Config, why);
+        self.check_protocol().map_err(invalid)?;
+        if self.protocol().has_tls() {
+            self.prepare_tls().map_err(invalid)?;
+        }
+        if self.protocol().has_sasl() {
+            self.login = Some(Arc::new(Login::new(&self.sasl, token_timeout)?));
+        }
+        Ok(())
+    }
+
+    #[cfg(feature = "tls")]
+    fn prepare_tls(&mut self) -> Result<(), String> {
+        self.connector = Some(Arc::new(Tls::new(self.tls.clone())?));
+        Ok(())
+    }
+
+    #[cfg(not(feature = "tls"))]
+    fn prepare_tls(&mut self) -> Result<(), String> {
+        Err("this security.protocol needs kurier's `tls` Cargo feature".to_owned())
+    }
+
+    /// Fails if the other settings suggest that more protection is wanted than the protocol gives.
+    fn check_protocol(&self) -> Result<(), String> {
         let protocol = self.protocol();
         if self.promised.iter().any(|&promised| promised != protocol) {
             return Err("a prefix in bootstrap.servers differs from security.protocol".to_owned());
         }
-        let unused = [
-            (
-                self.sasl.is_set() && !protocol.has_sasl(),
-                "SASL",
-                "sasl_ssl",
-            ),
-            (self.tls.is_set() && !protocol.has_tls(), "TLS", "ssl"),
-        ];
-        for (_, layer, fix) in unused.into_iter().filter(|&(unused, ..)| unused) {
-            if self.protocol.is_none() {
-                return Err(format!(
-                    "{layer} settings are given, and security.protocol is not; set it, to {fix} for \
-                     example"
-                ));
-            }
-            tracing::warn!("{layer} settings are given, and security.protocol turns {layer} off");
+        if self.sasl.is_set() && !protocol.has_sasl() {
+            self.report_unused("SASL", "sasl_ssl")?;
         }
+        if self.tls.is_set() && !protocol.has_tls() {
+            self.report_unused("TLS", "ssl")?;
+        }
+        Ok(())
+    }
+
+    /// Unused settings are an error only if no protocol is stated. Programs often keep the same
+    /// settings everywhere, and switch between clusters by `security.protocol` alone.
+    fn report_unused(&self, layer: &str, example: &str) -> Result<(), String> {
+        if self.protocol.is_none() {
+            return Err(format!(
+                "{layer} settings are given, and security.protocol is not; set it, to {example} for \
+                 example"
+            ));
+        }
+        tracing::warn!("{layer} settings are given, and security.protocol turns {layer} off");
         Ok(())
     }
 }
@@ -99,29 +107,5 @@ impl fmt::Debug for Security {
         f.debug_struct("Security")
             .field("protocol", &self.protocol())
             .finish_non_exhaustive()
-    }
-}
-
-impl Security {
-    /// Checks the settings, reads their files, and starts fetching tokens, each within
-    /// `token_timeout`.
-    pub(crate) fn prepare(&mut self, token_timeout: Duration) -> Result<(), Error> {
-        let invalid = |why| Error::new(ErrorKind::Config, why);
-        self.check_is_meant().map_err(invalid)?;
-        if self.protocol().has_tls() {
-            #[cfg(not(feature = "tls"))]
-            return Err(invalid(
-                "this security.protocol needs kurier's `tls` Cargo feature".into(),
-            ));
-            #[cfg(feature = "tls")]
-            {
-                let connector = Tls::new(self.tls.clone()).map_err(invalid)?;
-                self.connector = Some(Arc::new(connector));
-            }
-        }
-        if self.protocol().has_sasl() {
-            self.login = Some(Arc::new(Login::new(&self.sasl, token_timeout)?));
-        }
-        Ok(())
     }
 }

@@ -1,53 +1,62 @@
+//! The `ssl.*` settings, which exist even in a build without TLS.
+
 use std::path::PathBuf;
 
-use super::Secret;
+use super::secret::Secret;
 
-/// Where certificates or a key are. A file's form is told from its first bytes, as Java does.
+/// Where certificates or a key are. As in Java, a file's first bytes decide how it is read.
 #[derive(Clone, Debug)]
 pub enum Material {
-    /// PEM, PKCS#12 or JKS; or a folder of PEM files.
+    /// A PEM, PKCS#12 or JKS file, or a folder of PEM files.
     File(PathBuf),
-    /// PEM.
+    /// PEM text.
     Text(Secret),
 }
 
 /// The `ssl.*` settings.
 #[derive(Clone, Debug, Default)]
 pub struct TlsSettings {
-    /// `None` is the system's.
+    /// The CAs to trust. With `None`, the system's are trusted.
     pub roots: Option<Material>,
     /// Whether the system's CAs were asked for by name, with `ssl.ca.location=probe`.
     pub asks_for_system_roots: bool,
-    /// Of a trust store.
+    /// The password of the trust store.
     pub roots_password: Option<Secret>,
-    /// A key with its certificates.
+    /// The client's private key together with its certificates.
     pub keystore: Option<Material>,
-    /// Of that store.
+    /// The password of the key store.
     pub keystore_password: Option<Secret>,
-    /// The client's certificates, in place of a store.
+    /// The client's certificates, if there is no key store.
     pub certificate: Option<Material>,
-    /// Their key.
+    /// The client's private key, if there is no key store.
     pub key: Option<Material>,
-    /// Of the key, wherever it is.
+    /// The password of the private key, whether or not it is in a key store.
     pub key_password: Option<Secret>,
-    /// Accept a trusted certificate for any host name.
+    /// Whether to accept a trusted certificate for any host name.
     pub any_name: bool,
-    /// Accept any certificate.
+    /// Whether to accept any certificate.
     pub any_certificate: bool,
     /// Whether TLS 1.2 is ruled out.
     pub without_tls12: bool,
-    /// Whether TLS 1.3 is.
+    /// Whether TLS 1.3 is ruled out.
     pub without_tls13: bool,
-    /// IANA's names. With none, all are allowed.
+    /// The cipher suites to allow, by their IANA names. If there are none, all are allowed.
     pub cipher_suites: Vec<String>,
-    /// In place of all the others.
+    /// The caller's own rustls config, which takes the place of every other setting here.
     #[cfg(feature = "tls")]
     pub custom: Option<std::sync::Arc<rustls::ClientConfig>>,
 }
 
 impl TlsSettings {
-    pub(super) fn materials(&self) -> [Option<&Material>; 4] {
-        [&self.roots, &self.keystore, &self.certificate, &self.key].map(Option::as_ref)
+    /// Whether any certificates or keys are given.
+    pub(super) fn has_material(&self) -> bool {
+        let materials = [&self.roots, &self.keystore, &self.certificate, &self.key];
+        materials.iter().any(|material| material.is_some())
+    }
+
+    /// Whether the versions or the cipher suites are narrowed.
+    pub(super) fn limits_ciphers(&self) -> bool {
+        self.without_tls12 || self.without_tls13 || !self.cipher_suites.is_empty()
     }
 
     /// Whether any setting differs from its default in a way that only makes sense with TLS.
@@ -64,12 +73,10 @@ impl TlsSettings {
             &self.keystore_password,
             &self.key_password,
         ];
-        self.materials().iter().any(Option::is_some)
+        self.has_material()
             || passwords.iter().any(|password| password.is_some())
             || self.asks_for_system_roots
             || self.any_certificate
-            || self.without_tls12
-            || self.without_tls13
-            || !self.cipher_suites.is_empty()
+            || self.limits_ciphers()
     }
 }

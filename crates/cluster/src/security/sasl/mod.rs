@@ -14,7 +14,7 @@ use kurier_protocol::{Api, ErrorCode};
 
 pub use token::{FetchingToken, Token, TokenSource};
 
-use super::Secret;
+use super::secret::Secret;
 use crate::types::{Error, ErrorKind};
 use token_cache::TokenCache;
 
@@ -24,9 +24,9 @@ use token_cache::TokenCache;
 pub enum SaslMechanism {
     /// The password itself is sent, so use it over TLS.
     Plain,
-    /// A proof of the password is sent.
+    /// SCRAM with SHA-256, which sends a proof of the password and not the password itself.
     ScramSha256,
-    /// The same, with SHA-512.
+    /// SCRAM with SHA-512.
     ScramSha512,
     /// A token from a [`TokenSource`] is sent.
     OAuthBearer,
@@ -55,17 +55,17 @@ impl SaslMechanism {
 
 /// The `sasl.*` settings.
 #[derive(Clone, Default)]
-#[allow(
-    missing_docs,
-    missing_debug_implementations,
-    reason = "they are secrets, named as their keys"
-)]
+#[allow(missing_debug_implementations, reason = "nothing in it may be printed")]
 pub struct SaslSettings {
+    /// `sasl.mechanism`, which has no default.
     pub mechanism: Option<SaslMechanism>,
+    /// The user's name, for PLAIN and SCRAM.
     pub user: Secret,
+    /// The user's password, for PLAIN and SCRAM.
     pub password: Secret,
     /// Whether the user and password are those of a delegation token.
     pub delegation: bool,
+    /// Where the tokens for OAUTHBEARER come from.
     pub token_source: Option<Arc<dyn TokenSource>>,
     /// Whether the source logs the errors that it returns, so that they must not be logged again.
     pub token_source_logs_errors: bool,
@@ -88,6 +88,7 @@ pub(crate) trait SaslChannel: Send {
     ) -> impl Future<Output = Result<A::Response, Error>> + Send;
 }
 
+/// What a client needs in order to log in. All its connections share one.
 pub(crate) struct Login {
     mechanism: SaslMechanism,
     settings: Mutex<SaslSettings>,
@@ -97,15 +98,15 @@ pub(crate) struct Login {
 /// One answer from the broker.
 struct SaslReply {
     bytes: Bytes,
-    /// `None` if the session never ends.
+    /// How long the session lasts, or `None` if it never ends.
     lifetime: Option<Duration>,
 }
 
 impl Login {
-    pub(super) fn new(settings: &SaslSettings, patience: Duration) -> Result<Self, Error> {
-        let wrong = |why: &str| Err(Error::new(ErrorKind::Config, why));
+    pub(super) fn new(settings: &SaslSettings, token_timeout: Duration) -> Result<Self, Error> {
+        let refuse = |why: &str| Err(Error::new(ErrorKind::Config, why));
         let Some(mechanism) = settings.mechanism else {
-            return wrong(
+            return refuse(
                 "set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER; Kafka's \
                  default is Kerberos (GSSAPI), which kurier does not offer",
             );
@@ -115,18 +116,18 @@ impl Login {
         let tokens = match (mechanism, &settings.token_source) {
             (SaslMechanism::OAuthBearer, Some(source)) => Some(TokenCache::start(
                 source.clone(),
-                patience,
+                token_timeout,
                 settings.token_source_logs_errors,
             )?),
             (SaslMechanism::OAuthBearer, None) => {
-                return wrong("OAUTHBEARER needs tokens; give the builder a token_source");
+                return refuse("OAUTHBEARER needs tokens; give the builder a token_source");
             }
-            (_, Some(_)) => return wrong("a token source needs sasl.mechanism=OAUTHBEARER"),
+            (_, Some(_)) => return refuse("a token source needs sasl.mechanism=OAUTHBEARER"),
             _ if unusable(&settings.user) || unusable(&settings.password) => {
-                return wrong("set sasl.username and sasl.password, or sasl.jaas.config");
+                return refuse("set sasl.username and sasl.password, or sasl.jaas.config");
             }
             _ if mechanism != SaslMechanism::Plain && !cfg!(feature = "scram") => {
-                return wrong("SCRAM needs kurier's `scram` Cargo feature");
+                return refuse("SCRAM needs kurier's `scram` Cargo feature");
             }
             _ => None,
         };
@@ -139,15 +140,16 @@ impl Login {
 
     pub(super) fn replace_credentials(&self, user: &str, password: &str) {
         let mut settings = self.settings.lock().unwrap_or_else(PoisonError::into_inner);
-        (settings.user, settings.password) = (user.into(), password.into());
+        settings.user = user.into();
+        settings.password = password.into();
     }
 
-    /// Why a login that has run out of time may have done so.
+    /// The token source's last error, which may be why a login ran out of time.
     pub(crate) fn trouble(&self) -> Option<Error> {
         self.tokens.as_ref()?.last_error()
     }
 
-    /// Returns how long the broker lets the login last, if it sets a limit.
+    /// Logs in, and returns how long the broker lets the login last, if it sets a limit.
     pub(crate) async fn run(
         &self,
         channel: &mut impl SaslChannel,
@@ -157,28 +159,31 @@ impl Login {
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .clone();
-        self.name_mechanism(channel).await?;
+        self.handshake(channel).await?;
         let last = match (&self.tokens, self.mechanism) {
-            (Some(tokens), _) => present(tokens, channel).await,
+            (Some(tokens), _) => present_token(tokens, channel).await,
             #[cfg(feature = "scram")]
             (_, SaslMechanism::ScramSha256) => scram::run::<sha2::Sha256>(settings, channel).await,
             #[cfg(feature = "scram")]
             (_, SaslMechanism::ScramSha512) => scram::run::<sha2::Sha512>(settings, channel).await,
             _ => {
-                let (user, password) = (settings.user.expose(), settings.password.expose());
+                let user = settings.user.expose();
+                let password = settings.password.expose();
                 exchange(channel, format!("\0{user}\0{password}")).await
             }
         };
         Ok(last?.lifetime)
     }
 
-    async fn name_mechanism(&self, channel: &mut impl SaslChannel) -> Result<(), Error> {
+    /// Tells the broker which mechanism follows.
+    async fn handshake(&self, channel: &mut impl SaslChannel) -> Result<(), Error> {
         let name = self.mechanism.name();
         let answer = channel
             .ask(&SaslHandshakeRequest::default().with_mechanism(name.into()))
             .await?;
         let offered: Vec<_> = answer.mechanisms.iter().map(|each| each.as_str()).collect();
-        let (code, offered) = (ErrorCode::new(answer.error_code), offered.join(", "));
+        let offered = offered.join(", ");
+        let code = ErrorCode::new(answer.error_code);
         match code {
             ErrorCode::NONE => Ok(()),
             ErrorCode::UNSUPPORTED_SASL_MECHANISM => {
@@ -192,6 +197,7 @@ impl Login {
     }
 }
 
+/// Sends one message of the login, and returns the broker's reply.
 async fn exchange(channel: &mut impl SaslChannel, message: String) -> Result<SaslReply, Error> {
     let answer = channel
         .ask(&SaslAuthenticateRequest::default().with_auth_bytes(message.into()))
@@ -212,12 +218,15 @@ async fn exchange(channel: &mut impl SaslChannel, message: String) -> Result<Sas
     }
 }
 
-async fn present(tokens: &TokenCache, channel: &mut impl SaslChannel) -> Result<SaslReply, Error> {
+async fn present_token(
+    tokens: &TokenCache,
+    channel: &mut impl SaslChannel,
+) -> Result<SaslReply, Error> {
     let reply = exchange(channel, tokens.current().await?.message()).await?;
     if reply.bytes.is_empty() {
         return Ok(reply);
     }
-    // Any words at all are a refusal, which the broker completes once it is acknowledged.
+    // A reply that is not empty is a refusal. RFC 7628 has the client acknowledge it with one byte.
     tokens.report_refused();
     let _ = exchange(channel, "\x01".to_owned()).await;
     let words = String::from_utf8_lossy(&reply.bytes);

@@ -6,7 +6,8 @@ use hmac::{EagerHash, Hmac, KeyInit, Mac};
 use super::{SaslChannel, SaslReply, SaslSettings, exchange};
 use crate::types::{Error, ErrorKind};
 
-/// Fewer would make a stolen proof cheap to crack, and more would let a broker burn our CPU.
+/// The iteration counts that a broker may ask for. Fewer would make a stolen proof cheap to crack,
+/// and more would let a broker keep the client's CPU busy.
 const ITERATIONS: std::ops::RangeInclusive<u32> = 4096..=1 << 18;
 
 pub(super) async fn run<H: EagerHash + 'static>(
@@ -25,16 +26,35 @@ pub(super) async fn run<H: EagerHash + 'static>(
     let (proof, expected) = proving.await.map_err(|error| system(&error))??;
     let last = exchange(channel, proof).await?;
     if last.bytes.split(|&byte| byte == b',').next() != Some(expected.as_bytes()) {
-        return Err(unsound("did not prove that it knows the password"));
+        return Err(broker_fault("did not prove that it knows the password"));
     }
     Ok(last)
 }
 
-fn unsound(what: &str) -> Error {
+fn broker_fault(what: &str) -> Error {
     Error::new(
         ErrorKind::Authentication,
         format!("in the SCRAM login, the broker {what}"),
     )
+}
+
+/// The broker's first message.
+struct Challenge<'a> {
+    nonce: &'a str,
+    salt: Vec<u8>,
+    iterations: u32,
+}
+
+impl<'a> Challenge<'a> {
+    fn parse(text: &'a str) -> Option<Self> {
+        let mut fields = text.split(',');
+        let mut field = |name| fields.next()?.strip_prefix(name);
+        Some(Self {
+            nonce: field("r=")?,
+            salt: BASE64.decode(field("s=")?).ok()?,
+            iterations: field("i=")?.parse().ok()?,
+        })
+    }
 }
 
 struct Client {
@@ -63,22 +83,21 @@ impl Client {
         }
     }
 
-    /// The last message, and the answer that a broker that knows the password gives to it.
+    /// Returns the client's last message, and the answer that it gets from a broker that knows the
+    /// password.
     fn prove<H: EagerHash>(&self, challenge: &[u8]) -> Result<(String, String), Error> {
         let challenge = str::from_utf8(challenge).unwrap_or_default();
-        let mut fields = challenge.split(',');
-        let mut field = |name| fields.next()?.strip_prefix(name);
-        let (Some(nonce), Some(Ok(salt)), Some(Ok(iterations))) = (
-            field("r="),
-            field("s=").map(|salt| BASE64.decode(salt)),
-            field("i=").map(str::parse),
-        ) else {
-            return Err(unsound("sent a challenge that cannot be read"));
-        };
+        let Challenge {
+            nonce,
+            salt,
+            iterations,
+        } = Challenge::parse(challenge)
+            .ok_or_else(|| broker_fault("sent a challenge that cannot be read"))?;
         if !nonce.starts_with(&self.nonce) {
-            return Err(unsound("changed the nonce"));
-        } else if !ITERATIONS.contains(&iterations) {
-            return Err(unsound(&format!(
+            return Err(broker_fault("changed the nonce"));
+        }
+        if !ITERATIONS.contains(&iterations) {
+            return Err(broker_fault(&format!(
                 "asked for {iterations} iterations, not {ITERATIONS:?}"
             )));
         }
@@ -89,6 +108,7 @@ impl Client {
             iterations,
             &mut salted,
         );
+        // `biws` is the header `n,,` in base64, which says that there is no channel binding.
         let unproved = format!("c=biws,r={nonce}");
         let transcript = format!("{},{challenge},{unproved}", self.first);
         let client_key = mac::<H>(&salted, "Client Key");

@@ -1,3 +1,5 @@
+//! Bearer tokens for OAUTHBEARER, and where they come from.
+
 use std::fmt;
 use std::pin::Pin;
 use std::time::{Duration, SystemTime};
@@ -9,9 +11,9 @@ pub type FetchingToken<'a> = Pin<
     Box<dyn Future<Output = Result<Token, Box<dyn std::error::Error + Send + Sync>>> + Send + 'a>,
 >;
 
-/// Gives the tokens for OAUTHBEARER. A closure that returns an async block is one.
+/// Gives the tokens for OAUTHBEARER. A closure that returns an async block implements this trait.
 ///
-/// It runs on a Tokio runtime and a thread of its own: at the start, when four fifths of a token's
+/// The source has a thread and a Tokio runtime of its own. It is called at the start, when four fifths of a token's
 /// life have passed, and after a broker refuses one. A call that fails, panics or outlasts
 /// `socket.connection.setup.timeout.ms` is made again, while the old token stays in use until it
 /// expires.
@@ -41,7 +43,7 @@ pub struct Token {
 }
 
 impl Token {
-    /// `value` is without the word `Bearer`.
+    /// A token with this text, which must not include the word `Bearer`.
     pub fn new(value: impl Into<String>, expires_at: SystemTime) -> Self {
         Self {
             value: value.into().into(),
@@ -61,7 +63,7 @@ impl Token {
         self.expires_at.duration_since(SystemTime::now()).ok()
     }
 
-    /// Nothing in it may be able to pass for the message's own separators.
+    /// Refuses a token that has expired, or whose text could pass for a separator in the login message.
     pub(super) fn check(&self) -> Result<(), &'static str> {
         let value = self.value.expose();
         let is_legal = |(name, value): &(String, String)| {
@@ -72,13 +74,14 @@ impl Token {
             Err("the token is empty, or holds white space or a character that is not ASCII")
         } else if !self.extensions.iter().all(is_legal) {
             Err("an extension's name must be letters and not `auth`, and its value plain text")
+        } else if self.life_left().is_none() {
+            Err("the token had already expired")
         } else {
-            self.life_left()
-                .map(drop)
-                .ok_or("the token had already expired")
+            Ok(())
         }
     }
 
+    /// The login message of RFC 7628.
     pub(super) fn message(&self) -> String {
         let pairs = self
             .extensions

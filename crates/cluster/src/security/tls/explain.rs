@@ -6,7 +6,7 @@ use rustls::{AlertDescription as Alert, CertificateError as Defect, Error as Tls
 
 use crate::types::{Error, ErrorKind, Stage};
 
-/// `None` if TLS is not to blame.
+/// Returns `None` if the error did not come from TLS.
 pub(crate) fn explain_tls(error: &io::Error) -> Option<Error> {
     let error: &Tls = error.get_ref()?.downcast_ref()?;
     let message = match (error, webpki_error(error)) {

@@ -4,9 +4,10 @@ use pkcs8::der::{AnyRef, Decode};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use sha1::{Digest, Sha1};
 
-use super::store::{KeyPassword, Store};
+use super::store::{Purpose, Store};
 
 const DIGEST_LEN: usize = 20;
+const VERSION: usize = 2;
 const PRIVATE_KEY: usize = 1;
 const TRUSTED_CERTIFICATE: usize = 2;
 /// Java mixes this into the store's checksum.
@@ -16,7 +17,7 @@ const WHITENER: &[u8] = b"Mighty Aphrodite";
 pub(super) fn parse(
     bytes: &[u8],
     password: Option<&str>,
-    of_key: KeyPassword<'_>,
+    purpose: Purpose<'_>,
 ) -> Result<Store, String> {
     let damaged = "the JKS store is damaged or cut short";
     let (body, checksum) = bytes.split_last_chunk::<DIGEST_LEN>().ok_or(damaged)?;
@@ -24,13 +25,13 @@ pub(super) fn parse(
     if password.is_some_and(|password| digest(password, &[WHITENER, body]) != *checksum) {
         return Err("the JKS store's password is wrong".to_owned());
     }
-    if let Some(password) = of_key {
-        let keys = sealed_keys
-            .iter()
-            .map(|key| unseal(key, password.unwrap_or_default()));
-        store.keys = keys
-            .collect::<Option<_>>()
-            .ok_or("ssl.key.password does not open the key")?;
+    if let Purpose::Identity { key_password } = purpose {
+        for sealed in sealed_keys {
+            let key = unseal(sealed, key_password.unwrap_or_default());
+            store
+                .keys
+                .push(key.ok_or("ssl.key.password does not open the key")?);
+        }
     }
     Ok(store)
 }
@@ -44,7 +45,8 @@ fn digest(password: &str, parts: &[&[u8]]) -> [u8; DIGEST_LEN] {
         .into()
 }
 
-/// It is a salt, the key under a stream of digests, and a checksum.
+/// Decrypts a private key. A sealed key consists of a salt, the key XORed with a chain of digests
+/// that starts from the salt, and a checksum of the plain key.
 fn unseal(der: &[u8], password: &str) -> Option<PrivateKeyDer<'static>> {
     let fields = AnyRef::from_der(der).ok()?.sequence(|fields| {
         let _algorithm = AnyRef::decode(fields)?;
@@ -62,31 +64,36 @@ fn unseal(der: &[u8], password: &str) -> Option<PrivateKeyDer<'static>> {
     (digest(password, &[&key]) == *checksum).then(|| PrivateKeyDer::Pkcs8(key.into()))
 }
 
+/// The bytes of a store that have not been read yet.
 struct Fields<'a>(&'a [u8]);
 
 impl<'a> Fields<'a> {
+    /// The store's certificates, and its private keys, which are still sealed.
     fn entries(mut self) -> Option<(Store, Vec<&'a [u8]>)> {
-        let (mut store, mut keys) = (Store::default(), Vec::new());
-        let (_magic, _version) = (
-            self.number(4)?,
-            self.number(4).filter(|&version| version == 2)?,
-        );
+        let _magic = self.number(4)?;
+        if self.number(4)? != VERSION {
+            return None;
+        }
+        let mut store = Store::default();
+        let mut sealed_keys = Vec::new();
         for _ in 0..self.number(4)? {
-            let (kind, _alias, _made_at) =
-                (self.number(4)?, self.sized(2)?, self.0.split_off(..8)?);
+            let kind = self.number(4)?;
+            let _alias = self.sized(2)?;
+            let _created_at = self.0.split_off(..8)?;
             match kind {
                 TRUSTED_CERTIFICATE => store.trusted.push(self.certificate()?),
                 PRIVATE_KEY => {
-                    keys.push(self.sized(4)?);
-                    store.chain = (0..self.number(4)?)
-                        .map(|_| self.certificate())
-                        .collect::<Option<_>>()?;
+                    sealed_keys.push(self.sized(4)?);
+                    store.chain.clear();
+                    for _ in 0..self.number(4)? {
+                        store.chain.push(self.certificate()?);
+                    }
                     store.trusted.extend(store.chain.first().cloned());
                 }
                 _ => return None,
             }
         }
-        Some((store, keys))
+        Some((store, sealed_keys))
     }
 
     fn certificate(&mut self) -> Option<CertificateDer<'static>> {
@@ -94,16 +101,17 @@ impl<'a> Fields<'a> {
         Some(self.sized(4)?.to_vec().into())
     }
 
+    /// A big-endian number of `len` bytes.
     fn number(&mut self, len: usize) -> Option<usize> {
+        let bytes = self.0.split_off(..len)?;
         Some(
-            self.0
-                .split_off(..len)?
+            bytes
                 .iter()
                 .fold(0, |number, &byte| number << 8 | usize::from(byte)),
         )
     }
 
-    /// Bytes after a length of this many bytes.
+    /// A run of bytes that follows its length. The length takes `prefix` bytes.
     fn sized(&mut self, prefix: usize) -> Option<&'a [u8]> {
         let len = self.number(prefix)?;
         self.0.split_off(..len)

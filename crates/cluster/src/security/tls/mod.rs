@@ -1,5 +1,6 @@
 //! TLS on rustls, with certificates that are read again for each new connection.
 
+mod client_config;
 mod explain;
 #[cfg(feature = "keystores")]
 mod jks;
@@ -8,80 +9,63 @@ mod verifier;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rustls::crypto::CryptoProvider;
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, InconsistentKeys, version};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 pub(crate) use explain::explain_tls;
 
-use super::{Secret, TlsSettings};
+use super::tls_settings::TlsSettings;
 use crate::types::{Error, ErrorKind, Stage};
-use store::Store;
-use verifier::Verifier;
+use client_config::Files;
 
-/// The bytes of the roots, the key store, the certificate and the key.
-type Files = [Option<Vec<u8>>; 4];
-
-const SETTINGS: [&str; 4] = [
-    "ssl.ca.location or ssl.truststore.location",
-    "ssl.keystore.location",
-    "ssl.certificate.location",
-    "ssl.key.location",
-];
-
+/// Opens TLS connections.
 pub(crate) struct Tls {
     settings: TlsSettings,
     state: Mutex<State>,
 }
 
 struct State {
-    /// As last read, good or not.
+    /// The files as they were last read, whether or not they were good.
     files: Result<Files, String>,
-    /// From the last files that were good.
+    /// The config from the last files that were good.
     config: Arc<ClientConfig>,
 }
 
 impl Tls {
     pub(super) fn new(settings: TlsSettings) -> Result<Self, String> {
-        let files = read(&settings)?;
-        let TlsSettings {
-            any_name,
-            any_certificate,
-            without_tls12,
-            without_tls13,
-            ..
-        } = settings;
-        let tuned = any_name || any_certificate || without_tls12 || without_tls13;
+        let files = Files::read(&settings)?;
+        let skips_checks = settings.any_name || settings.any_certificate;
         let config = match &settings.custom {
-            None => configure(&settings, &files)?,
-            Some(_) if files != Files::default() || tuned || !settings.cipher_suites.is_empty() => {
+            None => client_config::build(&settings, &files)?,
+            Some(_) if settings.has_material() || settings.limits_ciphers() || skips_checks => {
                 return Err("a rustls config replaces the ssl.* settings; remove them".to_owned());
             }
             Some(custom) => custom.clone(),
         };
-        if any_certificate {
+        if settings.any_certificate {
             tracing::warn!(
                 "brokers' certificates are not verified, so anyone can pose as a broker"
             );
-        } else if any_name {
+        } else if settings.any_name {
             tracing::warn!(
                 "brokers' host names are not verified (ssl.endpoint.identification.algorithm), so \
                  anyone with a certificate from a trusted CA can pose as a broker"
             );
         }
+        let state = State {
+            files: Ok(files),
+            config,
+        };
         Ok(Self {
             settings,
-            state: Mutex::new(State {
-                files: Ok(files),
-                config,
-            }),
+            state: Mutex::new(state),
         })
     }
 
+    /// Runs the handshake on `stream`, and checks that the peer is `host`.
     pub(crate) async fn connect(
         self: Arc<Self>,
         host: &str,
@@ -90,27 +74,22 @@ impl Tls {
         let refused = |message: &str| Error::new(ErrorKind::Tls, message).at(Stage::Tls);
         let name = ServerName::try_from(host.trim_end_matches('.').to_owned())
             .map_err(|_| refused("a certificate cannot have this host name"))?;
-        let config = tokio::task::spawn_blocking(move || self.current()).await;
+        let config = tokio::task::spawn_blocking(move || self.current_config()).await;
         let config = config.map_err(|_| refused("reading the certificates was cut short"))?;
-        TlsConnector::from(config).connect(name, stream).await.map_err(|error| {
-            explain_tls(&error).unwrap_or_else(|| {
-                let message = format!(
-                    "the TLS handshake was cut off: {error}; check that this port is a TLS listener, \
-                     and whether it wants a client certificate"
-                );
-                Error::new(ErrorKind::Connection, message).at(Stage::Tls)
-            })
-        })
+        let handshake = TlsConnector::from(config).connect(name, stream).await;
+        handshake.map_err(|error| explain_tls(&error).unwrap_or_else(|| cut_off(&error)))
     }
 
-    fn current(&self) -> Arc<ClientConfig> {
+    /// Reads the files again, and makes a new config if they have changed.
+    fn current_config(&self) -> Arc<ClientConfig> {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        let files = read(&self.settings);
+        let files = Files::read(&self.settings);
         if files != state.files {
-            match files
-                .clone()
-                .and_then(|files| configure(&self.settings, &files))
-            {
+            let built = match &files {
+                Ok(files) => client_config::build(&self.settings, files),
+                Err(why) => Err(why.clone()),
+            };
+            match built {
                 Ok(config) => state.config = config,
                 Err(why) => {
                     tracing::warn!(why, "TLS files changed; the last good ones stay in use")
@@ -122,128 +101,11 @@ impl Tls {
     }
 }
 
-fn read(settings: &TlsSettings) -> Result<Files, String> {
-    let mut files = Files::default();
-    for ((bytes, material), setting) in files.iter_mut().zip(settings.materials()).zip(SETTINGS) {
-        *bytes = material
-            .map(store::read)
-            .transpose()
-            .map_err(|why| format!("{setting}: {why}"))?;
-    }
-    Ok(files)
-}
-
-fn configure(settings: &TlsSettings, files: &Files) -> Result<Arc<ClientConfig>, String> {
-    let TlsSettings {
-        roots_password,
-        keystore_password,
-        key_password,
-        ..
-    } = settings;
-    let open = |at: usize, password: &Option<Secret>| {
-        let [password, of_key] = [password, key_password].map(|p| p.as_ref().map(Secret::expose));
-        // A trust store's keys are not wanted, and may have a password that was not given.
-        let of_key = (at > 0).then_some(of_key.or(password));
-        let store = files[at]
-            .as_ref()
-            .map(|bytes| Store::parse(bytes, password, of_key));
-        store
-            .transpose()
-            .map_err(|why| format!("{}: {why}", SETTINGS[at]))
-    };
-    let identity = match (
-        open(1, keystore_password)?,
-        open(2, &None)?,
-        open(3, &None)?,
-    ) {
-        (None, None, None) => None,
-        (Some(store), None, None) => Some(store),
-        (None, Some(chain), Some(key)) => Some(Store {
-            keys: key.keys,
-            ..chain
-        }),
-        _ => {
-            return Err("give ssl.keystore.location, or else a certificate and its key".to_owned());
-        }
-    };
-
-    let provider = Arc::new(provider(&settings.cipher_suites)?);
-    let versions = [
-        (settings.without_tls13, &version::TLS13),
-        (settings.without_tls12, &version::TLS12),
-    ];
-    let versions: Vec<_> = versions
-        .iter()
-        .filter(|(out, _)| !out)
-        .map(|&(_, v)| v)
-        .collect();
-    let roots = open(0, roots_password)?.map(|store| store.trusted);
-    let builder = ClientConfig::builder_with_provider(provider.clone())
-        .with_protocol_versions(&versions)
-        .map_err(|_| "ssl.enabled.protocols and ssl.cipher.suites leave no cipher to use")?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier::new(settings, roots, &provider)?));
-    Ok(Arc::new(
-        match identity
-            .map(|store| certified(store, &provider))
-            .transpose()?
-        {
-            Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
-            None => builder.with_no_client_auth(),
-        },
-    ))
-}
-
-fn certified(
-    Store {
-        chain, mut keys, ..
-    }: Store,
-    provider: &CryptoProvider,
-) -> Result<CertifiedKey, String> {
-    let (Some(key), [], [_, ..]) = (keys.pop(), &keys[..], &chain[..]) else {
-        return Err(
-            "a client certificate needs exactly one private key, and its certificate".into(),
-        );
-    };
-    let key = provider.key_provider.load_private_key(key).map_err(|_| {
-        "the client's key must be RSA of 2,048 bits or more, P-256, P-384 or Ed25519; issue a new one"
-    })?;
-    let certified = CertifiedKey::new(chain, key);
-    // Any other fault, such as X.509 version 1, is for the broker to judge.
-    match certified.keys_match() {
-        Err(rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => {
-            Err("the client's key does not belong to the first of its certificates".to_owned())
-        }
-        _ => Ok(certified),
-    }
-}
-
-fn provider(cipher_suites: &[String]) -> Result<CryptoProvider, String> {
-    let mut provider = built_in_provider().ok_or(
-        "kurier's own TLS ciphers need x86-64 (Broadwell or later) or ARMv8 with its crypto \
-         extensions; on this CPU, give the builder a rustls config with another provider",
-    )?;
-    provider.cipher_suites.retain(|suite| {
-        let name = suite
-            .suite()
-            .as_str()
-            .unwrap_or_default()
-            .replace("TLS13_", "TLS_");
-        cipher_suites.is_empty()
-            || cipher_suites
-                .iter()
-                .any(|each| each.eq_ignore_ascii_case(&name))
-    });
-    Ok(provider)
-}
-
-/// On a CPU that lacks its instructions, the provider would panic.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-fn built_in_provider() -> Option<CryptoProvider> {
-    graviola::util::is_cpu_supported().then(rustls_graviola::default_provider)
-}
-
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-fn built_in_provider() -> Option<CryptoProvider> {
-    None
+/// The error for a handshake that the peer ended without a TLS alert.
+fn cut_off(error: &std::io::Error) -> Error {
+    let message = format!(
+        "the TLS handshake was cut off: {error}; check that this port is a TLS listener, and whether \
+         it wants a client certificate"
+    );
+    Error::new(ErrorKind::Connection, message).at(Stage::Tls)
 }

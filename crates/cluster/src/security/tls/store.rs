@@ -10,7 +10,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::security::Material;
 
-/// A hundred times a system's bundle of roots.
+/// This is a hundred times the size of a system's bundle of CAs.
 const MAX_BYTES: u64 = 32 << 20;
 
 pub(super) fn read(material: &Material) -> Result<Vec<u8>, String> {
@@ -25,18 +25,22 @@ pub(super) fn read(material: &Material) -> Result<Vec<u8>, String> {
     }
 }
 
+/// The bytes of a file, or of all the files in a folder.
 fn read_path(path: &Path) -> io::Result<Vec<u8>> {
     let mut files = vec![path.to_owned()];
     if path.is_dir() {
-        files = fs::read_dir(path)?
-            .map(|entry| Ok(entry?.path()))
-            .collect::<io::Result<_>>()?;
+        files.clear();
+        for entry in fs::read_dir(path)? {
+            files.push(entry?.path());
+        }
         files.retain(|file| file.is_file());
         files.sort();
     }
     let mut bytes = Vec::new();
     for file in files {
-        bytes.extend((!bytes.is_empty()).then_some(b'\n'));
+        if !bytes.is_empty() {
+            bytes.push(b'\n');
+        }
         File::open(file)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
         if bytes.len() as u64 >= MAX_BYTES {
             return Err(io::Error::other(format!("it is over {MAX_BYTES} bytes")));
@@ -45,27 +49,34 @@ fn read_path(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// The contents of one file.
 #[derive(Default)]
 pub(super) struct Store {
-    /// What it vouches for as a trust store.
+    /// The certificates to trust, if the file is used as a trust store.
     pub(super) trusted: Vec<CertificateDer<'static>>,
-    /// What it presents as a key store, its own certificate first.
+    /// The certificates to present, if the file is used as a key store. The client's own is first.
     pub(super) chain: Vec<CertificateDer<'static>>,
     pub(super) keys: Vec<PrivateKeyDer<'static>>,
 }
 
-/// `None` leaves the keys unread; within it, `None` means that no password was given.
-pub(super) type KeyPassword<'a> = Option<Option<&'a str>>;
+/// What a file is opened for.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose<'a> {
+    /// Only certificates are wanted. Private keys stay unread, since their password may be unknown.
+    Trust,
+    /// The private keys are wanted too.
+    Identity { key_password: Option<&'a str> },
+}
 
 impl Store {
     pub(super) fn parse(
         bytes: &[u8],
         password: Option<&str>,
-        of_key: KeyPassword<'_>,
+        purpose: Purpose<'_>,
     ) -> Result<Self, String> {
         match bytes {
             #[cfg(feature = "keystores")]
-            [0xFE, 0xED, 0xFE, 0xED, ..] => super::jks::parse(bytes, password, of_key),
+            [0xFE, 0xED, 0xFE, 0xED, ..] => super::jks::parse(bytes, password, purpose),
             #[cfg(feature = "keystores")]
             [0x30, 0x80..=0x84, ..] => Self::from_pkcs12(bytes, password.unwrap_or_default()),
             #[cfg(not(feature = "keystores"))]
@@ -73,7 +84,7 @@ impl Store {
                 let _ = password;
                 Err("JKS and PKCS#12 need kurier's `keystores` Cargo feature".to_owned())
             }
-            _ => Self::from_pem(&String::from_utf8_lossy(bytes), of_key),
+            _ => Self::from_pem(&String::from_utf8_lossy(bytes), purpose),
         }
     }
 
@@ -97,45 +108,67 @@ impl Store {
         })
     }
 
-    /// No error repeats the text, which may be a key.
-    fn from_pem(text: &str, of_key: KeyPassword<'_>) -> Result<Self, String> {
-        let (mut store, mut sections) = (
-            Self::default(),
-            text.split("-----BEGIN ").skip(1).peekable(),
-        );
-        sections.peek().ok_or("it is not PEM, PKCS#12 or JKS")?;
-        for section in sections {
-            let damaged = || "a PEM section is damaged or cut short".to_owned();
-            let (label, rest) = section.split_once("-----").ok_or_else(damaged)?;
-            let (body, _) = rest.split_once("-----END ").ok_or_else(damaged)?;
-            // A properties file joins the lines, and an environment variable may spell out their ends.
-            let body: String = body.replace("\\n", "").split_whitespace().collect();
-            let pem =
-                |label: &str| format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n");
-            let der = || {
-                CertificateDer::from_pem_slice(pem("CERTIFICATE").as_bytes()).map_err(|_| damaged())
-            };
-            match (label, of_key) {
-                ("CERTIFICATE", _) => store.chain.push(der()?),
-                ("ENCRYPTED PRIVATE KEY", Some(password)) => {
-                    store.keys.push(decrypt(&der()?, password)?)
-                }
-                (_, Some(_)) if body.starts_with("Proc-Type") => {
-                    return Err(OLD_ENCRYPTION.to_owned());
-                }
-                (_, Some(_)) if label.ends_with("PRIVATE KEY") => {
-                    store.keys.push(
-                        PrivateKeyDer::from_pem_slice(pem(label).as_bytes())
-                            .map_err(|_| damaged())?,
-                    );
-                }
-                _ => {}
+    /// No error repeats the text, which may be a private key.
+    fn from_pem(text: &str, purpose: Purpose<'_>) -> Result<Self, String> {
+        if !text.contains(PEM_BEGIN) {
+            return Err("it is not PEM, PKCS#12 or JKS".to_owned());
+        }
+        let mut store = Self::default();
+        for text in text.split(PEM_BEGIN).skip(1) {
+            let section = PemSection::parse(text)?;
+            if section.label == "CERTIFICATE" {
+                store.chain.push(section.der()?);
+            } else if let Purpose::Identity { key_password } = purpose
+                && section.label.ends_with("PRIVATE KEY")
+            {
+                store.keys.push(section.private_key(key_password)?);
             }
         }
-        Ok(Self {
-            trusted: store.chain.clone(),
-            ..store
-        })
+        store.trusted = store.chain.clone();
+        Ok(store)
+    }
+}
+
+const PEM_BEGIN: &str = "-----BEGIN ";
+const DAMAGED: &str = "a PEM section is damaged or cut short";
+
+struct PemSection<'a> {
+    label: &'a str,
+    /// The base64 text, on one line.
+    body: String,
+}
+
+impl<'a> PemSection<'a> {
+    /// `text` is what follows [`PEM_BEGIN`].
+    fn parse(text: &'a str) -> Result<Self, String> {
+        let (label, rest) = text.split_once("-----").ok_or(DAMAGED)?;
+        let (body, _) = rest.split_once("-----END ").ok_or(DAMAGED)?;
+        // A properties file joins the lines, and an environment variable may spell out their ends.
+        let body = body.replace("\\n", "").split_whitespace().collect();
+        Ok(Self { label, body })
+    }
+
+    fn decode_as<T: PemObject>(&self, label: &str) -> Result<T, String> {
+        let pem = format!(
+            "{PEM_BEGIN}{label}-----\n{}\n-----END {label}-----\n",
+            self.body
+        );
+        T::from_pem_slice(pem.as_bytes()).map_err(|_| DAMAGED.to_owned())
+    }
+
+    /// The decoded bytes, whatever the label. rustls does not look inside a certificate here.
+    fn der(&self) -> Result<CertificateDer<'static>, String> {
+        self.decode_as("CERTIFICATE")
+    }
+
+    fn private_key(&self, password: Option<&str>) -> Result<PrivateKeyDer<'static>, String> {
+        if self.label == "ENCRYPTED PRIVATE KEY" {
+            return decrypt(&self.der()?, password);
+        }
+        if self.body.starts_with("Proc-Type") {
+            return Err(OLD_ENCRYPTION.to_owned());
+        }
+        self.decode_as(self.label)
     }
 }
 

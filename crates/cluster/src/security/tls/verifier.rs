@@ -13,7 +13,7 @@ use crate::security::TlsSettings;
 #[derive(Debug)]
 pub(super) struct Verifier {
     roots: RootCertStore,
-    /// The certificates that the user gave. One that a broker presents itself needs no issuer.
+    /// The certificates that the user gave. If a broker presents one of them, it needs no issuer.
     given: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
     any_name: bool,
@@ -24,36 +24,38 @@ pub(super) struct Verifier {
 }
 
 impl Verifier {
+    /// `given` holds the CAs to trust. With `None`, the system's are trusted.
     pub(super) fn new(
-        &TlsSettings {
-            any_name,
-            any_certificate,
-            ..
-        }: &TlsSettings,
+        settings: &TlsSettings,
         given: Option<Vec<CertificateDer<'static>>>,
         provider: &CryptoProvider,
     ) -> Result<Self, String> {
         let mut roots = RootCertStore::empty();
         let system = || rustls_native_certs::load_native_certs().certs;
         roots.add_parsable_certificates(given.clone().unwrap_or_else(system));
-        if roots.is_empty() && !any_certificate {
-            return Err(match given {
+        if roots.is_empty() && !settings.any_certificate {
+            let why = match given {
                 Some(_) => "ssl.ca.location or ssl.truststore.location holds no certificate",
                 None => "the system has no root certificates; install them, or set ssl.ca.location",
-            }
-            .to_owned());
+            };
+            return Err(why.to_owned());
         }
-        let (given, algorithms) = (
-            given.unwrap_or_default(),
-            provider.signature_verification_algorithms,
-        );
         Ok(Self {
             roots,
-            given,
-            algorithms,
-            any_name,
-            any_certificate,
+            given: given.unwrap_or_default(),
+            algorithms: provider.signature_verification_algorithms,
+            any_name: settings.any_name,
+            any_certificate: settings.any_certificate,
         })
+    }
+
+    /// Whether `error` is only that the certificate has no trusted issuer, although the user trusts
+    /// that very certificate. rustls finds these errors after it has checked the dates, so an
+    /// expired certificate is still refused.
+    fn is_trusted_itself(&self, certificate: &CertificateDer<'_>, error: &Error) -> bool {
+        let lacks_issuer = *error == rustls::CertificateError::UnknownIssuer.into()
+            || webpki_error(error) == Some(&webpki::Error::CaUsedAsEndEntity);
+        lacks_issuer && self.given.contains(certificate)
     }
 }
 
@@ -70,26 +72,19 @@ impl ServerCertVerifier for Verifier {
             return Ok(ServerCertVerified::assertion());
         }
         let parsed = ParsedCertificate::try_from(own)?;
-        // Both of these come after the check of the certificate's dates.
-        let is_pinned = |error: &Error| {
-            let lacks_issuer = *error == rustls::CertificateError::UnknownIssuer.into()
-                || webpki_error(error) == Some(&webpki::Error::CaUsedAsEndEntity);
-            lacks_issuer && self.given.contains(own)
-        };
-        verify_server_cert_signed_by_trust_anchor(
+        let algorithms = self.algorithms.all;
+        let chain = verify_server_cert_signed_by_trust_anchor(
             &parsed,
             &self.roots,
             issuers,
             now,
-            self.algorithms.all,
-        )
-        .or_else(|error| {
-            if is_pinned(&error) {
-                Ok(())
-            } else {
-                Err(error)
-            }
-        })?;
+            algorithms,
+        );
+        if let Err(error) = chain
+            && !self.is_trusted_itself(own, &error)
+        {
+            return Err(error);
+        }
         if !self.any_name {
             verify_server_name(&parsed, name)?;
         }
