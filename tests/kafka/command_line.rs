@@ -66,3 +66,19 @@ fn bench_counts_batches_from_the_brokers_log() {
     );
     assert!((4..=1000).contains(&run["batches"].as_u64().unwrap()));
 }
+
+#[test]
+fn consume_from_an_offset_prints_the_partitions_that_are_long_enough_as_kcat_does() {
+    let test = backend().topic(2);
+    let bootstrap = test.backend.bootstrap();
+    let flags = format!("-b {bootstrap} -t {}", test.name);
+    output(&mut kurier(&format!("produce {flags} -p 0")), b"short\n");
+    output(
+        &mut kurier(&format!("produce {flags} -p 1")),
+        b"a\nb\nc\nd\n",
+    );
+    let ours = output(&mut kurier(&format!("consume {flags} -o 2 -e")), &[]);
+    assert_eq!(ours, b"c\nd\n");
+    let mut kcat = crate::programs::kcat(&bootstrap, &test.name);
+    assert_eq!(ours, output(kcat.args(["-C", "-o", "2", "-e"]), &[]));
+}

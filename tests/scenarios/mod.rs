@@ -2,7 +2,8 @@
 
 mod admin;
 mod delivery;
-mod reading;
+pub mod reading;
+mod reading_transactions;
 mod refusals;
 mod resizing;
 pub mod transactions;

@@ -95,6 +95,19 @@ impl Fixture {
         assert!(self.read().is_empty(), "every leader serves an empty log");
     }
 
+    /// Deletes the topic, and makes an empty one of the same name.
+    pub fn recreate(&self, partitions: u32) {
+        self.client.delete_topic(&self.name).wait().unwrap();
+        // Under ZooKeeper the name stays taken until the replicas are gone.
+        let topic = NewTopic::new(&self.name).partitions(partitions);
+        crate::wait_until("the name is free", || {
+            self.client.create_topic(topic.clone()).wait().is_ok()
+        });
+        if let Backend::Kafka { .. } = self.backend {
+            self.await_brokers();
+        }
+    }
+
     pub fn mock(&self) -> &MockCluster {
         match &self.backend {
             Backend::Embedded(cluster) => cluster,

@@ -247,3 +247,21 @@ impl Drop for Reader {
         self.buffer.abandon();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kurier_cluster::{ClientConfig, ErrorKind};
+
+    use super::*;
+
+    #[test]
+    fn a_core_that_stops_early_is_an_error_and_not_the_end() {
+        let config = ConsumerConfig::new(&ClientConfig::default());
+        let (mut reader, core) = Reader::build_parts(config, "orders", Position::Beginning, &[], 1);
+        drop(core);
+        assert_eq!(
+            reader.recv_blocking().unwrap_err().kind(),
+            ErrorKind::System
+        );
+    }
+}

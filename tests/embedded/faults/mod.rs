@@ -1,9 +1,11 @@
-//! Ways in which producers have failed their users, over real sockets.
+//! Ways in which clients have failed their users, over real sockets.
 
+mod admin;
 mod compatibility;
 mod diagnosis;
 mod doubt;
 mod outages;
+mod reading;
 mod sockets;
 mod stopping;
 mod topology;

@@ -412,13 +412,14 @@ impl Fetcher {
         };
         let whole_error = ErrorCode::new(response.error_code);
         let failures = settle(sent, subscription, |state, asked| {
-            let Some(data) = by_partition.remove(&asked.partition) else {
-                return match whole_error {
-                    // A broker that throttles a Fetch answers it with no partitions.
-                    ErrorCode::NONE if response.throttle_time_ms > 0 => Ok(()),
-                    ErrorCode::NONE => Err(left_out(state)),
-                    code => Err(state.refusal(code)),
-                };
+            if whole_error != ErrorCode::NONE {
+                return Err(state.refusal(whole_error));
+            }
+            let data = match by_partition.remove(&asked.partition) {
+                Some(data) => data,
+                // A broker that throttles a Fetch answers it with no partitions.
+                None if response.throttle_time_ms > 0 => return Ok(()),
+                None => return Err(left_out(state)),
             };
             if let Some(leader) = BrokerId::from_wire(*data.current_leader.leader_id)
                 && data.error_code != ErrorCode::NONE.number()
