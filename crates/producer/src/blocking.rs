@@ -20,7 +20,7 @@ const UNANSWERED_PROBES: u32 = 4;
 ///
 /// Tokio cannot say whether a thread is a worker, which must not block, or one of its blocking
 /// pool, which may. So a blocked caller that is in doubt wakes the task and sees if it stirs.
-pub(crate) struct Pulse {
+pub(crate) struct DeadlockDetector {
     runtime: runtime::Id,
     single_threaded: bool,
     inbox: Arc<Inbox>,
@@ -29,7 +29,7 @@ pub(crate) struct Pulse {
     thread: Mutex<Option<ThreadId>>,
 }
 
-impl Pulse {
+impl DeadlockDetector {
     pub(crate) fn new(runtime: &Handle, inbox: Arc<Inbox>) -> Self {
         Self {
             runtime: runtime.id(),
@@ -58,14 +58,19 @@ struct Watch {
     probes: u32,
 }
 
-/// Runs `future` on this thread. `pulse` is present if I/O runs on the caller's runtime.
-pub(crate) fn block_on<F: Future>(pulse: Option<&Pulse>, future: F) -> Result<F::Output, Error> {
+/// Runs `future` on this thread. `deadlock_detector` is present if I/O runs on the caller's runtime.
+pub(crate) fn block_on<F: Future>(
+    deadlock_detector: Option<&DeadlockDetector>,
+    future: F,
+) -> Result<F::Output, Error> {
     let mut watch: Option<Watch> = None;
     block_on_with_checks(future, || {
-        let Some(pulse) = pulse.filter(|pulse| pulse.may_be_blocked_by_this_thread()) else {
+        let Some(deadlock_detector) = deadlock_detector
+            .filter(|deadlock_detector| deadlock_detector.may_be_blocked_by_this_thread())
+        else {
             return Ok(None);
         };
-        let (beats, now) = (pulse.beats.load(Relaxed), Instant::now());
+        let (beats, now) = (deadlock_detector.beats.load(Relaxed), Instant::now());
         watch.take_if(|watch| watch.beats != beats);
         let watch = watch.get_or_insert(Watch {
             beats,
@@ -74,9 +79,10 @@ pub(crate) fn block_on<F: Future>(pulse: Option<&Pulse>, future: F) -> Result<F:
         });
         if now - watch.since >= PROBE_INTERVAL {
             (watch.since, watch.probes) = (now, watch.probes + 1);
-            pulse.inbox.wake();
+            deadlock_detector.inbox.wake();
         }
-        if watch.probes > UNANSWERED_PROBES || *pulse.thread.lock() == Some(thread::current().id())
+        if watch.probes > UNANSWERED_PROBES
+            || *deadlock_detector.thread.lock() == Some(thread::current().id())
         {
             return Err(Error::new(
                 ErrorKind::WouldDeadlock,

@@ -42,5 +42,5 @@ pub use transaction::{
 pub mod internal {
     pub use crate::accumulator::CompletedBatch;
     pub use crate::config::Config;
-    pub use crate::core::{Amount, Core, PartitionSurvey, Path, Survey};
+    pub use crate::core::{Amount, Core, PartitionSnapshot, QueueSnapshot, RecoveryPath};
 }

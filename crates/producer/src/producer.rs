@@ -7,7 +7,7 @@ use kurier_cluster::{Error, Time};
 use kurier_keys::KeyHash;
 
 use crate::accumulator::{Command, FailureCursor, RecordAccumulator};
-use crate::core::Survey;
+use crate::core::QueueSnapshot;
 use crate::{Builder, FlushError, Metrics, Topic, blocking, callback};
 
 /// How long records drain after the last handle is dropped, if they have no delivery timeout.
@@ -40,7 +40,7 @@ impl Producer {
 
     pub(crate) fn over(handle: Arc<Handle>) -> Self {
         Self {
-            reported: handle.accumulator.ledger.origin(),
+            reported: handle.accumulator.incomplete.origin(),
             handle,
         }
     }
@@ -97,10 +97,11 @@ impl Producer {
         let accumulator = self.accumulator();
         let in_transaction = self.start_closing(timeout);
         callback::check_may_wait(accumulator, "for a close").map_err(FlushError::could_not_wait)?;
-        accumulator.ledger.finished().await;
-        accumulator.ledger.report(&self.reported)?;
-        let desk = accumulator.transactions.as_ref().filter(|_| in_transaction);
-        desk.and_then(|desk| desk.uncommitted())
+        accumulator.incomplete.finished().await;
+        accumulator.incomplete.report(&self.reported)?;
+        let shared = accumulator.transactions.as_ref().filter(|_| in_transaction);
+        shared
+            .and_then(|shared| shared.uncommitted())
             .map_or(Ok(()), |e| Err(FlushError::could_not_wait(e)))
     }
 
@@ -150,14 +151,16 @@ impl Producer {
     /// Why the first record that ever failed did.
     #[doc(hidden)]
     pub fn first_failure(&self) -> Option<Error> {
-        self.accumulator().ledger.first_failure()
+        self.accumulator().incomplete.first_failure()
     }
 
     /// Asks the I/O task what is queued where.
     #[doc(hidden)]
-    pub fn survey(&self) -> mpsc::Receiver<Survey> {
+    pub fn queue_snapshot(&self) -> mpsc::Receiver<QueueSnapshot> {
         let (reply, answer) = mpsc::channel();
-        self.accumulator().inbox.command(Command::Survey(reply));
+        self.accumulator()
+            .inbox
+            .command(Command::QueueSnapshot(reply));
         answer
     }
 
@@ -181,7 +184,7 @@ impl Producer {
         &self,
         call: impl Future<Output = Result<(), FlushError>>,
     ) -> Result<(), FlushError> {
-        blocking::block_on(self.accumulator().pulse.as_deref(), call)
+        blocking::block_on(self.accumulator().deadlock_detector.as_deref(), call)
             .map_err(FlushError::could_not_wait)?
     }
 }
@@ -209,15 +212,15 @@ impl Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         let RecordAccumulator {
-            ledger,
+            incomplete,
             config,
             clock,
             ..
         } = &*self.accumulator;
-        if ledger.is_finished() {
+        if incomplete.is_finished() {
             return;
         }
-        if !ledger.is_empty() {
+        if !incomplete.is_empty() {
             tracing::warn!(
                 "the producer was dropped with records queued; they are lost if the process ends \
                  before they drain, so call close() first"

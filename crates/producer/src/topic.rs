@@ -67,7 +67,7 @@ impl Topic {
     /// The blocking twin of [`Topic::adopt_partition_count`].
     pub fn adopt_partition_count_blocking(&self, partitions: u32) -> Result<(), Error> {
         let adopting = self.adopt_partition_count(partitions);
-        blocking::block_on(self.accumulator().pulse.as_deref(), adopting)?
+        blocking::block_on(self.accumulator().deadlock_detector.as_deref(), adopting)?
     }
 
     /// The heaviest keys and each partition's share, if the producer
@@ -92,7 +92,10 @@ impl Topic {
 
     /// The blocking twin of [`Topic::send`].
     pub fn send_blocking(&self, record: Record<'_>) -> Result<Receipt, Error> {
-        blocking::block_on(self.accumulator().pulse.as_deref(), self.send(record))?
+        blocking::block_on(
+            self.accumulator().deadlock_detector.as_deref(),
+            self.send(record),
+        )?
     }
 
     /// Queues a record if there is room now, and nobody is waiting for it.
@@ -126,7 +129,8 @@ impl Topic {
         let sending = self
             .accumulator()
             .send_all(&self.buffer, records, &mut receipts);
-        let sent = blocking::block_on(self.accumulator().pulse.as_deref(), sending).flatten();
+        let sent =
+            blocking::block_on(self.accumulator().deadlock_detector.as_deref(), sending).flatten();
         self.accumulator().bulk_result(receipts, sent)
     }
 

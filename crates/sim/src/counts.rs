@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 
 use kurier::ErrorCode;
 use kurier_checker::{Excuse, Promise};
-use kurier_producer::internal::Path;
+use kurier_producer::internal::RecoveryPath;
 
 use crate::clerk::Transacted;
 use crate::faults::{AFTER_APPEND, BEFORE_APPEND, ClusterFault, RequestFault};
@@ -60,7 +60,7 @@ pub enum Count {
     Request(RequestFault),
     BeforeAppend(ErrorCode),
     AfterAppend(ErrorCode),
-    Recovery(Path),
+    Recovery(RecoveryPath),
     Transacted(Transacted),
     Excused(Excuse),
 }
@@ -102,7 +102,7 @@ impl Counts {
                     .iter()
                     .map(|&code| Count::AfterAppend(ErrorCode::new(code))),
             )
-            .chain(Path::ALL.iter().copied().map(Count::Recovery));
+            .chain(RecoveryPath::ALL.iter().copied().map(Count::Recovery));
         (plain
             .filter(|_| !transactions)
             .chain(of_transactions.filter(|_| transactions)))

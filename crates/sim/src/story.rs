@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use kurier_checker::{Ending, Outcome};
 use kurier_cluster::Time;
 use kurier_cluster::machine::ClientCore;
-use kurier_producer::internal::Path;
+use kurier_producer::internal::RecoveryPath;
 
 use crate::agenda::{Event, pick};
 use crate::clerk::{Stage, Step};
@@ -193,7 +193,7 @@ impl World {
         self.caller
             .check_reports(self.hooked, &self.audit.history)?;
         let mut counts = self.agenda.counts;
-        for &path in Path::ALL {
+        for &path in RecoveryPath::ALL {
             counts.add(Count::Recovery(path), self.core.times_taken(path));
         }
         if !self.plan.has_liars() {

@@ -8,13 +8,13 @@ use kurier_cluster::state::MAX_PARTITIONS;
 use kurier_cluster::{Error, ErrorKind};
 use kurier_protocol::{BATCH_HEADER_LEN, Record};
 
-use super::batch::{Incoming, Manifest, OpenBatch};
+use super::batch::{BatchInfo, Incoming, OpenBatch};
 use super::budget::{Need, Shortage};
 use super::keyless::Caller;
 use super::locks::{Locked, Locks};
-use super::{Account, RecordAccumulator, STAGING, Slot, TopicBuffer};
+use super::{Account, PartitionBuffer, RecordAccumulator, STAGING, TopicBuffer};
 use crate::keys::KeyRules;
-use crate::outcome::Cell;
+use crate::outcome::OutcomeCell;
 use crate::{KeylessStrategy, Partitioner, TopicView};
 
 /// Staged records share batches of at least this size, whatever `batch.size` is.
@@ -27,7 +27,7 @@ pub(super) enum Refusal {
     /// The budget is spent, or others are waiting for it.
     Budget,
     /// This slot's cap is reached, or others are waiting for it.
-    Slot(u32),
+    Partition(u32),
     /// Waiting would not help.
     Invalid(Error),
 }
@@ -40,7 +40,7 @@ pub(super) enum Origin<'m> {
     /// The head of the main line, or of this partition's.
     Waiter(Option<u32>),
     /// The staged batch that accepted the record. Nothing may refuse it for want of room.
-    Staged(&'m Manifest),
+    Staged(&'m BatchInfo),
 }
 
 /// One attempt to append one record.
@@ -54,9 +54,9 @@ pub(super) struct Append<'a, 'r, 'b> {
 }
 
 /// Told where a record went: its partition, its batch's cell and its index there.
-pub(crate) trait Accepted<T>: FnMut(u32, &Arc<Cell>, u32) -> T {}
+pub(crate) trait Accepted<T>: FnMut(u32, &Arc<OutcomeCell>, u32) -> T {}
 
-impl<T, F: FnMut(u32, &Arc<Cell>, u32) -> T> Accepted<T> for F {}
+impl<T, F: FnMut(u32, &Arc<OutcomeCell>, u32) -> T> Accepted<T> for F {}
 
 impl<'a> Append<'a, '_, '_> {
     /// Appends to the staging slot, or to a partition once they are known.
@@ -68,7 +68,7 @@ impl<'a> Append<'a, '_, '_> {
     ) -> Result<T, Refusal> {
         let heads_a_line = matches!(self.origin, Origin::Waiter(Some(_)));
         if self.topic.staging.held.load(Relaxed) > 0 && !heads_a_line {
-            return Err(Refusal::Slot(STAGING));
+            return Err(Refusal::Partition(STAGING));
         }
         let mut partitions = self.topic.partition_count();
         if partitions == 0 {
@@ -164,7 +164,7 @@ impl<'a> Append<'a, '_, '_> {
             _ => self.to_sticky(partitions, locks, accepted),
         };
         match appended {
-            Err(Refusal::Slot(_)) => self.to_any_with_room(partitions, locks, accepted),
+            Err(Refusal::Partition(_)) => self.to_any_with_room(partitions, locks, accepted),
             other => other,
         }
     }
@@ -219,7 +219,7 @@ impl<'a> Append<'a, '_, '_> {
         match &mut locked.state.open {
             Some(open) if self.is_easy(slot, open) => {
                 let index = open.push(self.incoming);
-                Ok(accepted(partition, &open.manifest.cell, index))
+                Ok(accepted(partition, &open.info.cell, index))
             }
             _ => self.push_slowly(slot, locked, false, accepted),
         }
@@ -266,7 +266,7 @@ impl<'a> Append<'a, '_, '_> {
                     .state
                     .sticky_bytes
                     .saturating_add(open.len() - before);
-                return Ok(accepted(slot.partition, &open.manifest.cell, index));
+                return Ok(accepted(slot.partition, &open.info.cell, index));
             }
 
             let continues = locked
@@ -298,7 +298,7 @@ impl<'a> Append<'a, '_, '_> {
     }
 
     /// Asked only where a new batch would open, so that a switch never cuts a batch short.
-    fn turn_is_over(&self, slot: &Slot, sticky_bytes: usize) -> bool {
+    fn turn_is_over(&self, slot: &PartitionBuffer, sticky_bytes: usize) -> bool {
         slot.leader().is_none()
             || match self.accumulator.config.keyless {
                 KeylessStrategy::ClassicSticky => true,
@@ -319,25 +319,25 @@ impl<'a> Append<'a, '_, '_> {
         let partition = self
             .accumulator
             .partition_with_room(self.topic, partitions, len);
-        let partition = partition.ok_or(Refusal::Slot(STAGING))?;
+        let partition = partition.ok_or(Refusal::Partition(STAGING))?;
         self.topic
             .keyless
             .stripe(Caller::current())
             .set(partition, self.now_millis);
         self.to_partition(partition, locks, accepted)
             .map_err(|refusal| match refusal {
-                Refusal::Slot(_) => Refusal::Slot(STAGING),
+                Refusal::Partition(_) => Refusal::Partition(STAGING),
                 other => other,
             })
     }
 
     #[inline]
-    fn is_easy(&self, slot: &Slot, open: &OpenBatch) -> bool {
+    fn is_easy(&self, slot: &PartitionBuffer, open: &OpenBatch) -> bool {
         self.accumulator.is_easy(slot, open, self.incoming)
             && !matches!(self.origin, Origin::Staged(_))
     }
 
-    fn body_limit(&self, slot: &Slot) -> usize {
+    fn body_limit(&self, slot: &PartitionBuffer) -> usize {
         let floor = if slot.partition == STAGING {
             MIN_STAGED_BODY
         } else {
@@ -346,7 +346,7 @@ impl<'a> Append<'a, '_, '_> {
         self.topic.body_limit().max(floor)
     }
 
-    fn fits(&self, slot: &Slot, open: &OpenBatch) -> bool {
+    fn fits(&self, slot: &PartitionBuffer, open: &OpenBatch) -> bool {
         open.len_with(self.incoming) <= self.body_limit(slot)
     }
 
@@ -354,7 +354,7 @@ impl<'a> Append<'a, '_, '_> {
     #[inline(never)]
     fn push_slowly<T>(
         &self,
-        slot: &Slot,
+        slot: &PartitionBuffer,
         mut locked: Locked<'_>,
         sticky: bool,
         accepted: &mut impl Accepted<T>,
@@ -379,7 +379,7 @@ impl<'a> Append<'a, '_, '_> {
             Origin::Staged(_) => true,
         };
         if slot.held.load(Relaxed) > 0 && !may_pass {
-            return Err(Refusal::Slot(slot.partition));
+            return Err(Refusal::Partition(slot.partition));
         }
         let rolled = locked
             .state
@@ -398,14 +398,14 @@ impl<'a> Append<'a, '_, '_> {
         };
         if let Origin::Staged(staged) = self.origin {
             // The batch must not outlast the deadline, or escape the flush, of its oldest record.
-            open.manifest.born = open.manifest.born.min(staged.born);
-            if staged.lease.generation < open.manifest.lease.generation {
-                open.manifest.lease = staged.lease.clone();
+            open.info.created_at = open.info.created_at.min(staged.created_at);
+            if staged.lease.generation < open.info.lease.generation {
+                open.info.lease = staged.lease.clone();
             }
         }
 
         let index = open.push(self.incoming);
-        let result = accepted(slot.partition, &open.manifest.cell, index);
+        let result = accepted(slot.partition, &open.info.cell, index);
         let limit = self.body_limit(slot);
         open.easy_until = limit.min(open.buffer.capacity + 1);
         if open.len() >= limit || open.count() >= self.accumulator.config.batch_records {
@@ -414,7 +414,7 @@ impl<'a> Append<'a, '_, '_> {
         Ok(result)
     }
 
-    fn close_open(&self, slot: &Slot, locked: &mut Locked<'_>) {
+    fn close_open(&self, slot: &PartitionBuffer, locked: &mut Locked<'_>) {
         if let Some(len) = locked.state.close_open() {
             let (notice, now) = (self.notice(slot, locked), self.accumulator.clock.now());
             let waker = self.accumulator.inbox.filled(notice, len, now);
@@ -422,19 +422,28 @@ impl<'a> Append<'a, '_, '_> {
         }
     }
 
-    fn notice(&self, slot: &Slot, locked: &mut Locked<'_>) -> Option<super::LaneKey> {
+    fn notice(
+        &self,
+        slot: &PartitionBuffer,
+        locked: &mut Locked<'_>,
+    ) -> Option<super::PartitionId> {
         (!std::mem::replace(&mut locked.state.noticed, true))
             .then(|| self.topic.key(slot.partition))
     }
 
     /// `busy` says that the batch is likely to be as large as the one before it.
-    fn open(&self, slot: &Slot, locked: &mut Locked<'_>, busy: bool) -> Result<OpenBatch, Refusal> {
+    fn open(
+        &self,
+        slot: &PartitionBuffer,
+        locked: &mut Locked<'_>,
+        busy: bool,
+    ) -> Result<OpenBatch, Refusal> {
         let RecordAccumulator {
             config,
             clock,
-            ledger,
+            incomplete,
             inbox,
-            pulse,
+            deadlock_detector,
             ..
         } = self.accumulator;
         let len = self.incoming.record.encoded_len(0, 0);
@@ -448,10 +457,10 @@ impl<'a> Append<'a, '_, '_> {
             Need::Speculative
         };
         let buffer = self.reserve(slot, len, guess, need)?;
-        let (lease, born) = match self.origin {
-            Origin::Staged(staged) => (staged.lease.clone(), staged.born),
+        let (lease, created_at) = match self.origin {
+            Origin::Staged(staged) => (staged.lease.clone(), staged.created_at),
             _ => (
-                ledger
+                incomplete
                     .lease()
                     .ok_or_else(|| Refusal::Invalid(self.accumulator.shut_error()))?,
                 clock.now(),
@@ -460,22 +469,22 @@ impl<'a> Append<'a, '_, '_> {
         slot.queued.fetch_add(1, Relaxed);
         // Without a leader there is a request to make first, and that should not wait for linger.
         let due = if slot.leader().is_some() {
-            born + config.linger
+            created_at + config.linger
         } else {
-            born
+            created_at
         };
         let waker = inbox.opened(self.notice(slot, locked), due);
         *locked.wake = waker.or(locked.wake.take());
         Ok(OpenBatch::new(
             buffer,
-            Cell::new(pulse.clone()),
+            OutcomeCell::new(deadlock_detector.clone()),
             lease,
-            born,
+            created_at,
             self.incoming.timestamp,
         ))
     }
 
-    fn grow(&self, slot: &Slot, open: &mut OpenBatch) -> Result<(), Refusal> {
+    fn grow(&self, slot: &PartitionBuffer, open: &mut OpenBatch) -> Result<(), Refusal> {
         let len = open.len_with(self.incoming);
         if len > open.buffer.capacity {
             let doubled = (2 * open.buffer.capacity).min(self.body_limit(slot));
@@ -488,7 +497,7 @@ impl<'a> Append<'a, '_, '_> {
     /// A buffer of `hoped` bytes if that can be had, and of `len` otherwise.
     fn reserve(
         &self,
-        slot: &Slot,
+        slot: &PartitionBuffer,
         len: usize,
         hoped: usize,
         hope: Need,
@@ -512,7 +521,7 @@ impl<'a> Append<'a, '_, '_> {
             .take(len, account, need)
             .map_err(|shortage| match shortage {
                 Shortage::Budget => Refusal::Budget,
-                Shortage::Account => Refusal::Slot(slot.partition),
+                Shortage::Account => Refusal::Partition(slot.partition),
             })
     }
 }

@@ -5,9 +5,9 @@ use kurier_cluster::Time;
 use kurier_protocol::{BatchHeader, Record, SizedRecord};
 
 use super::budget::Buffer;
-use super::ledger::Lease;
+use super::incomplete::Lease;
 use crate::cache::{prefetch, prefetch_whole};
-use crate::outcome::{Cell, Contents, Forwarding, Outcome, Pins};
+use crate::outcome::{Contents, Forwarding, Outcome, OutcomeCell, Pins};
 
 /// A record on its way into a batch.
 #[derive(Clone, Copy)]
@@ -32,13 +32,13 @@ impl<'r, 'a> Incoming<'r, 'a> {
 }
 
 /// All that there is to a batch, apart from its bytes.
-pub(crate) struct Manifest {
+pub(crate) struct BatchInfo {
     pub(crate) header: BatchHeader,
     /// When its first record was accepted. Linger and the delivery timeout run from here.
-    pub(crate) born: Time,
+    pub(crate) created_at: Time,
     /// The body's length before compression, once it is sealed.
     pub(crate) plain_len: usize,
-    pub(super) cell: Arc<Cell>,
+    pub(super) cell: Arc<OutcomeCell>,
     pub(super) lease: Lease,
     pub(super) pins: Pins,
     /// One for each record up to the last that had one.
@@ -48,7 +48,7 @@ pub(crate) struct Manifest {
 /// A batch that records are encoded straight into.
 pub(super) struct OpenBatch {
     pub(super) buffer: Buffer,
-    pub(super) manifest: Manifest,
+    pub(super) info: BatchInfo,
     /// A record that ends before this needs no more memory and does not fill the batch.
     pub(super) easy_until: usize,
 }
@@ -56,18 +56,18 @@ pub(super) struct OpenBatch {
 impl OpenBatch {
     pub(super) fn new(
         buffer: Buffer,
-        cell: Arc<Cell>,
+        cell: Arc<OutcomeCell>,
         lease: Lease,
-        born: Time,
+        created_at: Time,
         timestamp: i64,
     ) -> Self {
         let header = BatchHeader {
             base_timestamp: timestamp,
             ..BatchHeader::default()
         };
-        let manifest = Manifest {
+        let info = BatchInfo {
             header,
-            born,
+            created_at,
             plain_len: 0,
             cell,
             lease,
@@ -76,7 +76,7 @@ impl OpenBatch {
         };
         Self {
             buffer,
-            manifest,
+            info,
             easy_until: 0,
         }
     }
@@ -88,7 +88,7 @@ impl OpenBatch {
 
     #[inline]
     pub(super) fn count(&self) -> u32 {
-        self.manifest.header.count
+        self.info.header.count
     }
 
     /// Asks for the memory that a small record is about to go to.
@@ -100,7 +100,7 @@ impl OpenBatch {
     /// The body's length once `incoming` is in it.
     #[inline]
     pub(super) fn len_with(&self, incoming: &Incoming<'_, '_>) -> usize {
-        let header = &self.manifest.header;
+        let header = &self.info.header;
         self.len()
             + incoming
                 .record
@@ -110,12 +110,12 @@ impl OpenBatch {
     /// Returns the record's index. The buffer must have room for [`OpenBatch::len_with`].
     #[inline(always)]
     pub(super) fn push(&mut self, incoming: &Incoming<'_, '_>) -> u32 {
-        let Manifest {
+        let BatchInfo {
             header,
             pins,
             tokens,
             ..
-        } = &mut self.manifest;
+        } = &mut self.info;
         let index = header.count;
         incoming.record.write(
             &mut self.buffer.bytes,
@@ -132,11 +132,11 @@ impl OpenBatch {
     }
 
     pub(super) fn seal(mut self) -> SealedBatch {
-        self.manifest.header.last_offset_delta = self.count() as i32 - 1;
-        self.manifest.plain_len = self.len();
+        self.info.header.last_offset_delta = self.count() as i32 - 1;
+        self.info.plain_len = self.len();
         SealedBatch {
             body: Bytes::from_owner(self.buffer),
-            manifest: self.manifest,
+            info: self.info,
         }
     }
 }
@@ -151,20 +151,16 @@ fn keep_token(tokens: &mut Vec<u64>, index: u32, token: u64) {
 /// `body` is dropped, so never while a socket may still be writing it.
 pub(crate) struct SealedBatch {
     pub(crate) body: Bytes,
-    pub(crate) manifest: Manifest,
+    pub(crate) info: BatchInfo,
 }
 
 impl SealedBatch {
     pub(crate) fn prefetch_cell(&self) {
-        prefetch_whole(&*self.manifest.cell);
+        prefetch_whole(&*self.info.cell);
     }
 
     pub(super) fn contents(&self) -> Contents {
-        Contents::new(
-            self.manifest.header,
-            self.body.clone(),
-            self.manifest.pins.clone(),
-        )
+        Contents::new(self.info.header, self.body.clone(), self.info.pins.clone())
     }
 
     /// Hands each record to `relocate`, which puts it in another batch and says where, and then
@@ -172,21 +168,16 @@ impl SealedBatch {
     pub(super) fn move_records(
         self,
         contents: Contents,
-        mut relocate: impl FnMut(&Manifest, u32, &Incoming<'_, '_>, &mut Forwarding),
+        mut relocate: impl FnMut(&BatchInfo, u32, &Incoming<'_, '_>, &mut Forwarding),
     ) {
         let mut forwarding = Forwarding::default();
         for index in 0..contents.count() {
             let record = contents.record(index);
-            let token = self
-                .manifest
-                .tokens
-                .get(index as usize)
-                .copied()
-                .unwrap_or(0);
+            let token = self.info.tokens.get(index as usize).copied().unwrap_or(0);
             let incoming = Incoming::new(&record, 0, token);
-            relocate(&self.manifest, index, &incoming, &mut forwarding);
+            relocate(&self.info, index, &incoming, &mut forwarding);
         }
         drop((contents, self.body));
-        self.manifest.cell.resolve(Outcome::Forwarded(forwarding));
+        self.info.cell.resolve(Outcome::Forwarded(forwarding));
     }
 }

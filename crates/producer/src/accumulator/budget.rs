@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 
-use super::line::Line;
+use super::wait_queue::WaitQueue;
 use crate::config::Config;
 use crate::sync::{AtomicBool, AtomicUsize, Mutex};
 
@@ -57,7 +57,7 @@ pub(crate) struct Budget {
     /// Whether a sender has been refused by the record limit since any came back.
     short_of_records: AtomicBool,
     state: Mutex<State>,
-    pub(crate) line: Line,
+    pub(crate) wait_queue: WaitQueue,
 }
 
 #[derive(Default)]
@@ -90,7 +90,7 @@ impl Budget {
             records: AtomicUsize::new(0),
             short_of_records: AtomicBool::new(false),
             state: Mutex::default(),
-            line: Line::default(),
+            wait_queue: WaitQueue::default(),
         }
     }
 
@@ -220,7 +220,7 @@ impl Budget {
             state.pool.entry(capacity).or_default().push(bytes);
         }
         drop(state);
-        self.line.wake_heads();
+        self.wait_queue.wake_heads();
     }
 
     /// The leaders whose cap leaves no room for a batch of `len` bytes.
@@ -271,7 +271,7 @@ impl Budget {
         if self.record_limit.is_some() {
             self.records.fetch_sub(count as usize, SeqCst);
             if self.short_of_records.swap(false, SeqCst) {
-                self.line.wake_heads();
+                self.wait_queue.wake_heads();
             }
         }
     }

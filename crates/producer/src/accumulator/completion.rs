@@ -7,8 +7,8 @@ use bytes::Bytes;
 use kurier_cluster::{Error, ErrorKind};
 use kurier_protocol::Record;
 
-use super::batch::Manifest;
-use super::ledger::Lease;
+use super::batch::BatchInfo;
+use super::incomplete::Lease;
 use super::{Budget, RecordAccumulator, SealedBatch, TopicBuffer};
 use crate::metrics::Meter;
 use crate::outcome::{Contents, Failure, Outcome, Written};
@@ -92,11 +92,11 @@ impl RecordAccumulator {
         tracing::trace!(
             topic = %topic.name,
             partition = written.partition,
-            records = batch.manifest.header.count,
+            records = batch.info.header.count,
             base_offset = written.base_offset,
             "batch written"
         );
-        Meter::settled(topic, batch.manifest.header.count, None);
+        Meter::settled(topic, batch.info.header.count, None);
         self.complete(topic, batch, Ok(written));
     }
 
@@ -108,16 +108,16 @@ impl RecordAccumulator {
         fate: Fate,
         cause: Error,
     ) {
-        let Manifest { header, pins, .. } = &batch.manifest;
+        let BatchInfo { header, pins, .. } = &batch.info;
         Meter::settled(topic, header.count, Some(fate));
         // An abort was asked for, or follows a failure that has been reported.
         if cause.kind() != ErrorKind::Aborted {
             tracing::warn!(topic = %topic.name, partition, records = header.count, %cause, "a batch {fate}");
-            self.ledger.count_failure(fate, header.count, &cause);
+            self.incomplete.count_failure(fate, header.count, &cause);
         }
         self.transactions
             .iter()
-            .for_each(|desk| desk.spoil(self, &cause));
+            .for_each(|shared| shared.spoil(self, &cause));
         // A copy, so that a receipt that is kept for ever does not keep part of the budget.
         let contents = Contents::new(*header, Bytes::copy_from_slice(&batch.body), pins.clone());
         let failure = Failure {
@@ -139,8 +139,8 @@ impl RecordAccumulator {
     ) {
         let SealedBatch {
             body,
-            manifest:
-                Manifest {
+            info:
+                BatchInfo {
                     header,
                     cell,
                     lease,

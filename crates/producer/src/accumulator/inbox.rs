@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use kurier_cluster::Time;
 
-use super::LaneKey;
+use super::PartitionId;
 use crate::config::Config;
-use crate::core::{Compressed, Survey};
+use crate::core::{Compressed, QueueSnapshot};
 use crate::sync::{Mutex, MutexGuard};
 
 /// Waking the I/O task costs as much as a hundred records. So while batches are filling fast it
@@ -25,7 +25,7 @@ pub(crate) enum Command {
         in_flight: bool,
         done: mpsc::Sender<()>,
     },
-    Survey(mpsc::Sender<Survey>),
+    QueueSnapshot(mpsc::Sender<QueueSnapshot>),
     Compressed(Compressed),
     /// A topic's staged records have been placed.
     Placed {
@@ -41,7 +41,7 @@ pub(crate) enum Command {
 #[derive(Default)]
 pub(crate) struct Mail {
     /// Slots in which a batch has opened or filled.
-    pub(crate) lanes: Vec<LaneKey>,
+    pub(crate) lanes: Vec<PartitionId>,
     pub(crate) commands: Vec<Command>,
     /// Topics whose metadata a sender doubts.
     pub(crate) refresh: BTreeSet<u32>,
@@ -87,7 +87,7 @@ impl Inbox {
     /// Called under the slot's lock, so that a flush that follows any append to this batch finds
     /// the notice. The waker is for after that lock.
     #[must_use]
-    pub(super) fn opened(&self, lane: Option<LaneKey>, due: Time) -> Option<Waker> {
+    pub(super) fn opened(&self, lane: Option<PartitionId>, due: Time) -> Option<Waker> {
         let mut state = self.state.lock();
         state.lingering = true;
         state.mail.lanes.extend(lane);
@@ -95,7 +95,12 @@ impl Inbox {
     }
 
     #[must_use]
-    pub(super) fn filled(&self, lane: Option<LaneKey>, bytes: usize, now: Time) -> Option<Waker> {
+    pub(super) fn filled(
+        &self,
+        lane: Option<PartitionId>,
+        bytes: usize,
+        now: Time,
+    ) -> Option<Waker> {
         let mut state = self.state.lock();
         state.mail.lanes.extend(lane);
         state.mail.full_bytes += bytes;

@@ -1,19 +1,19 @@
 use std::task::Waker;
 
-use super::Slot;
-use super::slot::SlotState;
+use super::PartitionBuffer;
+use super::partition::Batches;
 use crate::sync::MutexGuard;
 
 /// The slot locks that one call holds: one for a single record, several for `send_all`.
 pub(super) struct Locks<'a, const N: usize> {
-    held: [Option<(u32, MutexGuard<'a, SlotState>)>; N],
+    held: [Option<(u32, MutexGuard<'a, Batches>)>; N],
     /// The I/O task's, if it is to be woken. That waits for the locks, which it will want.
     wake: Option<Waker>,
 }
 
 /// A locked slot.
 pub(super) struct Locked<'l> {
-    pub(super) state: &'l mut SlotState,
+    pub(super) state: &'l mut Batches,
     pub(super) wake: &'l mut Option<Waker>,
     /// Whether another thread had the lock.
     pub(super) contended: bool,
@@ -30,7 +30,7 @@ impl<'a, const N: usize> Locks<'a, N> {
 
     /// All slots must be of one topic. It never waits while holding a lock, so it cannot deadlock.
     #[inline]
-    pub(super) fn get(&mut self, slot: &'a Slot) -> Locked<'_> {
+    pub(super) fn get(&mut self, slot: &'a PartitionBuffer) -> Locked<'_> {
         let way = slot.partition as usize % N;
         let kept = self.held[way]
             .take()
@@ -53,7 +53,7 @@ impl<'a, const N: usize> Locks<'a, N> {
 
     /// [`Locks::get`], unless another thread has the lock.
     #[inline(always)]
-    pub(super) fn try_get(&mut self, slot: &'a Slot) -> Option<&mut SlotState> {
+    pub(super) fn try_get(&mut self, slot: &'a PartitionBuffer) -> Option<&mut Batches> {
         let held = &mut self.held[slot.partition as usize % N];
         if held
             .as_ref()

@@ -1,24 +1,24 @@
 //! What callers' threads and the I/O task share: open batches, the budget, and the mail between them.
 //!
 //! Locks nest in one order: the topic registry, a topic's staging slot, a partition's slot, the
-//! transaction desk, and then any one of the others.
+//! transaction shared, and then any one of the others.
 
 mod append;
 mod batch;
 mod budget;
 mod completion;
 mod inbox;
+mod incomplete;
 mod keyless;
-mod ledger;
-mod line;
 mod locks;
+mod partition;
 mod placement;
 mod quick;
 mod registry;
 mod send;
-mod slot;
 mod stops;
 mod topic;
+mod wait_queue;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -32,17 +32,17 @@ pub(crate) use budget::{Account, Budget};
 pub use completion::CompletedBatch;
 pub(crate) use completion::CompletionHook;
 pub(crate) use inbox::{Command, Inbox, Mail};
-pub(crate) use ledger::{FailureCursor, Ledger};
-pub(crate) use slot::Slot;
+pub(crate) use incomplete::{FailureCursor, IncompleteBatches};
+pub(crate) use partition::PartitionBuffer;
 pub use stops::Stop;
 pub(crate) use stops::stopped_error;
-pub(crate) use topic::{LaneKey, STAGING, TopicBuffer};
+pub(crate) use topic::{PartitionId, STAGING, TopicBuffer};
 
-use crate::blocking::Pulse;
+use crate::blocking::DeadlockDetector;
 use crate::config::Config;
 use crate::metrics::Meter;
 use crate::sync::{AtomicBool, Mutex};
-use crate::transaction::Desk;
+use crate::transaction::SharedTransaction;
 use crate::{FlushError, callback};
 use kurier_cluster::Clock;
 
@@ -51,15 +51,15 @@ pub(crate) struct RecordAccumulator {
     pub(crate) config: Config,
     pub(crate) clock: Clock,
     pub(crate) budget: Arc<Budget>,
-    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) incomplete: Arc<IncompleteBatches>,
     pub(crate) inbox: Arc<Inbox>,
     pub(crate) topics: registry::Registry,
-    pub(crate) pulse: Option<Arc<Pulse>>,
+    pub(crate) deadlock_detector: Option<Arc<DeadlockDetector>>,
     /// Brokers that keyless records avoid, under `partitioner.availability.timeout.ms`.
     pub(crate) unavailable_brokers: Mutex<Vec<i32>>,
     pub(crate) meter: Meter,
-    pub(crate) transactions: Option<Arc<Desk>>,
-    /// Whether it is closed, or between transactions. It is read for every record; [`Ledger`] has the
+    pub(crate) transactions: Option<Arc<SharedTransaction>>,
+    /// Whether it is closed, or between transactions. It is read for every record; [`IncompleteBatches`] has the
     /// flags that settle a race.
     shut: AtomicBool,
     hook: Mutex<Option<CompletionHook>>,
@@ -75,9 +75,10 @@ impl RecordAccumulator {
             meter: Meter::default(),
             transactions: transactional.then(Arc::default),
             budget: Arc::new(Budget::new(&config)),
-            ledger: Arc::new(Ledger::new(inbox.clone(), transactional)),
+            incomplete: Arc::new(IncompleteBatches::new(inbox.clone(), transactional)),
             topics: registry::Registry::new(seed),
-            pulse: runtime.map(|runtime| Arc::new(Pulse::new(runtime, inbox.clone()))),
+            deadlock_detector: runtime
+                .map(|runtime| Arc::new(DeadlockDetector::new(runtime, inbox.clone()))),
             unavailable_brokers: Mutex::default(),
             shut: AtomicBool::new(transactional),
             hook: Mutex::default(),
@@ -96,11 +97,11 @@ impl RecordAccumulator {
 
     /// Waits for the records accepted so far, and reports the failures since `reported`.
     pub(crate) async fn flush(&self, reported: &FailureCursor) -> Result<(), FlushError> {
-        let flushed = self.ledger.flushed();
+        let flushed = self.incomplete.flushed();
         self.inbox.hurry(self.clock.now());
         callback::check_may_wait(self, "for a flush").map_err(FlushError::could_not_wait)?;
         flushed.await;
-        self.ledger.report(reported)
+        self.incomplete.report(reported)
     }
 
     /// Refuses new records from now on, and tells the core to end by `deadline`. Returns whether a
@@ -115,20 +116,20 @@ impl RecordAccumulator {
         let in_transaction = self
             .transactions
             .as_ref()
-            .is_some_and(|desk| desk.close(self));
+            .is_some_and(|shared| shared.close(self));
         self.shut.store(true, SeqCst);
-        self.ledger.close();
-        self.budget.line.dismiss(Time::NEVER, closed_error);
+        self.incomplete.close();
+        self.budget.wait_queue.dismiss(Time::NEVER, closed_error);
         in_transaction
     }
 
     /// Lets records in for a transaction, or keeps them out for this reason.
     pub(crate) fn set_gate(&self, refusal: Option<Error>) {
         self.shut.store(refusal.is_some(), SeqCst);
-        self.ledger.set_paused(refusal.is_some());
+        self.incomplete.set_paused(refusal.is_some());
         refusal
             .into_iter()
-            .for_each(|error| self.budget.line.dismiss(Time::NEVER, || error));
+            .for_each(|error| self.budget.wait_queue.dismiss(Time::NEVER, || error));
     }
 
     /// Why it is shut.
@@ -136,7 +137,7 @@ impl RecordAccumulator {
     fn shut_error(&self) -> Error {
         self.transactions
             .as_ref()
-            .map_or_else(closed_error, |desk| desk.lock().refusal())
+            .map_or_else(closed_error, |shared| shared.lock().refusal())
     }
 
     /// A transaction that lacks one of its records must not commit.
@@ -148,9 +149,10 @@ impl RecordAccumulator {
             ErrorKind::TransactionState | ErrorKind::Aborted
         );
         let spoils = self.config.refusals_spoil_transactions && !was_shut;
-        let desk = self.transactions.as_ref().filter(|_| spoils);
-        desk.into_iter()
-            .for_each(|desk| desk.spoil_open(self, &error));
+        let shared = self.transactions.as_ref().filter(|_| spoils);
+        shared
+            .into_iter()
+            .for_each(|shared| shared.spoil_open(self, &error));
         error
     }
 
@@ -160,9 +162,9 @@ impl RecordAccumulator {
         drop(hook);
         self.transactions
             .iter()
-            .for_each(|desk| desk.die(self, closed_error()));
+            .for_each(|shared| shared.die(self, closed_error()));
         self.budget.stop_pooling();
-        self.ledger.finish();
+        self.incomplete.finish();
     }
 }
 

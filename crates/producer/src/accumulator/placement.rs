@@ -6,11 +6,11 @@ use std::sync::Arc;
 use kurier_cluster::{Error, ErrorKind};
 
 use super::append::{Append, Origin, Refusal};
-use super::batch::{Incoming, Manifest, OpenBatch};
+use super::batch::{BatchInfo, Incoming, OpenBatch};
 use super::locks::Locks;
 use super::{Account, RecordAccumulator, SealedBatch, TopicBuffer, closed_error};
 use crate::Fate;
-use crate::outcome::{Cell, Forwarding};
+use crate::outcome::{Forwarding, OutcomeCell};
 
 impl RecordAccumulator {
     /// Places every staged record, in order, and only then lets senders reach the partitions.
@@ -33,7 +33,7 @@ impl RecordAccumulator {
         topic.stops.set_placing(false);
         topic.set_partition_count(partitions);
         drop(staging);
-        self.budget.line.wake_heads();
+        self.budget.wait_queue.wake_heads();
     }
 
     fn place(&self, topic: &TopicBuffer, partitions: u32, batch: SealedBatch) {
@@ -49,11 +49,11 @@ impl RecordAccumulator {
                 origin,
                 now_millis,
             };
-            let mut accepted = |_, cell: &Arc<Cell>, index| forwarding.push(cell, index);
+            let mut accepted = |_, cell: &Arc<OutcomeCell>, index| forwarding.push(cell, index);
             let error = match append.route(partitions, &mut locks, &mut accepted) {
                 Ok(()) => return,
                 Err(Refusal::Invalid(error)) => error,
-                Err(Refusal::Budget | Refusal::Slot(_)) => self.full_error.clone(),
+                Err(Refusal::Budget | Refusal::Partition(_)) => self.full_error.clone(),
             };
             let unplaced = matches!(
                 error.kind(),
@@ -102,19 +102,19 @@ impl RecordAccumulator {
 
     fn start_piece(
         &self,
-        whole: &Manifest,
+        whole: &BatchInfo,
         first: &Incoming<'_, '_>,
         account: Account,
     ) -> OpenBatch {
         let buffer = self
             .budget
             .overdraw(first.record.encoded_len(0, 0), account);
-        let cell = Cell::new(self.pulse.clone());
+        let cell = OutcomeCell::new(self.deadlock_detector.clone());
         OpenBatch::new(
             buffer,
             cell,
             whole.lease.clone(),
-            whole.born,
+            whole.created_at,
             first.timestamp,
         )
     }
@@ -131,7 +131,7 @@ impl RecordAccumulator {
             piece.buffer.grow_into(self.budget.overdraw(len, account));
         }
         let index = piece.push(incoming);
-        forwarding.push(&piece.manifest.cell, index);
+        forwarding.push(&piece.info.cell, index);
     }
 
     /// Fails the batches still in a topic's slots. None of them was ever sent.
@@ -146,7 +146,7 @@ impl RecordAccumulator {
 
     /// Placing off the I/O task can outlast the core, which then never sees those batches.
     pub(crate) fn fail_if_abandoned(&self, topic: &TopicBuffer) {
-        if self.ledger.is_finished() {
+        if self.incomplete.is_finished() {
             self.fail_slots(topic, &closed_error());
         }
     }

@@ -9,8 +9,8 @@ use kurier_protocol::Record;
 use super::append::Accepted;
 use super::batch::{Incoming, OpenBatch};
 use super::keyless::Caller;
-use super::slot::SlotState;
-use super::{RecordAccumulator, Slot, TopicBuffer};
+use super::partition::Batches;
+use super::{PartitionBuffer, RecordAccumulator, TopicBuffer};
 use crate::KeylessStrategy;
 use crate::cache::prefetch_whole;
 
@@ -20,7 +20,7 @@ const NARROW: u32 = 64;
 /// Where a record is bound.
 #[derive(Clone, Copy)]
 pub(super) struct Route<'t> {
-    pub(super) slot: &'t Slot,
+    pub(super) slot: &'t PartitionBuffer,
     /// The count that it was chosen among.
     partitions: u32,
     reason: Reason,
@@ -69,7 +69,7 @@ impl RecordAccumulator {
     ) -> Option<Route<'t>> {
         let config = &self.config;
         let must_wait = self.shut.load(Relaxed)
-            | self.budget.line.is_busy()
+            | self.budget.wait_queue.is_busy()
             | (topic.staging.held.load(Relaxed) > 0);
         let is_invalid = record.timestamp_millis().is_some_and(i64::is_negative)
             || config.doubts_partition_of(record);
@@ -117,7 +117,7 @@ impl RecordAccumulator {
     pub(super) fn quick_push<T>(
         &self,
         topic: &TopicBuffer,
-        (route, state): (Route<'_>, &mut SlotState),
+        (route, state): (Route<'_>, &mut Batches),
         incoming: &Incoming<'_, '_>,
         accepted: &mut impl Accepted<T>,
     ) -> Option<T> {
@@ -130,7 +130,7 @@ impl RecordAccumulator {
             return None;
         }
         // First, so that the waits for the cell and for the buffer overlap.
-        let made = accepted(route.slot.partition, &open.manifest.cell, open.count());
+        let made = accepted(route.slot.partition, &open.info.cell, open.count());
         let before = open.len();
         open.push(incoming);
         if let Reason::Sticky(caller) = route.reason {
@@ -148,7 +148,7 @@ impl RecordAccumulator {
     #[inline(always)]
     pub(super) fn is_easy(
         &self,
-        slot: &Slot,
+        slot: &PartitionBuffer,
         open: &OpenBatch,
         incoming: &Incoming<'_, '_>,
     ) -> bool {

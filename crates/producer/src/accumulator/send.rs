@@ -10,10 +10,10 @@ use kurier_protocol::{BATCH_HEADER_LEN, Record};
 
 use super::append::{Accepted, Append, Origin, Refusal};
 use super::batch::Incoming;
-use super::line::Turn;
 use super::locks::Locks;
+use super::wait_queue::Turn;
 use super::{RecordAccumulator, TopicBuffer};
-use crate::outcome::{Cell, Receipt, Receipts, SendAllError};
+use crate::outcome::{OutcomeCell, Receipt, Receipts, SendAllError};
 use crate::{KeylessStrategy, callback};
 
 /// How many slot locks `send_all` holds at once, and for how many records.
@@ -44,7 +44,7 @@ impl RecordAccumulator {
     fn explain(&self, refusal: Refusal) -> Error {
         match refusal {
             Refusal::Invalid(error) => self.note_refusal(error),
-            Refusal::Budget | Refusal::Slot(_) => {
+            Refusal::Budget | Refusal::Partition(_) => {
                 self.inbox.hurry(self.clock.now());
                 self.full_error.clone()
             }
@@ -81,7 +81,7 @@ impl RecordAccumulator {
         match attempt(Origin::Newcomer) {
             Ok(receipt) => return Ok(receipt),
             Err(Refusal::Invalid(error)) => return Err(self.note_refusal(error)),
-            Err(Refusal::Budget | Refusal::Slot(_)) => {}
+            Err(Refusal::Budget | Refusal::Partition(_)) => {}
         }
         self.wait_for_room(topic, attempt)
             .await
@@ -99,7 +99,7 @@ impl RecordAccumulator {
             match self.send_run(topic, records, now_millis, Origin::Newcomer, receipts) {
                 Ok(()) => {}
                 Err(Refusal::Invalid(error)) => return Err(error),
-                Err(Refusal::Budget | Refusal::Slot(_)) => {
+                Err(Refusal::Budget | Refusal::Partition(_)) => {
                     let next = &records[..=receipts.len()];
                     let send = |origin| self.send_run(topic, next, now_millis, origin, receipts);
                     self.wait_for_room(topic, send).await?;
@@ -203,8 +203,12 @@ impl RecordAccumulator {
 
     /// The quick way for a receipt. It is one function, which returns in registers.
     #[inline(never)]
-    fn issue_quickly(&self, topic: &TopicBuffer, record: &Record<'_>) -> Option<(Arc<Cell>, u32)> {
-        let issue = |_, cell: &Arc<Cell>, index| (cell.clone(), index);
+    fn issue_quickly(
+        &self,
+        topic: &TopicBuffer,
+        record: &Record<'_>,
+    ) -> Option<(Arc<OutcomeCell>, u32)> {
+        let issue = |_, cell: &Arc<OutcomeCell>, index| (cell.clone(), index);
         self.send_quickly(topic, record, 0, issue)
             .map(|(parts, _)| parts)
     }
@@ -247,7 +251,7 @@ impl RecordAccumulator {
             self.check(incoming).map_err(Refusal::Invalid)?;
         }
         let newcomer = matches!(origin, Origin::Newcomer);
-        if newcomer && self.budget.line.is_busy() || !self.budget.take_record() {
+        if newcomer && self.budget.wait_queue.is_busy() || !self.budget.take_record() {
             return Err(Refusal::Budget);
         }
         let append = Append {
@@ -301,7 +305,10 @@ impl RecordAccumulator {
             return Err(self.full_error.clone());
         }
         callback::check_may_wait(self, "for room in the buffer")?;
-        let place = self.budget.line.join(topic, now + self.config.max_block);
+        let place = self
+            .budget
+            .wait_queue
+            .join(topic, now + self.config.max_block);
         if self.shut.load(SeqCst) {
             return Err(self.shut_error());
         }
@@ -319,8 +326,8 @@ impl RecordAccumulator {
                     Err(Refusal::Invalid(error)) => return Poll::Ready(Err(error)),
                     Err(Refusal::Budget) => break place.await_budget(),
                     // Those it was refused for may have left that line since, waking nobody.
-                    Err(Refusal::Slot(partition)) if place.await_slot(partition) => {}
-                    Err(Refusal::Slot(_)) => break,
+                    Err(Refusal::Partition(partition)) if place.await_slot(partition) => {}
+                    Err(Refusal::Partition(_)) => break,
                 }
             }
             self.inbox.hurry(self.clock.now());

@@ -5,7 +5,7 @@ use kurier_cluster::Error;
 use kurier_cluster::state::MAX_PARTITIONS;
 use kurier_protocol::BATCH_HEADER_LEN;
 
-use super::Slot;
+use super::PartitionBuffer;
 use super::keyless::Keyless;
 use super::stops::Stops;
 use crate::config::Config;
@@ -22,7 +22,7 @@ const SEGMENTS: usize = (MAX_PARTITIONS.ilog2() - FIRST_BITS + 1) as usize;
 
 /// One partition of one topic, or a topic's [`STAGING`] area.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(crate) struct LaneKey {
+pub(crate) struct PartitionId {
     pub(crate) topic: u32,
     pub(crate) partition: u32,
 }
@@ -39,8 +39,8 @@ pub(crate) struct TopicBuffer {
     pub(crate) key_rules: Option<Box<KeyRules>>,
     /// The most bytes of records in one batch. It falls when a broker finds a batch too large.
     body_limit: AtomicUsize,
-    segments: [OnceLock<Box<[Slot]>>; SEGMENTS],
-    pub(crate) staging: Slot,
+    segments: [OnceLock<Box<[PartitionBuffer]>>; SEGMENTS],
+    pub(crate) staging: PartitionBuffer,
     pub(super) keyless: Keyless,
     pub(crate) stops: Stops,
     /// Why the latest metadata says that nothing can be written, if it does.
@@ -58,7 +58,7 @@ impl TopicBuffer {
             partitions: AtomicU32::new(0),
             body_limit: AtomicUsize::new(config.batch_size.saturating_sub(BATCH_HEADER_LEN)),
             segments: Default::default(),
-            staging: Slot::new(STAGING),
+            staging: PartitionBuffer::new(STAGING),
             keyless: Keyless::new(seed),
             stops: Stops::default(),
             ruled_out: Mutex::default(),
@@ -66,8 +66,8 @@ impl TopicBuffer {
         }
     }
 
-    pub(crate) fn key(&self, partition: u32) -> LaneKey {
-        LaneKey {
+    pub(crate) fn key(&self, partition: u32) -> PartitionId {
+        PartitionId {
             topic: self.index,
             partition,
         }
@@ -97,7 +97,7 @@ impl TopicBuffer {
 
     /// `partition` is [`STAGING`] or below [`MAX_PARTITIONS`].
     #[inline(always)]
-    pub(crate) fn slot(&self, partition: u32) -> &Slot {
+    pub(crate) fn slot(&self, partition: u32) -> &PartitionBuffer {
         if partition == STAGING {
             return &self.staging;
         }
@@ -105,14 +105,14 @@ impl TopicBuffer {
         let first = (1 << bits) - (1 << FIRST_BITS);
         let make = || {
             (first..(first + (1 << bits)).min(MAX_PARTITIONS))
-                .map(Slot::new)
+                .map(PartitionBuffer::new)
                 .collect()
         };
         &self.segments[(bits - FIRST_BITS) as usize].get_or_init(make)[(partition - first) as usize]
     }
 
     /// The staging slot, and then every partition's slot that exists.
-    pub(crate) fn slots(&self) -> impl Iterator<Item = &Slot> {
+    pub(crate) fn slots(&self) -> impl Iterator<Item = &PartitionBuffer> {
         [&self.staging]
             .into_iter()
             .chain(self.segments.iter().filter_map(OnceLock::get).flatten())

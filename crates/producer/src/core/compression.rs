@@ -10,9 +10,9 @@ use bytes::Bytes;
 use kurier_cluster::Time;
 use kurier_protocol::{Compression, Compressor};
 
-use super::lane::{BatchId, Phase};
-use super::{Core, Path, Work};
-use crate::accumulator::{Account, Budget, LaneKey};
+use super::partition_queue::{BatchId, Phase};
+use super::{Core, RecoveryPath, Work};
+use crate::accumulator::{Account, Budget, PartitionId};
 use crate::config::Config;
 
 const MAX_JOBS: usize = 4;
@@ -22,7 +22,7 @@ const JOB_BYTES: usize = 512 << 10;
 pub(super) struct Compressions {
     codec: Compression,
     level: Option<i32>,
-    backlog: VecDeque<(LaneKey, BatchId)>,
+    backlog: VecDeque<(PartitionId, BatchId)>,
     idle: Vec<Compressor>,
     running: usize,
     max_running: usize,
@@ -32,7 +32,7 @@ pub(super) struct Compressions {
 }
 
 struct Item {
-    key: LaneKey,
+    key: PartitionId,
     id: BatchId,
     account: Account,
     body: Bytes,
@@ -46,7 +46,7 @@ pub(super) struct CompressionJob {
 /// A job's result. A body is `None` if the batch goes out as it is.
 pub(crate) struct Compressed {
     compressor: Option<Compressor>,
-    bodies: Vec<(LaneKey, BatchId, Option<Bytes>)>,
+    bodies: Vec<(PartitionId, BatchId, Option<Bytes>)>,
 }
 
 impl Compressions {
@@ -76,7 +76,7 @@ impl Compressions {
         }
     }
 
-    pub(super) fn add(&mut self, key: LaneKey, id: BatchId) {
+    pub(super) fn add(&mut self, key: PartitionId, id: BatchId) {
         self.backlog.push_back((key, id));
     }
 
@@ -144,7 +144,7 @@ impl Core {
     }
 
     /// Returns whether the batch needs nothing more.
-    fn compress_here(&mut self, key: LaneKey, id: BatchId) -> bool {
+    fn compress_here(&mut self, key: PartitionId, id: BatchId) -> bool {
         let Some(item) = self.item(key, id) else {
             return true;
         };
@@ -169,7 +169,7 @@ impl Core {
             {
                 items.extend(self.item(key, id).inspect(|item| bytes += item.body.len()));
             }
-            self.paths.note(Path::CompressedElsewhere);
+            self.recoveries.note(RecoveryPath::CompressedElsewhere);
             self.compressions.running += 1;
             let work = Work::Compress(CompressionJob {
                 compressor: self.compressions.compressor(),
@@ -189,7 +189,7 @@ impl Core {
     }
 
     /// `None` if the batch has since been given up.
-    fn item(&mut self, key: LaneKey, id: BatchId) -> Option<Item> {
+    fn item(&mut self, key: PartitionId, id: BatchId) -> Option<Item> {
         let lane = self.topics.lane(key)?;
         let entry = Some(&lane.queue[lane.position(id)?])
             .filter(|entry| entry.phase == Phase::Compressing)?;
@@ -201,7 +201,7 @@ impl Core {
         })
     }
 
-    fn install(&mut self, key: LaneKey, id: BatchId, body: Option<Bytes>) -> Option<()> {
+    fn install(&mut self, key: PartitionId, id: BatchId, body: Option<Bytes>) -> Option<()> {
         let lane = self.topics.lane(key)?;
         let index = lane.position(id)?;
         let entry =
@@ -209,7 +209,7 @@ impl Core {
         entry.phase = Phase::Ready;
         let batch = entry.batch.as_mut()?;
         batch.body = body?;
-        batch.manifest.header.compression = self.compressions.codec;
+        batch.info.header.compression = self.compressions.codec;
         Some(())
     }
 }

@@ -8,18 +8,18 @@ use kurier_protocol::frame::RequestHeader;
 use kurier_protocol::messages::ProduceRequest;
 use kurier_protocol::{BATCH_HEADER_LEN, Compression, ProduceBatch, ProduceEnvelope, ProduceTopic};
 
-use super::lane::{BatchId, Next, Phase};
+use super::partition_queue::{BatchId, Next, Phase};
 use super::replies::{SentProduce, SentTopic};
-use super::sequencing::Clearance;
+use super::sequencing::SendDecision;
 use super::{Completed, Core};
-use crate::accumulator::LaneKey;
+use crate::accumulator::PartitionId;
 use crate::{Acks, KeylessStrategy};
 
 /// The lanes that have something for one broker. When one is due they all go, lingering or not, as
 /// another partition in a request costs far less than another request.
 #[derive(Debug)]
 pub(super) struct BrokerQueue {
-    lanes: VecDeque<LaneKey>,
+    lanes: VecDeque<PartitionId>,
     pub(super) due: Time,
     /// Since when it has been due with the broker unable to take it.
     blocked_since: Option<Time>,
@@ -42,7 +42,7 @@ enum Taken {
 
 impl Core {
     /// Puts a lane in its leader's queue.
-    pub(super) fn list(&mut self, key: LaneKey, due: Time) {
+    pub(super) fn list(&mut self, key: PartitionId, due: Time) {
         let Some(lane) = self.topics.lane(key) else {
             return;
         };
@@ -237,13 +237,19 @@ impl Core {
         }
     }
 
-    fn refuse_lane(&mut self, key: LaneKey, error: &Error, now: Time) -> Taken {
+    fn refuse_lane(&mut self, key: PartitionId, error: &Error, now: Time) -> Taken {
         self.abandon_lane(key, &|_| true, false, &|_| error.clone(), now);
         Taken::Nothing
     }
 
     /// `room` is `None` for a request's first batch, which goes whatever its size.
-    fn take_batch(&mut self, key: LaneKey, broker: i32, room: Option<usize>, now: Time) -> Taken {
+    fn take_batch(
+        &mut self,
+        key: PartitionId,
+        broker: i32,
+        room: Option<usize>,
+        now: Time,
+    ) -> Taken {
         let window = self.accumulator.config.max_in_flight;
         let next = |core: &mut Self| {
             let lane = core
@@ -275,26 +281,27 @@ impl Core {
             return Taken::NoRoom;
         }
         if !entry.is_stamped() {
-            match self
-                .sequencing
-                .clear((&topic.name, key.partition), lane.standing(index), now)
-            {
-                Clearance::Unstamped => {}
-                Clearance::Stamped(identity) => {
+            match self.sequencing.clear(
+                (&topic.name, key.partition),
+                lane.sequence_state(index),
+                now,
+            ) {
+                SendDecision::Unstamped => {}
+                SendDecision::Stamped(id_and_epoch) => {
                     let transactional = self.sequencing.transactional_id().is_some();
                     lane.stamp(
                         index,
-                        identity,
+                        id_and_epoch,
                         (first_sequence, transactional),
-                        &mut self.paths,
+                        &mut self.recoveries,
                     );
                 }
-                Clearance::Wait => {
+                SendDecision::Wait => {
                     lane.parked = true;
                     self.parked.push(key);
                     return Taken::Nothing;
                 }
-                Clearance::Refuse(error) => {
+                SendDecision::Refuse(error) => {
                     let error = error.caused_by(lane.last_error.clone());
                     return self.refuse_lane(key, &error, now);
                 }
@@ -302,14 +309,14 @@ impl Core {
         }
         let entry = &lane.queue[index];
         if let Some(batch) = &entry.batch {
-            let waited = (!entry.was_sent).then(|| now - batch.manifest.born);
+            let waited = (!entry.was_sent).then(|| now - batch.info.created_at);
             self.accumulator.meter.sent(topic, broker, batch, waited);
             if waited.is_some() {
                 lane.sent.add_batch(batch);
             }
         }
         let records = lane.queue[index].records;
-        lane.launch(index, &mut self.paths)
+        lane.launch(index, &mut self.recoveries)
             .map_or(Taken::Nothing, |(id, batch)| {
                 Taken::Batch(id, records, batch)
             })
@@ -319,7 +326,7 @@ impl Core {
         &mut self,
         broker: i32,
         mut version: i16,
-        (mut taken, records): (Vec<(LaneKey, BatchId, ProduceBatch)>, u64),
+        (mut taken, records): (Vec<(PartitionId, BatchId, ProduceBatch)>, u64),
         now: Time,
     ) {
         taken.sort_unstable_by_key(|&(key, ..)| key);

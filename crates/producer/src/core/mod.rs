@@ -2,15 +2,15 @@
 //! actions and jobs, and draws its randomness from a seed.
 
 mod compression;
-mod coordinator;
 mod drain;
-mod lane;
-mod path;
+mod partition_queue;
+mod recovery_path;
 mod replies;
 mod review;
 mod sequencing;
-mod survey;
+mod snapshot;
 mod topics;
+mod transaction_manager;
 mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -27,14 +27,14 @@ use kurier_cluster::{BrokerId, Error, ErrorKind, Time};
 pub(crate) use compression::Compressed;
 use compression::{CompressionJob, Compressions};
 use drain::BrokerQueue;
-pub use path::Path;
-use path::Paths;
+use recovery_path::RecoveryCounts;
+pub use recovery_path::RecoveryPath;
 use replies::SentProduce;
-use sequencing::{Sequencing, SequencingReply, Wish};
-pub use survey::{Amount, PartitionSurvey, Survey};
+use sequencing::{DrainRequest, Sequencing, SequencingReply};
+pub use snapshot::{Amount, PartitionSnapshot, QueueSnapshot};
 use topics::Topics;
 
-use crate::accumulator::{Command, LaneKey, Mail, RecordAccumulator, TopicBuffer};
+use crate::accumulator::{Command, Mail, PartitionId, RecordAccumulator, TopicBuffer};
 
 /// How often idle topics and pooled buffers are looked for.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
@@ -57,7 +57,7 @@ enum Life {
         deadline: Time,
     },
     /// Every record has its outcome, and a callback still holds some.
-    Lingering {
+    AwaitingCallbacks {
         until: Time,
     },
     Finished,
@@ -71,9 +71,9 @@ pub struct Core {
     topics: Topics,
     brokers: BTreeMap<i32, BrokerQueue>,
     /// Lanes to review at a time: for a backoff, a delivery timeout, or a batch grown old.
-    timers: BTreeSet<(Time, LaneKey)>,
+    timers: BTreeSet<(Time, PartitionId)>,
     /// Lanes that wait for [`Core::sequencing`].
-    parked: Vec<LaneKey>,
+    parked: Vec<PartitionId>,
     compressions: Compressions,
     jobs: VecDeque<Job>,
     mail: Mail,
@@ -83,14 +83,14 @@ pub struct Core {
     nap_until: Time,
     sweep_at: Time,
     /// The latest thing to have gone wrong, for senders that time out waiting for room.
-    last_trouble: Option<Error>,
+    last_error: Option<Error>,
     life: Life,
     /// A new lane's serials start here, past those of any that the partition had before.
     batches_taken: u64,
     /// Attempts at a batch that did not succeed.
     refusals: u64,
     random: fastrand::Rng,
-    paths: Paths,
+    recoveries: RecoveryCounts,
 }
 
 impl Core {
@@ -114,38 +114,38 @@ impl Core {
             hurried: None,
             nap_until: Time::ZERO,
             sweep_at: Time::NEVER,
-            last_trouble: None,
+            last_error: None,
             life: Life::Running,
             batches_taken: 0,
             refusals: 0,
             random,
-            paths: Paths::default(),
+            recoveries: RecoveryCounts::default(),
             accumulator,
         }
     }
 
     fn serve_transaction(&mut self, now: Time) {
-        let (discard, wants_quiet) = match self.sequencing.wish() {
-            Wish::Nothing => return,
-            Wish::Discard(reason) => (Some(reason), false),
-            Wish::Quiet(reason) => (reason, true),
+        let (discard, wants_quiet) = match self.sequencing.drain_request() {
+            DrainRequest::Nothing => return,
+            DrainRequest::Discard(reason) => (Some(reason), false),
+            DrainRequest::Quiet(reason) => (reason, true),
         };
         if let Some(reason) = discard {
             self.abandon_all(&reason, false, now);
             self.unpark(now);
         }
         if wants_quiet
-            && self.accumulator.ledger.is_empty()
+            && self.accumulator.incomplete.is_empty()
             && self.topics.lanes().all(|lane| lane.queue.is_empty())
         {
             self.sequencing
-                .take_quiet(&mut self.topics.lanes().map(|lane| lane.standing(0)));
+                .take_quiet(&mut self.topics.lanes().map(|lane| lane.sequence_state(0)));
         }
     }
 
     /// How often a way of recovering has been taken.
-    pub fn times_taken(&self, path: Path) -> u64 {
-        self.paths.get(path)
+    pub fn times_taken(&self, path: RecoveryPath) -> u64 {
+        self.recoveries.get(path)
     }
 
     fn is_working(&self) -> bool {
@@ -159,7 +159,7 @@ impl Core {
             .chain([self.nap_until, self.sequencing.due(now)])
             .filter(|&due| due > now);
         let timer = self.timers.first().map_or(Time::NEVER, |&(at, _)| at);
-        let line = self.accumulator.budget.line.deadline();
+        let line = self.accumulator.budget.wait_queue.deadline();
         waiting
             .chain([timer, line, self.sweep_at])
             .fold(self.cluster.deadline(now), Time::min)
@@ -195,7 +195,7 @@ impl Core {
                         _ => Life::Closing { deadline },
                     };
                 }
-                Command::Survey(reply) => _ = reply.send(self.survey()),
+                Command::QueueSnapshot(reply) => _ = reply.send(self.queue_snapshot()),
                 Command::Purge { in_flight, done } => {
                     let reason = Error::new(ErrorKind::Purged, "it was withdrawn by a purge");
                     self.abandon_all(&reason, in_flight, now);
@@ -257,18 +257,18 @@ impl Core {
             meter,
             ..
         } = &*self.accumulator;
-        if budget.line.deadline() <= now {
+        if budget.wait_queue.deadline() <= now {
             let cause = self
                 .cluster
                 .any_error()
-                .or(self.last_trouble.as_ref())
+                .or(self.last_error.as_ref())
                 .cloned();
             let message = format!(
                 "no room for the record came in {:?} (max.block.ms): records are being sent faster \
                  than the cluster takes them, and fill their share of buffer.memory ({} bytes)",
                 config.max_block, config.buffer_memory
             );
-            budget.line.dismiss(now, || {
+            budget.wait_queue.dismiss(now, || {
                 Error::new(ErrorKind::BufferFull, message).caused_by(cause)
             });
         }
@@ -283,23 +283,23 @@ impl Core {
     }
 
     fn advance_close(&mut self, now: Time) {
-        let drained = || self.accumulator.ledger.is_empty() && self.sequencing.is_settled();
+        let drained = || self.accumulator.incomplete.is_empty() && self.sequencing.is_settled();
         if let Life::Closing { deadline } = self.life
             && (deadline <= now || drained())
         {
             self.abandon_all(&Error::new(ErrorKind::Closed, CLOSED_FIRST), true, now);
-            self.life = Life::Lingering {
+            self.life = Life::AwaitingCallbacks {
                 until: now + CALLBACK_GRACE,
             };
             // Nothing more may be written, as what was unsent has been reported so.
             self.cluster.close_all(now);
             while self.cluster.next_event(now).is_some() {}
         }
-        if let Life::Lingering { until } = self.life {
+        if let Life::AwaitingCallbacks { until } = self.life {
             self.accumulator.inbox.collect(&mut Mail::default());
             // A job that was placing records may have put more in the slots since.
             self.fail_leftovers();
-            if until <= now || self.accumulator.ledger.is_empty() {
+            if until <= now || self.accumulator.incomplete.is_empty() {
                 self.finish();
             }
         }
@@ -319,7 +319,7 @@ impl Core {
     }
 
     /// Why requests to `broker` are not getting through, if they are not.
-    fn connection_trouble(&self, broker: Option<i32>) -> Option<&Error> {
+    fn connection_error(&self, broker: Option<i32>) -> Option<&Error> {
         self.cluster
             .last_error(broker.map_or(Peer::AnyBroker, |id| Peer::Broker(BrokerId(id))))
     }
@@ -331,8 +331,8 @@ impl ClientCore for Core {
     }
 
     fn run(&mut self, now: Time) {
-        if let Some(pulse) = &self.accumulator.pulse {
-            pulse.beat();
+        if let Some(deadlock_detector) = &self.accumulator.deadlock_detector {
+            deadlock_detector.beat();
         }
         if self.is_working() {
             self.take_events(now);
@@ -364,7 +364,7 @@ impl ClientCore for Core {
     fn sleep(&self, now: Time, waker: &Waker) -> Time {
         let deadline = match self.life {
             Life::Finished => Time::NEVER,
-            Life::Lingering { until } => until,
+            Life::AwaitingCallbacks { until } => until,
             Life::Closing { deadline } => deadline.min(self.next_deadline(now)),
             Life::Running => self.next_deadline(now),
         };

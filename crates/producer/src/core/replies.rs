@@ -11,10 +11,10 @@ use kurier_protocol::messages::produce_response::{PartitionProduceResponse, Topi
 use kurier_protocol::{Compression, ErrorCode, ProduceEnvelope, Uuid};
 use tracing::Span;
 
-use super::lane::{BatchId, Phase, Refusal};
+use super::partition_queue::{BatchId, Phase, Refusal};
 use super::verdict::{Remedy, Verdict};
-use super::{Core, Path};
-use crate::accumulator::LaneKey;
+use super::{Core, RecoveryPath};
+use crate::accumulator::PartitionId;
 use crate::outcome::Written;
 
 /// What one Produce request held.
@@ -23,7 +23,7 @@ pub(super) struct SentProduce {
     pub(super) broker: i32,
     pub(super) topics: Vec<SentTopic>,
     /// In order of lane.
-    pub(super) batches: Vec<(LaneKey, BatchId)>,
+    pub(super) batches: Vec<(PartitionId, BatchId)>,
     pub(super) records: u64,
     pub(super) span: Span,
 }
@@ -144,7 +144,7 @@ impl Core {
             match answer.map(|answer| (ErrorCode::new(answer.error_code), answer)) {
                 Some((ErrorCode::NONE, answer)) => self.acknowledge(key, id, Some(answer), now),
                 Some((ErrorCode::DUPLICATE_SEQUENCE_NUMBER, _)) => {
-                    self.paths.note(Path::Duplicate);
+                    self.recoveries.note(RecoveryPath::Duplicate);
                     self.acknowledge(key, id, None, now);
                 }
                 Some((code, answer)) => self.take_error(key, id, (broker, code), answer, now),
@@ -164,12 +164,12 @@ impl Core {
 
     fn acknowledge(
         &mut self,
-        key: LaneKey,
+        key: PartitionId,
         id: BatchId,
         answer: Option<&PartitionProduceResponse>,
         now: Time,
     ) {
-        self.last_trouble = None;
+        self.last_error = None;
         self.with_lane(key, now, |lane, env| {
             // For a duplicate, the broker repeats the batch's own time as the append time.
             let own_time = lane
@@ -189,7 +189,7 @@ impl Core {
     }
 
     /// The batch got no answer. It is in doubt if its request `left`.
-    fn lose(&mut self, key: LaneKey, id: BatchId, error: Error, left: bool, now: Time) {
+    fn lose(&mut self, key: PartitionId, id: BatchId, error: Error, left: bool, now: Time) {
         let verdict = Verdict {
             remedy: Remedy::Retry,
             in_doubt: left,
@@ -210,7 +210,7 @@ impl Core {
 
     fn take_error(
         &mut self,
-        key: LaneKey,
+        key: PartitionId,
         id: BatchId,
         (broker, code): (i32, ErrorCode),
         answer: &PartitionProduceResponse,
@@ -265,10 +265,10 @@ impl Core {
         self.review(key, now);
     }
 
-    fn refuse(&mut self, key: LaneKey, id: BatchId, refusal: Refusal, now: Time) {
+    fn refuse(&mut self, key: PartitionId, id: BatchId, refusal: Refusal, now: Time) {
         tracing::debug!(key.partition, error = %refusal.error, remedy = ?refusal.verdict.remedy, "batch refused");
         self.refusals += 1;
-        self.last_trouble = Some(refusal.error.clone());
+        self.last_error = Some(refusal.error.clone());
         self.with_lane(key, now, |lane, env| lane.refuse(id, refusal, env));
         // What a refusal leaves of a batch is encoded afresh, and so not yet compressed.
         let Some(lane) = self.topics.lane(key) else {

@@ -8,17 +8,17 @@ use kurier_cluster::{BrokerId, Error, ErrorKind, Time};
 use kurier_protocol::Compression;
 
 use super::Core;
-use super::lane::{Env, Lane, Next, Phase};
+use super::partition_queue::{Env, Next, PartitionQueue, Phase};
 use crate::Fate;
-use crate::accumulator::{LaneKey, STAGING};
+use crate::accumulator::{PartitionId, STAGING};
 
 impl Core {
     /// Runs `work` on a lane, if it exists.
     pub(super) fn with_lane<T>(
         &mut self,
-        key: LaneKey,
+        key: PartitionId,
         now: Time,
-        work: impl FnOnce(&mut Lane, &mut Env<'_>) -> T,
+        work: impl FnOnce(&mut PartitionQueue, &mut Env<'_>) -> T,
     ) -> Option<T> {
         let (lane, topic) = self.topics.get(key.topic)?.lane_and_buffer(key.partition)?;
         let mut env = Env {
@@ -26,14 +26,14 @@ impl Core {
             topic,
             now,
             random: &mut self.random,
-            paths: &mut self.paths,
+            recoveries: &mut self.recoveries,
             tolerates_duplicates: self.sequencing.tolerates_duplicates(),
         };
         Some(work(lane, &mut env))
     }
 
     /// Moves the slot's full batches into the lane. With `seal`, the open one if there are none.
-    pub(super) fn collect(&mut self, key: LaneKey, seal: bool) {
+    pub(super) fn collect(&mut self, key: PartitionId, seal: bool) {
         let Some((lane, topic)) = self
             .topics
             .get(key.topic)
@@ -63,38 +63,38 @@ impl Core {
             }
             next = slot.pop_full();
         }
-        lane.open_born = slot.open_born();
+        lane.open_created_at = slot.open_created_at();
         slot.mark_seen();
     }
 
     /// A batch's deadline runs from its first record. Ending a batch that has long been open keeps
     /// later records, in an outage, from losing more than an eighth of their time.
-    fn stale_at(&self, born: Time) -> Time {
+    fn stale_at(&self, created_at: Time) -> Time {
         let config = &self.accumulator.config;
-        born + config.linger + config.delivery_timeout / 8
+        created_at + config.linger + config.delivery_timeout / 8
     }
 
-    pub(super) fn review(&mut self, key: LaneKey, now: Time) {
+    pub(super) fn review(&mut self, key: PartitionId, now: Time) {
         if key.partition == STAGING {
             return self.review_staging(key, now);
         }
         let config = &self.accumulator.config;
         let (timeout, linger, window) =
             (config.delivery_timeout, config.linger, config.max_in_flight);
-        let Some((open_born, oldest)) = self
+        let Some((open_created_at, oldest)) = self
             .topics
             .lane(key)
-            .map(|lane| (lane.open_born, lane.oldest()))
+            .map(|lane| (lane.open_created_at, lane.oldest()))
         else {
             return;
         };
-        if open_born.is_some_and(|born| self.stale_at(born) <= now) {
+        if open_created_at.is_some_and(|created_at| self.stale_at(created_at) <= now) {
             self.collect(key, true);
         }
-        if oldest.is_some_and(|born| born + timeout <= now) {
+        if oldest.is_some_and(|created_at| created_at + timeout <= now) {
             self.expire(key, now);
         }
-        let Some((next, open_born, oldest)) = self.with_lane(key, now, |lane, env| {
+        let Some((next, open_created_at, oldest)) = self.with_lane(key, now, |lane, env| {
             lane.fail_halted(env);
             lane.unstick(env);
             lane.fail_halted(env);
@@ -103,17 +103,20 @@ impl Core {
                 .slot(key.partition)
                 .queued
                 .store(lane.queued() as u32, Relaxed);
-            (lane.next(window, now), lane.open_born, lane.oldest())
+            (lane.next(window, now), lane.open_created_at, lane.oldest())
         }) else {
             return;
         };
 
-        let mut wake_at = oldest.map_or(Time::NEVER, |born| born + timeout);
-        wake_at = wake_at.min(open_born.map_or(Time::NEVER, |born| self.stale_at(born)));
+        let mut wake_at = oldest.map_or(Time::NEVER, |created_at| created_at + timeout);
+        wake_at = wake_at
+            .min(open_created_at.map_or(Time::NEVER, |created_at| self.stale_at(created_at)));
         match next {
             Next::Queued(_) => self.list(key, Time::ZERO),
-            Next::Open(born) if Some(born) <= self.hurried => self.list(key, Time::ZERO),
-            Next::Open(born) => self.list(key, born + linger),
+            Next::Open(created_at) if Some(created_at) <= self.hurried => {
+                self.list(key, Time::ZERO)
+            }
+            Next::Open(created_at) => self.list(key, created_at + linger),
             Next::BackingOff(until) => wake_at = wake_at.min(until),
             Next::Nothing => {
                 if oldest.is_some()
@@ -129,7 +132,7 @@ impl Core {
         self.arm(key, wake_at);
     }
 
-    fn review_staging(&mut self, key: LaneKey, now: Time) {
+    fn review_staging(&mut self, key: PartitionId, now: Time) {
         let timeout = self.accumulator.config.delivery_timeout;
         let Some(buffer) = self.topics.get(key.topic).map(|topic| topic.buffer.clone()) else {
             return;
@@ -138,32 +141,34 @@ impl Core {
             .staging
             .lock()
             .oldest()
-            .is_some_and(|born| born + timeout <= now)
+            .is_some_and(|created_at| created_at + timeout <= now)
         {
             let cause = self
                 .topics
                 .get(key.topic)
-                .and_then(|topic| topic.trouble.clone())
+                .and_then(|topic| topic.last_error.clone())
                 .map(|(e, _)| e);
-            let cause = self.connection_trouble(None).cloned().or(cause);
+            let cause = self.connection_error(None).cloned().or(cause);
             let error = self.timed_out("no broker has told the topic's partitions", cause);
-            self.abandon_staged(key.topic, &|born| born + timeout <= now, &error);
+            self.abandon_staged(key.topic, &|created_at| created_at + timeout <= now, &error);
         }
         let mut staging = buffer.staging.lock();
         staging.mark_seen();
         if staging
-            .open_born()
-            .is_some_and(|born| self.stale_at(born) <= now)
+            .open_created_at()
+            .is_some_and(|created_at| self.stale_at(created_at) <= now)
         {
             staging.close_open();
         }
-        let (oldest, open_born) = (staging.oldest(), staging.open_born());
+        let (oldest, open_created_at) = (staging.oldest(), staging.open_created_at());
         drop(staging);
         if let Some(oldest) = oldest {
             self.ask_for_records(key.topic);
             self.arm(
                 key,
-                (oldest + timeout).min(open_born.map_or(Time::NEVER, |born| self.stale_at(born))),
+                (oldest + timeout).min(
+                    open_created_at.map_or(Time::NEVER, |created_at| self.stale_at(created_at)),
+                ),
             );
         }
     }
@@ -182,7 +187,7 @@ impl Core {
     }
 
     /// A timer that is already set for sooner is left: its review sets the next.
-    fn arm(&mut self, key: LaneKey, at: Time) {
+    fn arm(&mut self, key: PartitionId, at: Time) {
         if let Some(timer) = self.topics.timer(key).filter(|timer| at < **timer) {
             self.timers.remove(&(std::mem::replace(timer, at), key));
             self.timers.insert((at, key));
@@ -203,14 +208,14 @@ impl Core {
     }
 
     /// What a lane is waiting for, and the last thing to have gone wrong on its way.
-    fn diagnose(&mut self, key: LaneKey, now: Time) -> (String, Option<Error>) {
-        let topic_trouble = self
+    fn diagnose(&mut self, key: PartitionId, now: Time) -> (String, Option<Error>) {
+        let topic_error = self
             .topics
             .get(key.topic)
-            .and_then(|t| t.trouble.clone())
+            .and_then(|t| t.last_error.clone())
             .map(|(e, _)| e);
         let Some(lane) = self.topics.lane(key) else {
-            return (String::new(), topic_trouble);
+            return (String::new(), topic_error);
         };
         let (leader, parked, in_flight, own) = (
             lane.leader(),
@@ -218,14 +223,14 @@ impl Core {
             lane.in_flight(),
             lane.last_error.clone(),
         );
-        let connection = |broker| self.connection_trouble(broker).cloned();
+        let connection = |broker| self.connection_error(broker).cloned();
         match leader {
             None => (
                 "the partition has no leader".to_owned(),
-                connection(None).or(topic_trouble).or(own),
+                connection(None).or(topic_error).or(own),
             ),
             Some(_) if parked => {
-                let cause = self.sequencing.trouble().cloned().or(connection(None));
+                let cause = self.sequencing.last_error().cloned().or(connection(None));
                 (
                     "the producer is waiting for a producer id".to_owned(),
                     cause,
@@ -245,19 +250,25 @@ impl Core {
         }
     }
 
-    fn expire(&mut self, key: LaneKey, now: Time) {
+    fn expire(&mut self, key: PartitionId, now: Time) {
         let timeout = self.accumulator.config.delivery_timeout;
         let (state, cause) = self.diagnose(key, now);
         let leader = self.topics.lane(key).and_then(|lane| lane.leader());
         let error = self.timed_out(&state, None).on_broker(leader.map(BrokerId));
         let explain = |own: Option<Error>| error.clone().caused_by(cause.clone().or(own));
-        self.abandon_lane(key, &|born| born + timeout <= now, true, &explain, now);
+        self.abandon_lane(
+            key,
+            &|created_at| created_at + timeout <= now,
+            true,
+            &explain,
+            now,
+        );
     }
 
     /// Fails a lane's oldest batches, the open one included. The caller reviews it afterwards.
     pub(super) fn abandon_lane(
         &mut self,
-        key: LaneKey,
+        key: PartitionId,
         doomed: &dyn Fn(Time) -> bool,
         in_flight_too: bool,
         explain: &dyn Fn(Option<Error>) -> Error,
@@ -267,7 +278,7 @@ impl Core {
         if self
             .topics
             .lane(key)
-            .and_then(|lane| lane.open_born)
+            .and_then(|lane| lane.open_created_at)
             .is_some_and(doomed)
         {
             self.collect(key, true);
@@ -285,7 +296,7 @@ impl Core {
             let mut staging = topic.buffer.staging.lock();
             staging
                 .oldest()
-                .filter(|&born| doomed(born))
+                .filter(|&created_at| doomed(created_at))
                 .and_then(|_| staging.pop_oldest())
         };
         while let Some(batch) = next() {
@@ -326,8 +337,8 @@ impl Core {
                 .as_ref()
                 .map(|topic| topic.busy_lanes())
                 .unwrap_or_default();
-            let trouble = topic
-                .and_then(|topic| topic.trouble.clone())
+            let last_error = topic
+                .and_then(|topic| topic.last_error.clone())
                 .map(|(error, _)| error);
             for key in lanes {
                 let (state, cause) = self.diagnose(key, now);
@@ -340,7 +351,7 @@ impl Core {
                 self.abandon_lane(key, &|_| true, in_flight_too, &explain, now);
                 self.review(key, now);
             }
-            let cause = self.connection_trouble(None).cloned().or(trouble);
+            let cause = self.connection_error(None).cloned().or(last_error);
             self.accumulator
                 .fail_slots(&buffer, &reason.clone().caused_by(cause));
         }

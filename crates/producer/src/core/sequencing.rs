@@ -10,49 +10,52 @@ use kurier_protocol::ErrorCode;
 use kurier_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::Completed;
-use super::coordinator::{Coordinator, TransactionResponse};
+use super::transaction_manager::{TransactionManager, TransactionResponse};
 use crate::accumulator::RecordAccumulator;
 
 /// From this epoch a partition takes a new producer id at the first moment when that is safe.
 const WORN_EPOCH: i16 = 30_000;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) struct Identity {
+pub(super) struct ProducerIdAndEpoch {
     pub(super) producer_id: i64,
     pub(super) epoch: i16,
 }
 
 /// A partition's history, for the choice of its next epoch.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Standing {
+pub(super) enum SequenceState {
     /// It has stamped nothing yet.
     New,
     /// It can go on as it is. `settled` says that all it ever sent is acknowledged or fenced off.
-    Current { identity: Identity, settled: bool },
+    Current {
+        id_and_epoch: ProducerIdAndEpoch,
+        settled: bool,
+    },
     /// Its sequence has a hole, or the broker disagrees with it.
-    Broken(Identity),
+    Broken(ProducerIdAndEpoch),
     /// The broker refuses the producer id itself.
-    Refused(Identity),
+    Refused(ProducerIdAndEpoch),
 }
 
-impl Standing {
+impl SequenceState {
     /// Whether no request that it has sent can still be appended.
     pub(super) fn is_fenced(self) -> bool {
         matches!(self, Self::New | Self::Current { settled: true, .. })
     }
 
-    pub(super) fn identity(self) -> Option<Identity> {
+    pub(super) fn id_and_epoch(self) -> Option<ProducerIdAndEpoch> {
         match self {
             Self::New => None,
-            Self::Current { identity, .. } | Self::Broken(identity) | Self::Refused(identity) => {
-                Some(identity)
-            }
+            Self::Current { id_and_epoch, .. }
+            | Self::Broken(id_and_epoch)
+            | Self::Refused(id_and_epoch) => Some(id_and_epoch),
         }
     }
 }
 
 /// What a transaction needs of the lanes.
-pub(super) enum Wish {
+pub(super) enum DrainRequest {
     Nothing,
     /// Fail what is not in flight, for this reason.
     Discard(Error),
@@ -62,11 +65,11 @@ pub(super) enum Wish {
 
 /// Whether a partition's next batch may go, and under what stamp.
 #[derive(Debug)]
-pub(super) enum Clearance {
+pub(super) enum SendDecision {
     Unstamped,
-    /// If this differs from the partition's identity, its sequence starts again.
-    Stamped(Identity),
-    /// Ask again after the next reply.
+    /// If this differs from the partition's id_and_epoch, its sequence starts again.
+    Stamped(ProducerIdAndEpoch),
+    /// TransactionRequest again after the next reply.
     Wait,
     Refuse(Error),
 }
@@ -80,14 +83,19 @@ pub(super) enum SequencingReply {
 
 pub(super) trait Sequencing: Send {
     /// The drain gate, and the rule for epoch bumps. Asked before a batch is first stamped.
-    fn clear(&mut self, lane: (&Arc<str>, u32), standing: Standing, now: Time) -> Clearance;
+    fn clear(
+        &mut self,
+        lane: (&Arc<str>, u32),
+        sequence_state: SequenceState,
+        now: Time,
+    ) -> SendDecision;
 
-    fn may_retire(&self, _standing: Standing) -> bool {
+    fn may_retire(&self, _standing: SequenceState) -> bool {
         true
     }
 
     /// A partition is being forgotten.
-    fn retire(&mut self, _standing: Standing) {}
+    fn retire(&mut self, _standing: SequenceState) {}
 
     /// Whether the user has accepted that an unstamped retry can double or reorder records.
     fn tolerates_duplicates(&self) -> bool {
@@ -103,12 +111,12 @@ pub(super) trait Sequencing: Send {
         0..=i16::MAX
     }
 
-    fn wish(&self) -> Wish {
-        Wish::Nothing
+    fn drain_request(&self) -> DrainRequest {
+        DrainRequest::Nothing
     }
 
-    /// [`Wish::Quiet`] has come true, and this is how each lane stands.
-    fn take_quiet(&mut self, _standings: &mut dyn Iterator<Item = Standing>) {}
+    /// [`DrainRequest::Quiet`] has come true, and this is how each lane stands.
+    fn take_quiet(&mut self, _standings: &mut dyn Iterator<Item = SequenceState>) {}
 
     /// Whether a close need not wait for it.
     fn is_settled(&self) -> bool {
@@ -138,14 +146,14 @@ pub(super) trait Sequencing: Send {
     }
 
     /// Why lanes are waiting.
-    fn trouble(&self) -> Option<&Error> {
+    fn last_error(&self) -> Option<&Error> {
         None
     }
 }
 
 pub(super) fn for_producer(accumulator: &Arc<RecordAccumulator>, seed: u64) -> Box<dyn Sequencing> {
-    if let Some(desk) = accumulator.transactions.clone() {
-        return Box::new(Coordinator::new(accumulator.clone(), desk, seed));
+    if let Some(shared) = accumulator.transactions.clone() {
+        return Box::new(TransactionManager::new(accumulator.clone(), shared, seed));
     }
     let config = &accumulator.config;
     match config.idempotence {
@@ -154,7 +162,7 @@ pub(super) fn for_producer(accumulator: &Arc<RecordAccumulator>, seed: u64) -> B
             required: requested.is_some(),
             supply: Supply::Wanted { at: Time::ZERO },
             failures: 0,
-            trouble: None,
+            last_error: None,
             backoff: config.client.retry_backoff,
             random: fastrand::Rng::with_seed(seed),
         }),
@@ -164,8 +172,8 @@ pub(super) fn for_producer(accumulator: &Arc<RecordAccumulator>, seed: u64) -> B
 struct Unsequenced;
 
 impl Sequencing for Unsequenced {
-    fn clear(&mut self, _: (&Arc<str>, u32), _: Standing, _: Time) -> Clearance {
-        Clearance::Unstamped
+    fn clear(&mut self, _: (&Arc<str>, u32), _: SequenceState, _: Time) -> SendDecision {
+        SendDecision::Unstamped
     }
 
     fn tolerates_duplicates(&self) -> bool {
@@ -180,7 +188,7 @@ enum Supply {
     },
     Asked,
     /// The id in use, with the lowest epoch that no forgotten partition has had.
-    Held(Identity),
+    Held(ProducerIdAndEpoch),
     /// The cluster will not give one. It is asked again for a later record.
     Denied {
         error: Error,
@@ -196,7 +204,7 @@ struct Idempotence {
     required: bool,
     supply: Supply,
     failures: u32,
-    trouble: Option<Error>,
+    last_error: Option<Error>,
     backoff: Backoff,
     random: fastrand::Rng,
 }
@@ -208,13 +216,15 @@ impl Idempotence {
         }
     }
 
-    fn read(response: &InitProducerIdResponse) -> Result<Identity, Error> {
-        let identity = Identity {
+    fn read(response: &InitProducerIdResponse) -> Result<ProducerIdAndEpoch, Error> {
+        let id_and_epoch = ProducerIdAndEpoch {
             producer_id: *response.producer_id,
             epoch: response.producer_epoch,
         };
         match ErrorCode::new(response.error_code) {
-            ErrorCode::NONE if identity.producer_id >= 0 && identity.epoch >= 0 => Ok(identity),
+            ErrorCode::NONE if id_and_epoch.producer_id >= 0 && id_and_epoch.epoch >= 0 => {
+                Ok(id_and_epoch)
+            }
             ErrorCode::NONE => Err(Error::new(
                 ErrorKind::Protocol,
                 "a broker gave a negative producer id",
@@ -245,52 +255,69 @@ impl Idempotence {
 }
 
 impl Sequencing for Idempotence {
-    fn clear(&mut self, _: (&Arc<str>, u32), standing: Standing, now: Time) -> Clearance {
-        match standing {
-            Standing::New => {}
+    fn clear(
+        &mut self,
+        _: (&Arc<str>, u32),
+        sequence_state: SequenceState,
+        now: Time,
+    ) -> SendDecision {
+        match sequence_state {
+            SequenceState::New => {}
             // Unlike a new epoch, a new id does not fence off late requests under the old one. So
             // it is taken when there can be none, long before the epochs run out.
-            Standing::Current { identity, settled } => {
-                let worn = identity.epoch >= WORN_EPOCH;
-                return Clearance::Stamped(match self.supply {
+            SequenceState::Current {
+                id_and_epoch,
+                settled,
+            } => {
+                let worn = id_and_epoch.epoch >= WORN_EPOCH;
+                return SendDecision::Stamped(match self.supply {
                     Supply::Held(held) if worn && settled && held.epoch < WORN_EPOCH => {
-                        self.give_up_id(identity.producer_id);
-                        if held.producer_id == identity.producer_id {
-                            identity
+                        self.give_up_id(id_and_epoch.producer_id);
+                        if held.producer_id == id_and_epoch.producer_id {
+                            id_and_epoch
                         } else {
                             held
                         }
                     }
-                    _ => identity,
+                    _ => id_and_epoch,
                 });
             }
-            Standing::Broken(identity) => match identity.epoch.checked_add(1) {
-                Some(epoch) => return Clearance::Stamped(Identity { epoch, ..identity }),
-                None => self.give_up_id(identity.producer_id),
+            SequenceState::Broken(id_and_epoch) => match id_and_epoch.epoch.checked_add(1) {
+                Some(epoch) => {
+                    return SendDecision::Stamped(ProducerIdAndEpoch {
+                        epoch,
+                        ..id_and_epoch
+                    });
+                }
+                None => self.give_up_id(id_and_epoch.producer_id),
             },
-            Standing::Refused(identity) => self.give_up_id(identity.producer_id),
+            SequenceState::Refused(id_and_epoch) => self.give_up_id(id_and_epoch.producer_id),
         }
         match &self.supply {
-            Supply::Held(identity) => Clearance::Stamped(*identity),
-            Supply::Wanted { .. } | Supply::Asked => Clearance::Wait,
+            Supply::Held(id_and_epoch) => SendDecision::Stamped(*id_and_epoch),
+            Supply::Wanted { .. } | Supply::Asked => SendDecision::Wait,
             Supply::Denied { error, retry_at } if now < *retry_at => {
-                Clearance::Refuse(error.clone())
+                SendDecision::Refuse(error.clone())
             }
             Supply::Denied { .. } => {
                 self.supply = Supply::Wanted { at: Time::ZERO };
-                Clearance::Wait
+                SendDecision::Wait
             }
-            Supply::DoingWithout => Clearance::Unstamped,
+            Supply::DoingWithout => SendDecision::Unstamped,
         }
     }
 
     /// If the partition comes back it starts at sequence 0, and under an epoch that it has used
     /// the broker could take its new batches for duplicates.
-    fn retire(&mut self, standing: Standing) {
-        let used = match standing {
-            Standing::New => return,
-            Standing::Refused(identity) => return self.give_up_id(identity.producer_id),
-            Standing::Current { identity, .. } | Standing::Broken(identity) => identity,
+    fn retire(&mut self, sequence_state: SequenceState) {
+        let used = match sequence_state {
+            SequenceState::New => return,
+            SequenceState::Refused(id_and_epoch) => {
+                return self.give_up_id(id_and_epoch.producer_id);
+            }
+            SequenceState::Current { id_and_epoch, .. } | SequenceState::Broken(id_and_epoch) => {
+                id_and_epoch
+            }
         };
         match (&mut self.supply, used.epoch.checked_add(1)) {
             (Supply::Held(held), Some(next)) if held.producer_id == used.producer_id => {
@@ -324,9 +351,14 @@ impl Sequencing for Idempotence {
             SequencingReply::Transaction(_) => return,
         };
         let error = match answer {
-            Ok(identity) => {
-                tracing::debug!(identity.producer_id, identity.epoch, "got a producer id");
-                (self.supply, self.failures, self.trouble) = (Supply::Held(identity), 0, None);
+            Ok(id_and_epoch) => {
+                tracing::debug!(
+                    id_and_epoch.producer_id,
+                    id_and_epoch.epoch,
+                    "got a producer id"
+                );
+                (self.supply, self.failures, self.last_error) =
+                    (Supply::Held(id_and_epoch), 0, None);
                 return;
             }
             Err(error) => error.at(Stage::ProducerId),
@@ -345,7 +377,7 @@ impl Sequencing for Idempotence {
         if self.failures > 2 {
             cluster.try_another_broker(now);
         }
-        (self.supply, self.trouble) = (Supply::Wanted { at: retry_at }, Some(error));
+        (self.supply, self.last_error) = (Supply::Wanted { at: retry_at }, Some(error));
     }
 
     fn due(&self, _: Time) -> Time {
@@ -356,7 +388,7 @@ impl Sequencing for Idempotence {
         }
     }
 
-    fn trouble(&self) -> Option<&Error> {
-        self.trouble.as_ref()
+    fn last_error(&self) -> Option<&Error> {
+        self.last_error.as_ref()
     }
 }

@@ -7,10 +7,10 @@ use kurier_cluster::machine::Cluster;
 use kurier_cluster::{BrokerId, Error, ErrorKind, Stage, Time};
 use kurier_protocol::ErrorCode;
 
-use super::lane::Lane;
+use super::partition_queue::PartitionQueue;
 use super::sequencing::Sequencing;
-use super::{Completed, Core, Path, Work};
-use crate::accumulator::{LaneKey, STAGING, TopicBuffer, no_such_partition};
+use super::{Completed, Core, RecoveryPath, Work};
+use crate::accumulator::{PartitionId, STAGING, TopicBuffer, no_such_partition};
 use crate::cache::prefetch_whole;
 use crate::config::Config;
 
@@ -23,30 +23,33 @@ const LATEST_ARRIVAL: Duration = Duration::from_secs(300);
 pub(super) struct TopicState {
     pub(super) buffer: Arc<TopicBuffer>,
     /// By partition. A partition gets a lane with its first record.
-    lanes: Vec<Option<Box<Lane>>>,
+    lanes: Vec<Option<Box<PartitionQueue>>>,
     pub(super) staging_timer: Time,
     /// Whether the broker has been asked to create it since it was last found.
     pub(super) creation_asked: bool,
     pub(super) placing: bool,
     incarnation: Option<u32>,
     /// Why the last answer was of no use, and since when they have been.
-    pub(super) trouble: Option<(Error, Time)>,
+    pub(super) last_error: Option<(Error, Time)>,
     used_at: Time,
 }
 
 impl TopicState {
-    pub(super) fn lane(&mut self, partition: u32) -> Option<&mut Lane> {
+    pub(super) fn lane(&mut self, partition: u32) -> Option<&mut PartitionQueue> {
         self.lanes.get_mut(partition as usize)?.as_deref_mut()
     }
 
-    pub(super) fn lane_and_buffer(&mut self, partition: u32) -> Option<(&mut Lane, &TopicBuffer)> {
+    pub(super) fn lane_and_buffer(
+        &mut self,
+        partition: u32,
+    ) -> Option<(&mut PartitionQueue, &TopicBuffer)> {
         Some((
             self.lanes.get_mut(partition as usize)?.as_deref_mut()?,
             &self.buffer,
         ))
     }
 
-    pub(super) fn busy_lanes(&self) -> Vec<LaneKey> {
+    pub(super) fn busy_lanes(&self) -> Vec<PartitionId> {
         let busy = self.lanes.iter().flatten().filter(|lane| lane.has_work());
         busy.map(|lane| self.buffer.key(lane.partition)).collect()
     }
@@ -70,14 +73,14 @@ impl Topics {
         self.states.get_mut(topic as usize)?.as_deref_mut()
     }
 
-    pub(super) fn lane(&mut self, key: LaneKey) -> Option<&mut Lane> {
+    pub(super) fn lane(&mut self, key: PartitionId) -> Option<&mut PartitionQueue> {
         self.get(key.topic)?.lane(key.partition)
     }
 
     /// For a loop over lanes, where `ahead(n)` is the one that comes `n` turns later. Each pointer
     /// is followed a few turns after the memory that holds it was asked for.
     #[inline]
-    pub(super) fn look_ahead(&mut self, ahead: impl Fn(usize) -> Option<LaneKey>) {
+    pub(super) fn look_ahead(&mut self, ahead: impl Fn(usize) -> Option<PartitionId>) {
         if let Some(key) = ahead(3)
             && let Some((lane, topic)) = self
                 .get(key.topic)
@@ -95,7 +98,7 @@ impl Topics {
         }
     }
 
-    pub(super) fn lanes(&self) -> impl Iterator<Item = &Lane> {
+    pub(super) fn lanes(&self) -> impl Iterator<Item = &PartitionQueue> {
         self.states
             .iter()
             .flatten()
@@ -103,14 +106,14 @@ impl Topics {
             .map(|lane| &**lane)
     }
 
-    pub(super) fn timer(&mut self, key: LaneKey) -> Option<&mut Time> {
+    pub(super) fn timer(&mut self, key: PartitionId) -> Option<&mut Time> {
         match key.partition {
             STAGING => self.get(key.topic).map(|topic| &mut topic.staging_timer),
             _ => self.lane(key).map(|lane| &mut lane.timer),
         }
     }
 
-    pub(super) fn disarm(&mut self, key: LaneKey, fired: Time) {
+    pub(super) fn disarm(&mut self, key: PartitionId, fired: Time) {
         if let Some(timer) = self.timer(key).filter(|timer| **timer == fired) {
             *timer = Time::NEVER;
         }
@@ -129,7 +132,7 @@ impl Topics {
                 .lanes
                 .iter()
                 .flatten()
-                .all(|lane| lane.standing(0).is_fenced());
+                .all(|lane| lane.sequence_state(0).is_fenced());
             topic.used_at
                 + config.metadata_max_idle.max(if is_fenced {
                     Duration::ZERO
@@ -144,7 +147,7 @@ impl Topics {
                         .lanes
                         .iter()
                         .flatten()
-                        .all(|lane| sequencing.may_retire(lane.standing(0)))
+                        .all(|lane| sequencing.may_retire(lane.sequence_state(0)))
             };
             if let Some(topic) = state.take_if(|topic| idle_at(topic) <= now && may_retire(topic)) {
                 // Its next records are staged, so that they are not placed by a stale count.
@@ -156,7 +159,7 @@ impl Topics {
                     .lanes
                     .iter()
                     .flatten()
-                    .for_each(|lane| sequencing.retire(lane.standing(0)));
+                    .for_each(|lane| sequencing.retire(lane.sequence_state(0)));
             }
         }
         self.states
@@ -183,7 +186,7 @@ impl Core {
                 creation_asked: false,
                 placing: false,
                 incarnation: None,
-                trouble: None,
+                last_error: None,
                 used_at: now,
             }));
         }
@@ -202,7 +205,7 @@ impl Core {
     }
 
     /// A batch has opened or filled in this slot.
-    pub(super) fn notice(&mut self, key: LaneKey, now: Time) {
+    pub(super) fn notice(&mut self, key: PartitionId, now: Time) {
         let serial = self.batches_taken;
         let Some(topic) = self.wake_topic(key.topic, now) else {
             return;
@@ -213,8 +216,9 @@ impl Core {
                 .lanes
                 .resize_with(topic.lanes.len().max(at + 1), || None);
             let leader = topic.buffer.slot(key.partition).leader();
-            topic.lanes[at]
-                .get_or_insert_with(|| Box::new(Lane::new(key.partition, leader, serial)));
+            topic.lanes[at].get_or_insert_with(|| {
+                Box::new(PartitionQueue::new(key.partition, leader, serial))
+            });
             self.collect(key, false);
         }
         self.review(key, now);
@@ -233,8 +237,8 @@ impl Core {
         let Some(topic) = self.topics.get(index) else {
             return;
         };
-        let since = topic.trouble.take().map_or(asked_at, |(_, since)| since);
-        topic.trouble = error.clone().map(|error| (error, since));
+        let since = topic.last_error.take().map_or(asked_at, |(_, since)| since);
+        topic.last_error = error.clone().map(|error| (error, since));
         let config = &self.accumulator.config;
         let is_final = |error: &Error| match error.code() {
             Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => {
@@ -267,7 +271,7 @@ impl Core {
             .get(index)
             .map(|topic| topic.busy_lanes())
             .unwrap_or_default();
-        for key in lanes.into_iter().chain([LaneKey {
+        for key in lanes.into_iter().chain([PartitionId {
             topic: index,
             partition: STAGING,
         }]) {
@@ -293,14 +297,20 @@ impl Core {
                 let error = error.clone().advising(waited);
                 self.abandon_topic(
                     index,
-                    &|born| born.max(since) + grace <= asked_at,
+                    &|created_at| created_at.max(since) + grace <= asked_at,
                     false,
                     &error,
                     now,
                 );
             }
             Some(ErrorCode::INVALID_TOPIC_EXCEPTION | ErrorCode::TOPIC_AUTHORIZATION_FAILED) => {
-                self.abandon_topic(index, &|born| born <= asked_at, false, error, now);
+                self.abandon_topic(
+                    index,
+                    &|created_at| created_at <= asked_at,
+                    false,
+                    error,
+                    now,
+                );
             }
             None if error.kind() == ErrorKind::Unsupported => {
                 self.abandon_topic(index, &|_| true, false, error, now);
@@ -331,7 +341,7 @@ impl Core {
             let error = no_such_partition(&name, key.partition, count).at(Stage::Metadata);
             self.abandon_lane(
                 key,
-                &|born| born + grace <= asked_at,
+                &|created_at| created_at + grace <= asked_at,
                 false,
                 &|_| error.clone(),
                 now,
@@ -354,7 +364,7 @@ impl Core {
             .is_some_and(|old| old != metadata.incarnation())
         {
             tracing::warn!(topic = %topic.buffer.name, "the topic was deleted and made again");
-            self.paths.note(Path::TopicRecreated);
+            self.recoveries.note(RecoveryPath::TopicRecreated);
             topic
                 .lanes
                 .iter_mut()
@@ -368,7 +378,7 @@ impl Core {
             let leader = metadata.leader(partition).broker.map(|id| id.0);
             topic.buffer.slot(partition).set_leader(leader);
             if let Some(lane) = topic.lane(partition) {
-                lane.set_leader(leader, &mut self.paths);
+                lane.set_leader(leader, &mut self.recoveries);
             }
         }
         topic.buffer.leaders_changed();
@@ -380,7 +390,7 @@ impl Core {
             _ => topic.buffer.set_partition_count(partitions),
         }
         // A waiter held by one broker's cap may now have another leader.
-        self.accumulator.budget.line.wake_heads();
+        self.accumulator.budget.wait_queue.wake_heads();
     }
 
     fn place(&mut self, index: u32, partitions: u32) {
@@ -388,7 +398,7 @@ impl Core {
             return;
         };
         if topic.buffer.staging.lock().oldest().is_some() {
-            self.paths.note(Path::Placed);
+            self.recoveries.note(RecoveryPath::Placed);
         }
         topic.placing = self.accumulator.config.partitioner.is_some();
         if topic.placing {
@@ -411,7 +421,7 @@ impl Core {
     }
 
     /// KIP-951: a broker has named a partition's new leader.
-    pub(super) fn follow_hint(&mut self, key: LaneKey, broker: i32, epoch: i32) {
+    pub(super) fn follow_hint(&mut self, key: PartitionId, broker: i32, epoch: i32) {
         if let Some((lane, buffer)) = self
             .topics
             .get(key.topic)
@@ -420,9 +430,9 @@ impl Core {
                 .cluster
                 .learn_leader(&buffer.name, key.partition, BrokerId(broker), epoch)
         {
-            self.paths.note(Path::LeaderHint);
+            self.recoveries.note(RecoveryPath::LeaderHint);
             buffer.slot(key.partition).set_leader(Some(broker));
-            lane.set_leader(Some(broker), &mut self.paths);
+            lane.set_leader(Some(broker), &mut self.recoveries);
         }
     }
 }

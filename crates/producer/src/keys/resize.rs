@@ -153,7 +153,7 @@ pub(crate) async fn adopt(
         ));
     }
     // A cursor of its own, so that no handle's next flush misses a failure.
-    let reported = accumulator.ledger.cursor();
+    let reported = accumulator.incomplete.cursor();
     if topic.partition_count() < partitions {
         // The caller may have no timer, so the wait runs on a thread that has one.
         let thread = IoThread::start("kurier-resize")?;
@@ -188,7 +188,7 @@ async fn learn(
     partitions: u32,
 ) -> Result<(), Error> {
     let asking = async {
-        while topic.partition_count() < partitions && !accumulator.ledger.is_finished() {
+        while topic.partition_count() < partitions && !accumulator.incomplete.is_finished() {
             accumulator.inbox.refresh(topic.index);
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -200,7 +200,7 @@ async fn learn(
     let _ = tokio::time::timeout(grace, asking).await;
     match topic.partition_count() {
         known if known >= partitions => Ok(()),
-        _ if accumulator.ledger.is_finished() => Err(crate::accumulator::closed_error()),
+        _ if accumulator.incomplete.is_finished() => Err(crate::accumulator::closed_error()),
         known => {
             let message = format!(
                 "after {grace:?} (topic.metadata.propagation.max.ms), {known} partitions of topic \

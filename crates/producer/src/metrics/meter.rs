@@ -39,7 +39,7 @@ impl Meter {
         batch: &SealedBatch,
         waited: Option<Duration>,
     ) {
-        let (records, mut brokers) = (u64::from(batch.manifest.header.count), self.brokers.lock());
+        let (records, mut brokers) = (u64::from(batch.info.header.count), self.brokers.lock());
         let (broker, mut topic) = (brokers.entry(broker).or_default(), topic.meter.lock());
         broker.records_in_flight += records;
         let Some(waited) = waited else {
@@ -47,7 +47,7 @@ impl Meter {
             return;
         };
         let size = |body: usize| (kurier_protocol::BATCH_HEADER_LEN + body) as u64;
-        topic.plain_bytes += size(batch.manifest.plain_len);
+        topic.plain_bytes += size(batch.info.plain_len);
         topic.batch_bytes.add(size(batch.body.len()));
         topic.batch_records.add(records);
         topic.queue_micros.add(waited.as_micros() as u64);

@@ -2,7 +2,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use super::{Ack, DeliveryError, Failure};
-use crate::blocking::Pulse;
+use crate::blocking::DeadlockDetector;
 use crate::sync::Mutex;
 
 /// Where a batch was stored.
@@ -34,18 +34,18 @@ pub(crate) enum Outcome {
 }
 
 /// One batch's outcome, shared by its receipts. It holds no record bytes unless the batch failed.
-pub(crate) struct Cell {
+pub(crate) struct OutcomeCell {
     outcome: OnceLock<Outcome>,
     wakers: Mutex<Vec<Waker>>,
-    pub(crate) pulse: Option<Arc<Pulse>>,
+    pub(crate) deadlock_detector: Option<Arc<DeadlockDetector>>,
 }
 
-impl Cell {
-    pub(crate) fn new(pulse: Option<Arc<Pulse>>) -> Arc<Self> {
+impl OutcomeCell {
+    pub(crate) fn new(deadlock_detector: Option<Arc<DeadlockDetector>>) -> Arc<Self> {
         Arc::new(Self {
             outcome: OnceLock::new(),
             wakers: Mutex::default(),
-            pulse,
+            deadlock_detector,
         })
     }
 
@@ -110,12 +110,12 @@ pub(crate) struct Forwarding {
 struct Run {
     from: u32,
     to: u32,
-    cell: Arc<Cell>,
+    cell: Arc<OutcomeCell>,
 }
 
 impl Forwarding {
     /// Says where the next record went.
-    pub(crate) fn push(&mut self, cell: &Arc<Cell>, index: u32) {
+    pub(crate) fn push(&mut self, cell: &Arc<OutcomeCell>, index: u32) {
         let continues =
             |run: &Run| Arc::ptr_eq(&run.cell, cell) && run.to + (self.records - run.from) == index;
         if !self.runs.last().is_some_and(continues) {
@@ -128,7 +128,7 @@ impl Forwarding {
         self.records += 1;
     }
 
-    fn follow(&self, index: u32) -> (&Arc<Cell>, u32) {
+    fn follow(&self, index: u32) -> (&Arc<OutcomeCell>, u32) {
         // Every record was pushed, so the first run starts at 0.
         let run = &self.runs[self.runs.partition_point(|run| run.from <= index) - 1];
         (&run.cell, run.to + (index - run.from))

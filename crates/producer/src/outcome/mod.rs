@@ -6,7 +6,7 @@ mod errors;
 mod receipt;
 mod receipts;
 
-pub(crate) use cell::{Cell, Forwarding, Outcome, Written};
+pub(crate) use cell::{Forwarding, Outcome, OutcomeCell, Written};
 pub(crate) use contents::{Contents, Pins};
 pub(crate) use errors::Failure;
 pub use errors::{DeliveryError, Fate, FlushError, SendAllError, WaitError};

@@ -3,7 +3,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::{Cell, DeliveryError, WaitError};
+use super::{DeliveryError, OutcomeCell, WaitError};
 use crate::blocking;
 
 /// A record was written.
@@ -36,19 +36,19 @@ impl Ack {
 ///
 /// Dropping it withdraws nothing, and holding it keeps no buffer memory.
 pub struct Receipt {
-    cell: Arc<Cell>,
+    cell: Arc<OutcomeCell>,
     index: u32,
     seat: Option<u32>,
 }
 
 impl Receipt {
     #[inline]
-    pub(crate) fn new(cell: &Arc<Cell>, index: u32) -> Self {
+    pub(crate) fn new(cell: &Arc<OutcomeCell>, index: u32) -> Self {
         Self::from_parts(cell.clone(), index)
     }
 
     #[inline]
-    pub(crate) fn from_parts(cell: Arc<Cell>, index: u32) -> Self {
+    pub(crate) fn from_parts(cell: Arc<OutcomeCell>, index: u32) -> Self {
         Self {
             cell,
             index,
@@ -57,7 +57,7 @@ impl Receipt {
     }
 
     #[inline]
-    pub(crate) fn issue(_partition: u32, cell: &Arc<Cell>, index: u32) -> Self {
+    pub(crate) fn issue(_partition: u32, cell: &Arc<OutcomeCell>, index: u32) -> Self {
         Self::new(cell, index)
     }
 
@@ -69,7 +69,7 @@ impl Receipt {
 
     /// Blocks until the outcome has come.
     pub fn wait(&self) -> Result<Ack, WaitError> {
-        let wait = || blocking::block_on(self.cell.pulse.as_deref(), self.clone());
+        let wait = || blocking::block_on(self.cell.deadlock_detector.as_deref(), self.clone());
         self.outcome()
             .map_or_else(wait, Ok)
             .map_err(WaitError::WouldDeadlock)?

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Cell, DeliveryError, Receipt, WaitError};
+use super::{DeliveryError, OutcomeCell, Receipt, WaitError};
 use crate::blocking;
 
 /// How many recent cells a new record's is looked for among.
@@ -9,7 +9,7 @@ const RECENT: usize = 64;
 
 /// The receipts of one [`Topic::send_all`](crate::Topic::send_all), in the order of its records.
 pub struct Receipts {
-    cells: Vec<Arc<Cell>>,
+    cells: Vec<Arc<OutcomeCell>>,
     /// For each record, an index into `cells` and its index in that batch.
     places: Vec<(u32, u32)>,
     /// By partition, where its cell was last found.
@@ -27,7 +27,7 @@ impl Receipts {
     }
 
     #[inline]
-    pub(crate) fn push(&mut self, partition: u32, cell: &Arc<Cell>, index: u32) {
+    pub(crate) fn push(&mut self, partition: u32, cell: &Arc<OutcomeCell>, index: u32) {
         let at = &mut self.recent[partition as usize % RECENT];
         if !self
             .cells
@@ -86,7 +86,9 @@ impl Receipts {
     /// The blocking twin of [`Receipts::all`].
     pub fn all_blocking(&self) -> Result<(), WaitError> {
         blocking::block_on(
-            self.cells.first().and_then(|cell| cell.pulse.as_deref()),
+            self.cells
+                .first()
+                .and_then(|cell| cell.deadlock_detector.as_deref()),
             self.all(),
         )
         .map_err(WaitError::WouldDeadlock)?

@@ -6,8 +6,10 @@ use std::time::Duration;
 use kurier_cluster::{Error, ErrorKind, Stage};
 use kurier_protocol::check_topic_name;
 
-use super::desk::{Course, State};
-use super::{Desk, Ending, GroupOffsets, OffsetsJob, Phase, Recovery, TransactionError};
+use super::shared::{State, TransactionOutcome};
+use super::{
+    Ending, GroupOffsets, OffsetsJob, Phase, Recovery, SharedTransaction, TransactionError,
+};
 use crate::{Producer, blocking, callback};
 
 type Outcome<T = ()> = Result<T, TransactionError>;
@@ -98,11 +100,11 @@ impl Producer {
 
     /// Why the producer cannot go on, if it cannot.
     pub fn fatal_error(&self) -> Option<TransactionError> {
-        self.desk().ok()?.lock().death.clone()
+        self.shared().ok()?.lock().death.clone()
     }
 
     pub fn block_on_transaction<T>(&self, call: impl Future<Output = Outcome<T>>) -> Outcome<T> {
-        blocking::block_on(self.accumulator().pulse.as_deref(), call)
+        blocking::block_on(self.accumulator().deadlock_detector.as_deref(), call)
             .map_err(|error| TransactionError::new(Recovery::Retry, error))?
     }
 }
@@ -112,18 +114,18 @@ impl Producer {
         self.config().transaction_timeout
     }
 
-    fn desk(&self) -> Outcome<&Desk> {
+    fn shared(&self) -> Outcome<&SharedTransaction> {
         let plain =
             || TransactionError::misuse("the producer is not transactional; set transactional.id");
         self.accumulator().transactions.as_deref().ok_or_else(plain)
     }
 
-    fn current(&self) -> Outcome<Arc<Course>> {
-        Ok(self.desk()?.lock().course.clone())
+    fn current(&self) -> Outcome<Arc<TransactionOutcome>> {
+        Ok(self.shared()?.lock().course.clone())
     }
 
     fn ask<T>(&self, change: impl FnOnce(&mut State) -> Outcome<T>) -> Outcome<T> {
-        self.desk()?.change(self.accumulator(), change)
+        self.shared()?.change(self.accumulator(), change)
     }
 
     pub(super) async fn wait(
@@ -137,23 +139,23 @@ impl Producer {
         });
         callback::check_may_wait(accumulator, "for a transaction").map_err(retry)?;
         let waited = self
-            .desk()?
+            .shared()?
             .wait(accumulator, accumulator.clock.now() + timeout, settled)
             .await;
-        waited.map_err(|trouble| {
+        waited.map_err(|last_error| {
             let error = Error::new(ErrorKind::TimedOut, format!("after {timeout:?}, {what}"));
-            retry(error.caused_by(trouble).at(Stage::Transaction))
+            retry(error.caused_by(last_error).at(Stage::Transaction))
         })?
     }
 
-    pub(super) fn begin(&self) -> Outcome<Arc<Course>> {
+    pub(super) fn begin(&self) -> Outcome<Arc<TransactionOutcome>> {
         self.ask(|state| match state.phase {
             Phase::Ready if !state.closed => {
                 (state.phase, state.course, state.aborts_if_spoiled) =
                     (Phase::Open, Arc::default(), false);
                 Ok(state.course.clone())
             }
-            Phase::Ready | Phase::Dead => Err(death(state)),
+            Phase::Ready | Phase::FatalError => Err(death(state)),
             Phase::Uninitialized | Phase::Initializing => Err(TransactionError::misuse(
                 "init_transactions has not succeeded yet",
             )),
@@ -166,17 +168,19 @@ impl Producer {
     /// With a `course`, only for that transaction.
     pub(super) async fn send_offsets(
         &self,
-        course: Option<&Arc<Course>>,
+        course: Option<&Arc<TransactionOutcome>>,
         offsets: GroupOffsets,
     ) -> Outcome {
-        let born = self.accumulator().clock.now();
+        let created_at = self.accumulator().clock.now();
         let (course, job) = self.ask(|state| {
             match state.phase {
                 _ if course.is_some_and(|own| !Arc::ptr_eq(own, &state.course)) => {
                     Err(TransactionError::misuse(NONE_OPEN))
                 }
                 Phase::Open => Ok(()),
-                Phase::Spoiled => Err(TransactionError::new(Recovery::Abort, state.refusal())),
+                Phase::AbortableError => {
+                    Err(TransactionError::new(Recovery::Abort, state.refusal()))
+                }
                 _ => alive(state).and(Err(TransactionError::misuse(NONE_OPEN))),
             }?;
             if let Some(why) = offsets
@@ -189,7 +193,7 @@ impl Producer {
                     .course
                     .spoiled
                     .get_or_init(|| Error::new(ErrorKind::InvalidTopic, why));
-                state.phase = Phase::Spoiled;
+                state.phase = Phase::AbortableError;
                 return Err(TransactionError::new(Recovery::Abort, cause.clone()));
             }
             let again = state
@@ -200,7 +204,7 @@ impl Producer {
             let job = again.unwrap_or_else(|| {
                 let job = Arc::new(OffsetsJob {
                     offsets,
-                    born,
+                    created_at,
                     stored: Default::default(),
                 });
                 // With no offsets, a commit could follow that the coordinator finds empty.
@@ -232,7 +236,7 @@ impl Producer {
     /// A `guarded` transaction aborts by itself if it cannot commit.
     pub(super) async fn commit(
         &self,
-        course: &Arc<Course>,
+        course: &Arc<TransactionOutcome>,
         guarded: bool,
         timeout: Duration,
     ) -> Outcome {
@@ -241,8 +245,8 @@ impl Producer {
             match state.phase {
                 _ if course.ending.get().is_some() => {}
                 Phase::Open | Phase::Committing => state.phase = Phase::Committing,
-                Phase::Spoiled if guarded => state.phase = Phase::Aborting,
-                Phase::Spoiled => {}
+                Phase::AbortableError if guarded => state.phase = Phase::Aborting,
+                Phase::AbortableError => {}
                 Phase::Aborting => _ = course.spoiled.get_or_init(|| state.refusal()),
                 _ => return Err(TransactionError::misuse(NONE_OPEN)),
             }
@@ -254,10 +258,10 @@ impl Producer {
         waited.map_err(unsettled_commit)
     }
 
-    pub(super) fn start_abort(&self, course: &Course) -> Outcome {
+    pub(super) fn start_abort(&self, course: &TransactionOutcome) -> Outcome {
         self.ask(|state| match state.phase {
             _ if course.ending.get().is_some() => Ok(()),
-            Phase::Open | Phase::Spoiled | Phase::Aborting => {
+            Phase::Open | Phase::AbortableError | Phase::Aborting => {
                 state.phase = Phase::Aborting;
                 Ok(())
             }
@@ -269,7 +273,7 @@ impl Producer {
         })
     }
 
-    pub(super) async fn abort(&self, course: &Course, timeout: Duration) -> Outcome {
+    pub(super) async fn abort(&self, course: &TransactionOutcome, timeout: Duration) -> Outcome {
         self.start_abort(course)?;
         let settled = |_: &State| {
             course.ending.get().cloned().map(|ending| match ending? {
@@ -283,7 +287,7 @@ impl Producer {
     }
 }
 
-impl Course {
+impl TransactionOutcome {
     /// What a commit comes to, once that is known.
     fn verdict(&self) -> Option<Outcome> {
         match (self.ending.get(), self.spoiled.get()) {
@@ -308,7 +312,7 @@ fn unsettled_commit(error: TransactionError) -> TransactionError {
 }
 
 fn alive(state: &State) -> Outcome {
-    if state.phase == Phase::Dead {
+    if state.phase == Phase::FatalError {
         Err(death(state))
     } else {
         Ok(())

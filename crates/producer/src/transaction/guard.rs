@@ -4,7 +4,7 @@ use std::sync::Arc;
 use kurier_cluster::{Error, ErrorKind};
 use kurier_protocol::Record;
 
-use super::desk::{Course, State};
+use super::shared::{State, TransactionOutcome};
 use super::{GroupOffsets, Phase, Recovery, TransactionError};
 use crate::{Producer, Receipt, Topic, blocking};
 
@@ -43,7 +43,7 @@ impl Producer {
 #[must_use = "it aborts when it is dropped"]
 pub struct Transaction {
     producer: Producer,
-    course: Arc<Course>,
+    course: Arc<TransactionOutcome>,
 }
 
 impl Transaction {
@@ -66,7 +66,7 @@ impl Transaction {
     /// The blocking twin of [`Transaction::send`].
     pub fn send_blocking(&self, topic: &Topic, record: Record<'_>) -> Result<Receipt, Error> {
         blocking::block_on(
-            self.producer.accumulator().pulse.as_deref(),
+            self.producer.accumulator().deadlock_detector.as_deref(),
             self.send(topic, record),
         )?
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use kurier::{BrokerMetrics, Distribution, Metrics, Producer, RecordMetrics};
-use kurier_producer::internal::{PartitionSurvey, Survey};
+use kurier_producer::internal::{PartitionSnapshot, QueueSnapshot};
 use kurier_protocol::BATCH_HEADER_LEN;
 
 use super::{Broker, Partition, Statistics, Topic, TopicPartition, Window};
@@ -64,8 +64,8 @@ impl Gatherer {
         self.due = Some(self.due + self.interval)
             .filter(|&due| due > now)
             .unwrap_or(now + self.interval);
-        let survey = producer
-            .survey()
+        let queues = producer
+            .queue_snapshot()
             .recv_timeout(SURVEY_PATIENCE)
             .unwrap_or_default();
         let metrics = producer.metrics();
@@ -75,7 +75,7 @@ impl Gatherer {
         let topics = metrics.topics().map(|(name, now)| {
             (
                 name.to_owned(),
-                topic(name, now, earlier.get(name).copied(), &survey),
+                topic(name, now, earlier.get(name).copied(), &queues),
             )
         });
         let brokers: Vec<_> = (metrics.brokers().iter())
@@ -87,7 +87,7 @@ impl Gatherer {
                 broker(
                     now,
                     before.filter(|old| old.requests() <= now.requests()),
-                    &survey,
+                    &queues,
                 )
             })
             .collect();
@@ -107,7 +107,7 @@ impl Gatherer {
             rx_bytes: sum(|broker| broker.rxbytes),
             txmsgs: total.batch_records().sum() as i64,
             txmsg_bytes: total.uncompressed_bytes().saturating_sub(framing) as i64,
-            metadata_cache_cnt: survey
+            metadata_cache_cnt: queues
                 .partitions
                 .values()
                 .filter(|all| all.len() > 1)
@@ -123,13 +123,13 @@ impl Gatherer {
     }
 }
 
-fn broker(now: &BrokerMetrics, before: Option<&BrokerMetrics>, survey: &Survey) -> Broker {
+fn broker(now: &BrokerMetrics, before: Option<&BrokerMetrics>, queues: &QueueSnapshot) -> Broker {
     let (link, id) = (now.link(), now.id());
     let unwritten = id
-        .and_then(|id| survey.unwritten_records.get(&id))
+        .and_then(|id| queues.unwritten_records.get(&id))
         .copied()
         .unwrap_or(0);
-    let everything = survey
+    let everything = queues
         .partitions
         .iter()
         .flat_map(|(topic, all)| all.iter().map(move |one| (topic, one)));
@@ -187,9 +187,9 @@ fn topic(
     name: &str,
     now: &RecordMetrics,
     before: Option<&RecordMetrics>,
-    survey: &Survey,
+    queues: &QueueSnapshot,
 ) -> Topic {
-    let partitions = survey
+    let partitions = queues
         .partitions
         .get(name)
         .into_iter()
@@ -206,8 +206,8 @@ fn topic(
     }
 }
 
-fn partition(found: &PartitionSurvey) -> Partition {
-    let PartitionSurvey {
+fn partition(found: &PartitionSnapshot) -> Partition {
+    let PartitionSnapshot {
         partition,
         leader,
         gathering,

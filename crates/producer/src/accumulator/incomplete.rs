@@ -11,7 +11,7 @@ use super::Inbox;
 use crate::sync::Mutex;
 use crate::{Fate, FlushError};
 
-pub(crate) struct Ledger {
+pub(crate) struct IncompleteBatches {
     state: Mutex<State>,
     inbox: Arc<Inbox>,
     /// Before any failure.
@@ -53,13 +53,13 @@ impl Clone for FailureCursor {
     }
 }
 
-/// One unfinished batch's entry in the ledger.
+/// One unfinished batch's entry in the incomplete.
 pub(super) struct Lease {
-    ledger: Arc<Ledger>,
+    incomplete: Arc<IncompleteBatches>,
     pub(super) generation: Generation,
 }
 
-impl Ledger {
+impl IncompleteBatches {
     pub(super) fn new(inbox: Arc<Inbox>, paused: bool) -> Self {
         let state = State {
             paused,
@@ -79,7 +79,7 @@ impl Ledger {
         let generation = Some(state.current).filter(|_| !state.closed && !state.paused)?;
         *state.unfinished.entry(generation).or_default() += 1;
         Some(Lease {
-            ledger: self.clone(),
+            incomplete: self.clone(),
             generation,
         })
     }
@@ -119,7 +119,7 @@ impl Ledger {
         let wait = Wait::new(self);
         poll_fn(move |cx| {
             let wait = &wait; // All of it is captured, so that its drop comes with the future's.
-            let mut state = wait.ledger.state.lock();
+            let mut state = wait.incomplete.state.lock();
             if state.finished || state.oldest() > wait.generation {
                 return Poll::Ready(());
             }
@@ -133,7 +133,7 @@ impl Ledger {
         let wait = Wait::new(self);
         poll_fn(move |cx| {
             let wait = &wait; // All of it is captured, so that its drop comes with the future's.
-            let mut state = wait.ledger.state.lock();
+            let mut state = wait.incomplete.state.lock();
             if state.finished {
                 return Poll::Ready(());
             }
@@ -198,16 +198,16 @@ impl State {
 
 /// A flush or close under way. One that is given up leaves nothing behind.
 struct Wait<'a> {
-    ledger: &'a Ledger,
+    incomplete: &'a IncompleteBatches,
     generation: Generation,
 }
 
 impl<'a> Wait<'a> {
-    fn new(ledger: &'a Ledger) -> Self {
-        let mut state = ledger.state.lock();
+    fn new(incomplete: &'a IncompleteBatches) -> Self {
+        let mut state = incomplete.state.lock();
         state.current += 1;
         Self {
-            ledger,
+            incomplete,
             generation: state.current - 1,
         }
     }
@@ -215,7 +215,7 @@ impl<'a> Wait<'a> {
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        let mut state = self.ledger.state.lock();
+        let mut state = self.incomplete.state.lock();
         let _wakers = (
             state.flushes.remove(&self.generation),
             state.closes.remove(&self.generation),
@@ -228,14 +228,14 @@ impl Drop for Wait<'_> {
 impl Clone for Lease {
     fn clone(&self) -> Self {
         *self
-            .ledger
+            .incomplete
             .state
             .lock()
             .unfinished
             .entry(self.generation)
             .or_default() += 1;
         Self {
-            ledger: self.ledger.clone(),
+            incomplete: self.incomplete.clone(),
             generation: self.generation,
         }
     }
@@ -243,7 +243,7 @@ impl Clone for Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let mut state = self.ledger.state.lock();
+        let mut state = self.incomplete.state.lock();
         let left = state
             .unfinished
             .entry(self.generation)
@@ -260,7 +260,7 @@ impl Drop for Lease {
         drop(state);
         done.into_values().for_each(Waker::wake);
         if drained {
-            self.ledger.inbox.wake();
+            self.incomplete.inbox.wake();
         }
     }
 }

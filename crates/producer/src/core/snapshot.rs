@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Core;
-use super::lane::Phase;
-use crate::accumulator::{STAGING, SealedBatch, Slot};
+use super::partition_queue::Phase;
+use crate::accumulator::{PartitionBuffer, STAGING, SealedBatch};
 
 /// Some records, and their size as encoded.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,13 +22,13 @@ impl Amount {
     }
 
     pub(super) fn add_batch(&mut self, batch: &SealedBatch) {
-        self.add(batch.manifest.header.count, batch.manifest.plain_len);
+        self.add(batch.info.header.count, batch.info.plain_len);
     }
 }
 
 /// One partition's records, by how far they have come.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct PartitionSurvey {
+pub struct PartitionSnapshot {
     /// `None` stands for the records that wait for metadata.
     pub partition: Option<u32>,
     /// The broker that leads it.
@@ -45,26 +45,26 @@ pub struct PartitionSurvey {
 
 /// The producer's queues at one moment.
 #[derive(Clone, Debug, Default)]
-pub struct Survey {
+pub struct QueueSnapshot {
     /// By topic.
-    pub partitions: BTreeMap<Arc<str>, Vec<PartitionSurvey>>,
+    pub partitions: BTreeMap<Arc<str>, Vec<PartitionSnapshot>>,
     /// By broker, the records of requests that have not wholly left.
     pub unwritten_records: BTreeMap<i32, u64>,
 }
 
 impl Core {
-    pub(super) fn survey(&mut self) -> Survey {
-        let mut survey = Survey::default();
+    pub(super) fn queue_snapshot(&mut self) -> QueueSnapshot {
+        let mut queue_snapshot = QueueSnapshot::default();
         for topic in self.accumulator.topics.all() {
-            let exists = |slot: &&Slot| {
+            let exists = |slot: &&PartitionBuffer| {
                 slot.partition == STAGING || slot.partition < topic.partition_count()
             };
-            let look = |slot: &Slot| {
-                let mut found = PartitionSurvey {
+            let look = |slot: &PartitionBuffer| {
+                let mut found = PartitionSnapshot {
                     partition: Some(slot.partition).filter(|&partition| partition != STAGING),
                     leader: slot.leader(),
                     gathering: slot.lock().amount(),
-                    ..PartitionSurvey::default()
+                    ..PartitionSnapshot::default()
                 };
                 let Some(lane) = self.topics.lane(topic.key(slot.partition)) else {
                     return found;
@@ -78,17 +78,19 @@ impl Core {
                     };
                     entry.batch.iter().for_each(|batch| amount.add_batch(batch));
                 }
-                PartitionSurvey {
+                PartitionSnapshot {
                     sent: lane.sent,
                     ..found
                 }
             };
             let partitions = topic.slots().filter(exists).map(look).collect();
-            survey.partitions.insert(topic.name.clone(), partitions);
+            queue_snapshot
+                .partitions
+                .insert(topic.name.clone(), partitions);
         }
         for (broker, records) in self.cluster.unwritten_records() {
-            survey.unwritten_records.insert(broker.0, records);
+            queue_snapshot.unwritten_records.insert(broker.0, records);
         }
-        survey
+        queue_snapshot
     }
 }

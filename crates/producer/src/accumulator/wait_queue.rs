@@ -10,11 +10,11 @@ use std::task::Waker;
 
 use kurier_cluster::{Error, Time};
 
-use super::{LaneKey, STAGING, TopicBuffer};
+use super::{PartitionId, STAGING, TopicBuffer};
 use crate::sync::{AtomicBool, Mutex, MutexGuard};
 
 #[derive(Default)]
-pub(crate) struct Line {
+pub(crate) struct WaitQueue {
     state: Mutex<State>,
     /// Whether the main line has anyone in it.
     busy: AtomicBool,
@@ -29,7 +29,7 @@ struct State {
     next: Ticket,
     waiters: BTreeMap<Ticket, Waiter>,
     main: BTreeSet<Ticket>,
-    held: BTreeMap<LaneKey, BTreeSet<Ticket>>,
+    held: BTreeMap<PartitionId, BTreeSet<Ticket>>,
     /// Why those who were sent away must give up, until they next look.
     dismissed: BTreeMap<Ticket, Error>,
 }
@@ -52,11 +52,11 @@ pub(super) enum Turn {
 
 /// A waiter's place. Dropping it lets the next one in.
 pub(super) struct Place<'a> {
-    line: &'a Line,
+    wait_queue: &'a WaitQueue,
     ticket: Ticket,
 }
 
-impl Line {
+impl WaitQueue {
     #[inline]
     pub(super) fn is_busy(&self) -> bool {
         self.busy.load(Relaxed)
@@ -75,7 +75,10 @@ impl Line {
         state.waiters.insert(ticket, waiter);
         state.main.insert(ticket);
         self.publish(&state);
-        Place { line: self, ticket }
+        Place {
+            wait_queue: self,
+            ticket,
+        }
     }
 
     /// Memory has been freed. A waiter registers before it tries, so it either sees the memory or
@@ -181,7 +184,7 @@ impl Place<'_> {
             held,
             dismissed,
             ..
-        } = &mut *self.line.state.lock();
+        } = &mut *self.wait_queue.state.lock();
         let Some(waiter) = waiters.get_mut(&self.ticket) else {
             return Turn::Never(
                 dismissed
@@ -205,16 +208,16 @@ impl Place<'_> {
 
     /// The whole budget is short: stand in the main line, at the place that its arrival earned.
     pub(super) fn await_budget(&self) {
-        let mut state = self.line.state.lock();
+        let mut state = self.wait_queue.state.lock();
         if state.waiters.contains_key(&self.ticket) {
             state.main.insert(self.ticket);
-            self.line.publish(&state);
+            self.wait_queue.publish(&state);
         }
     }
 
     /// Only a cap is in the way: step aside. Returns whether this is a new line for it.
     pub(super) fn await_slot(&self, partition: u32) -> bool {
-        let (mut state, mut wakers) = (self.line.state.lock(), Vec::new());
+        let (mut state, mut wakers) = (self.wait_queue.state.lock(), Vec::new());
         let Some(waiter) = state.waiters.get(&self.ticket) else {
             return true;
         };
@@ -231,16 +234,16 @@ impl Place<'_> {
                 .and_modify(|waiter| waiter.held_at = Some(partition));
         }
         state.leave_main(self.ticket, &mut wakers);
-        self.line.wake_after(state, wakers);
+        self.wait_queue.wake_after(state, wakers);
         moved
     }
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        let (mut state, mut wakers) = (self.line.state.lock(), Vec::new());
+        let (mut state, mut wakers) = (self.wait_queue.state.lock(), Vec::new());
         state.remove(self.ticket, &mut wakers);
         state.dismissed.remove(&self.ticket);
-        self.line.wake_after(state, wakers);
+        self.wait_queue.wake_after(state, wakers);
     }
 }

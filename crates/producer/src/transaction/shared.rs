@@ -24,9 +24,9 @@ pub(crate) enum Phase {
     Open,
     Committing,
     /// Something has failed, and the caller has yet to abort.
-    Spoiled,
+    AbortableError,
     Aborting,
-    Dead,
+    FatalError,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -37,7 +37,7 @@ pub(crate) enum Ending {
 
 /// One transaction's story, which a caller can keep after the next has begun.
 #[derive(Default)]
-pub(super) struct Course {
+pub(super) struct TransactionOutcome {
     /// Why it cannot commit. It is never set while a commit could still take effect.
     pub(super) spoiled: OnceLock<Error>,
     pub(super) ending: OnceLock<Result<Ending, TransactionError>>,
@@ -45,7 +45,7 @@ pub(super) struct Course {
 
 pub(crate) struct OffsetsJob {
     pub(crate) offsets: GroupOffsets,
-    pub(crate) born: Time,
+    pub(crate) created_at: Time,
     pub(super) stored: OnceLock<()>,
 }
 
@@ -56,8 +56,8 @@ pub(crate) struct State {
     /// Whether a commit has left for the coordinator and not been surely refused.
     pub(crate) commit_in_doubt: bool,
     /// Why the coordinator is not getting on.
-    pub(crate) trouble: Option<Error>,
-    pub(super) course: Arc<Course>,
+    pub(crate) last_error: Option<Error>,
+    pub(super) course: Arc<TransactionOutcome>,
     /// No caller is left to abort it.
     pub(super) aborts_if_spoiled: bool,
     pub(super) closed: bool,
@@ -70,10 +70,10 @@ impl State {
     /// Why a record is not taken, or will not be sent.
     pub(crate) fn refusal(&self) -> Error {
         let (kind, message) = match self.phase {
-            Phase::Spoiled | Phase::Aborting => {
+            Phase::AbortableError | Phase::Aborting => {
                 (ErrorKind::Aborted, "its transaction is being given up")
             }
-            Phase::Dead => {
+            Phase::FatalError => {
                 return self
                     .death
                     .as_ref()
@@ -100,11 +100,11 @@ impl State {
     }
 }
 
-/// Its lock comes after the slots' and before the ledger's.
+/// Its lock comes after the slots' and before the incomplete's.
 #[derive(Default)]
-pub(crate) struct Desk(Mutex<State>);
+pub(crate) struct SharedTransaction(Mutex<State>);
 
-impl Desk {
+impl SharedTransaction {
     pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock()
     }
@@ -148,7 +148,7 @@ impl Desk {
                 state.phase = if state.aborts_if_spoiled {
                     Phase::Aborting
                 } else {
-                    Phase::Spoiled
+                    Phase::AbortableError
                 };
             }
         });
@@ -171,7 +171,7 @@ impl Desk {
 
     pub(crate) fn ended(&self, accumulator: &RecordAccumulator, ending: Ending) {
         self.change(accumulator, |state| {
-            if state.phase != Phase::Dead {
+            if state.phase != Phase::FatalError {
                 state.course.ending.get_or_init(|| Ok(ending));
                 (state.phase, state.commit_in_doubt) = (Phase::Ready, false);
             }
@@ -188,7 +188,7 @@ impl Desk {
             };
             state.course.ending.get_or_init(|| Err(death.clone()));
             state.death.get_or_insert(death);
-            state.phase = Phase::Dead;
+            state.phase = Phase::FatalError;
         });
     }
 
@@ -196,7 +196,7 @@ impl Desk {
     pub(crate) fn close(&self, accumulator: &RecordAccumulator) -> bool {
         self.change(accumulator, |state| {
             (state.closed, state.aborts_if_spoiled) = (true, true);
-            let open = matches!(state.phase, Phase::Open | Phase::Spoiled);
+            let open = matches!(state.phase, Phase::Open | Phase::AbortableError);
             if open {
                 state.course.spoiled.get_or_init(closed_error);
                 state.phase = Phase::Aborting;
@@ -230,14 +230,14 @@ impl Desk {
         }
     }
 
-    /// Waits for `settled` to give an answer. At `deadline` it gives the trouble, if there is any.
+    /// Waits for `settled` to give an answer. At `deadline` it gives the last_error, if there is any.
     pub(super) async fn wait<T>(
         &self,
         accumulator: &RecordAccumulator,
         deadline: Time,
         mut settled: impl FnMut(&State) -> Option<T>,
     ) -> Result<T, Option<Error>> {
-        struct Place<'a>(&'a Desk, (Time, u64));
+        struct Place<'a>(&'a SharedTransaction, (Time, u64));
         impl Drop for Place<'_> {
             fn drop(&mut self) {
                 let _waker = self.0.lock().waiters.remove(&self.1);
@@ -253,7 +253,7 @@ impl Desk {
             if let Some(answer) = settled(&state) {
                 return Poll::Ready(Ok(answer));
             } else if deadline <= accumulator.clock.now() {
-                return Poll::Ready(Err(state.trouble.clone()));
+                return Poll::Ready(Err(state.last_error.clone()));
             }
             state.waiters.insert(place.1, cx.waker().clone());
             drop(state);

@@ -1,20 +1,20 @@
-macro_rules! paths {
+macro_rules! recoveries {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         /// A way of recovering from a fault. The core counts them, so that a simulator can show
         /// that it reached each.
         #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-        pub enum Path {
+        pub enum RecoveryPath {
             $($(#[$doc])* $name,)*
         }
 
-        impl Path {
+        impl RecoveryPath {
             /// Every path.
             pub const ALL: &[Self] = &[$(Self::$name),*];
         }
     };
 }
 
-paths! {
+recoveries! {
     /// A batch that was surely not written was queued again.
     Retried,
     /// A batch that may have been written was queued again, under its own stamp.
@@ -24,7 +24,7 @@ paths! {
     /// A batch behind a stuck one was sent to find out what the broker holds.
     Probed,
     /// A later batch's acknowledgement showed that a batch had been written.
-    ProvedByFollower,
+    ProvedByLaterBatch,
     /// A later batch was acknowledged by a broker that had forgotten the producer.
     Overtaken,
     /// The broker named a batch as a duplicate.
@@ -64,14 +64,14 @@ paths! {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Paths([u64; Path::ALL.len()]);
+pub(super) struct RecoveryCounts([u64; RecoveryPath::ALL.len()]);
 
-impl Paths {
-    pub(super) fn note(&mut self, path: Path) {
+impl RecoveryCounts {
+    pub(super) fn note(&mut self, path: RecoveryPath) {
         self.0[path as usize] += 1;
     }
 
-    pub(super) fn get(&self, path: Path) -> u64 {
+    pub(super) fn get(&self, path: RecoveryPath) -> u64 {
         self.0[path as usize]
     }
 }

@@ -17,9 +17,9 @@ use kurier_protocol::{BATCH_HEADER_LEN, ProduceBatch, Sequence, Stamp};
 
 pub(super) use recovery::Refusal;
 
-use super::path::{Path, Paths};
-use super::sequencing::{Identity, Standing};
-use super::survey::Amount;
+use super::recovery_path::{RecoveryCounts, RecoveryPath};
+use super::sequencing::{ProducerIdAndEpoch, SequenceState};
+use super::snapshot::Amount;
 use crate::accumulator::{RecordAccumulator, SealedBatch, TopicBuffer};
 use crate::cache::prefetch;
 
@@ -34,7 +34,7 @@ pub(super) struct Env<'a> {
     pub(super) topic: &'a TopicBuffer,
     pub(super) now: Time,
     pub(super) random: &'a mut fastrand::Rng,
-    pub(super) paths: &'a mut Paths,
+    pub(super) recoveries: &'a mut RecoveryCounts,
     pub(super) tolerates_duplicates: bool,
 }
 
@@ -51,7 +51,7 @@ pub(super) enum Phase {
     Ready,
     InFlight,
     /// It cannot succeed under its stamp, and keeps its place until the lane takes a new epoch or
-    /// a follower's acknowledgement settles it.
+    /// a later batch's acknowledgement settles it.
     Stuck,
 }
 
@@ -73,7 +73,7 @@ pub(super) struct Entry {
 
 impl Entry {
     fn new(id: BatchId, batch: SealedBatch, phase: Phase) -> Self {
-        let records = batch.manifest.header.count;
+        let records = batch.info.header.count;
         Self {
             id,
             batch: Some(batch),
@@ -98,7 +98,7 @@ impl Entry {
             self.batch
                 .as_ref()
                 .filter(|_| self.in_doubt)?
-                .manifest
+                .info
                 .header
                 .max_timestamp,
         )
@@ -112,12 +112,12 @@ enum Epoch {
     /// `established` says that the broker has acknowledged a batch of this epoch, and so checks
     /// the sequences of the rest.
     Open {
-        identity: Identity,
+        id_and_epoch: ProducerIdAndEpoch,
         next: Sequence,
         established: bool,
     },
-    Broken(Identity),
-    Refused(Identity),
+    Broken(ProducerIdAndEpoch),
+    Refused(ProducerIdAndEpoch),
 }
 
 /// What the lane could send.
@@ -130,12 +130,12 @@ pub(super) enum Next {
     Open(Time),
 }
 
-pub(super) struct Lane {
+pub(super) struct PartitionQueue {
     pub(super) partition: u32,
     /// In order of acceptance. Those with stamps come first.
     pub(super) queue: VecDeque<Entry>,
     /// When the slot's open batch was begun, as last seen.
-    pub(super) open_born: Option<Time>,
+    pub(super) open_created_at: Option<Time>,
     last_serial: u64,
     leader: Option<i32>,
     in_flight: usize,
@@ -160,13 +160,13 @@ pub(super) struct Lane {
     pub(super) timer: Time,
 }
 
-impl Lane {
+impl PartitionQueue {
     pub(super) fn new(partition: u32, leader: Option<i32>, last_serial: u64) -> Self {
         Self {
             partition,
             last_serial,
             queue: VecDeque::new(),
-            open_born: None,
+            open_created_at: None,
             leader,
             in_flight: 0,
             flying_to_leader: true,
@@ -190,7 +190,7 @@ impl Lane {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        !self.queue.is_empty() || self.open_born.is_some()
+        !self.queue.is_empty() || self.open_created_at.is_some()
     }
 
     pub(super) fn in_flight(&self) -> usize {
@@ -199,13 +199,15 @@ impl Lane {
 
     /// Batches that are not in flight, the open one included.
     pub(super) fn queued(&self) -> usize {
-        self.queue.len() - self.in_flight + usize::from(self.open_born.is_some())
+        self.queue.len() - self.in_flight + usize::from(self.open_created_at.is_some())
     }
 
     /// When the oldest batch without an outcome was begun.
     pub(super) fn oldest(&self) -> Option<Time> {
         let sealed = self.queue.iter().find_map(|entry| entry.batch.as_ref());
-        sealed.map(|batch| batch.manifest.born).or(self.open_born)
+        sealed
+            .map(|batch| batch.info.created_at)
+            .or(self.open_created_at)
     }
 
     pub(super) fn push(&mut self, batch: SealedBatch, phase: Phase) -> BatchId {
@@ -239,12 +241,12 @@ impl Lane {
     }
 
     /// A new leader needs no backoff, and has yet to earn trust.
-    pub(super) fn set_leader(&mut self, leader: Option<i32>, paths: &mut Paths) {
+    pub(super) fn set_leader(&mut self, leader: Option<i32>, recoveries: &mut RecoveryCounts) {
         if std::mem::replace(&mut self.leader, leader) != leader {
             (self.trusted_until, self.retry_at) = (Time::ZERO, Time::ZERO);
             self.flying_to_leader = false;
             if self.in_flight > 0 {
-                paths.note(Path::AwaitedOldLeader);
+                recoveries.note(RecoveryPath::AwaitedOldLeader);
             }
         }
     }
@@ -270,10 +272,10 @@ impl Lane {
             .iter()
             .position(waiting)
             .unwrap_or(self.queue.len());
-        let next = match (self.queue.get(index), self.open_born) {
+        let next = match (self.queue.get(index), self.open_created_at) {
             _ if pipelining && index >= window => return Next::Nothing,
             (Some(entry), _) if entry.phase == Phase::Ready => Next::Queued(index),
-            (None, Some(born)) => Next::Open(born),
+            (None, Some(created_at)) => Next::Open(created_at),
             _ => return Next::Nothing,
         };
         if now < self.retry_at {
@@ -284,54 +286,54 @@ impl Lane {
     }
 
     /// For the batch at `index`, which has no stamp yet.
-    pub(super) fn standing(&self, index: usize) -> Standing {
+    pub(super) fn sequence_state(&self, index: usize) -> SequenceState {
         match self.epoch {
-            Epoch::New => Standing::New,
+            Epoch::New => SequenceState::New,
             Epoch::Open {
-                identity,
+                id_and_epoch,
                 established,
                 ..
-            } => Standing::Current {
-                identity,
+            } => SequenceState::Current {
+                id_and_epoch,
                 settled: established && index == 0,
             },
-            Epoch::Broken(identity) => Standing::Broken(identity),
-            Epoch::Refused(identity) => Standing::Refused(identity),
+            Epoch::Broken(id_and_epoch) => SequenceState::Broken(id_and_epoch),
+            Epoch::Refused(id_and_epoch) => SequenceState::Refused(id_and_epoch),
         }
     }
 
     pub(super) fn stamp(
         &mut self,
         index: usize,
-        identity: Identity,
+        id_and_epoch: ProducerIdAndEpoch,
         (first, transactional): (Sequence, bool),
-        paths: &mut Paths,
+        recoveries: &mut RecoveryCounts,
     ) {
         let (sequence, established) = match self.epoch {
             Epoch::Open {
-                identity: current,
+                id_and_epoch: current,
                 next,
                 established,
-            } if current == identity => (next, established),
-            Epoch::New if identity.epoch == 0 => (first, false),
+            } if current == id_and_epoch => (next, established),
+            Epoch::New if id_and_epoch.epoch == 0 => (first, false),
             _ => (Sequence(0), false),
         };
         if let Some(old) = self
-            .standing(index)
-            .identity()
-            .filter(|&old| old != identity)
+            .sequence_state(index)
+            .id_and_epoch()
+            .filter(|&old| old != id_and_epoch)
         {
-            let same_id = old.producer_id == identity.producer_id;
-            paths.note(if same_id {
-                Path::EpochBumped
+            let same_id = old.producer_id == id_and_epoch.producer_id;
+            recoveries.note(if same_id {
+                RecoveryPath::EpochBumped
             } else {
-                Path::ProducerIdChanged
+                RecoveryPath::ProducerIdChanged
             });
             self.trusted_until = Time::ZERO;
         }
         let entry = &mut self.queue[index];
         debug_assert!(!entry.in_doubt, "a batch in doubt never gets a new stamp");
-        let Identity { producer_id, epoch } = identity;
+        let ProducerIdAndEpoch { producer_id, epoch } = id_and_epoch;
         (entry.stamp, entry.header) = (
             Some(Stamp {
                 producer_id,
@@ -342,7 +344,7 @@ impl Lane {
             None,
         );
         self.epoch = Epoch::Open {
-            identity,
+            id_and_epoch,
             next: sequence.after(entry.records),
             established,
         };
@@ -352,18 +354,16 @@ impl Lane {
     pub(super) fn launch(
         &mut self,
         index: usize,
-        paths: &mut Paths,
+        recoveries: &mut RecoveryCounts,
     ) -> Option<(BatchId, ProduceBatch)> {
         if self.queue.front()?.phase == Phase::Stuck {
-            paths.note(Path::Probed);
+            recoveries.note(RecoveryPath::Probed);
         }
         let entry = self.queue.get_mut(index)?;
-        let SealedBatch { body, manifest } = entry.batch.as_mut()?;
-        manifest.header.stamp = entry.stamp;
+        let SealedBatch { body, info } = entry.batch.as_mut()?;
+        info.header.stamp = entry.stamp;
         prefetch(body.as_ptr(), body.len().min(PREFETCHED_BODY));
-        let header = *entry
-            .header
-            .get_or_insert_with(|| manifest.header.encode(body));
+        let header = *entry.header.get_or_insert_with(|| info.header.encode(body));
         (entry.phase, entry.was_sent) = (Phase::InFlight, true);
         self.flying_to_leader |= self.in_flight == 0;
         self.in_flight += 1;

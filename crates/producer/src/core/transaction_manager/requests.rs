@@ -10,10 +10,10 @@ use kurier_protocol::messages::txn_offset_commit_request::{
 use kurier_protocol::messages::*;
 use kurier_protocol::{Api, StrBytes, wire_topic_name};
 
-use super::{Ask, Coordinator, TransactionResponse};
+use super::{TransactionManager, TransactionRequest, TransactionResponse};
 use crate::GroupOffsets;
 use crate::core::Completed;
-use crate::core::sequencing::{Identity, SequencingReply};
+use crate::core::sequencing::{ProducerIdAndEpoch, SequencingReply};
 use crate::transaction::Ending;
 
 /// The first version of EndTxn and of TxnOffsetCommit that follows KIP-890.
@@ -25,8 +25,13 @@ fn text(text: &str) -> StrBytes {
     text.to_owned().into()
 }
 
-impl Coordinator {
-    pub(super) fn pursue(&mut self, ask: Ask, cluster: &mut Cluster<Completed>, now: Time) {
+impl TransactionManager {
+    pub(super) fn pursue(
+        &mut self,
+        ask: TransactionRequest,
+        cluster: &mut Cluster<Completed>,
+        now: Time,
+    ) {
         let key = self.coordinator_of(&ask);
         match cluster.reach_coordinator(&key, 1, now) {
             Some(peer) => {
@@ -36,39 +41,48 @@ impl Coordinator {
             }
             None => {
                 if let Some(error) = cluster.coordinator_error(&key) {
-                    self.set_trouble(Some(error.clone().or_at(Stage::Transaction)));
+                    self.set_last_error(Some(error.clone().or_at(Stage::Transaction)));
                 }
             }
         }
     }
 
     /// The coordinator that takes this request.
-    pub(super) fn coordinator_of(&self, ask: &Ask) -> CoordinatorKey {
+    pub(super) fn coordinator_of(&self, ask: &TransactionRequest) -> CoordinatorKey {
         match ask {
-            Ask::StoreOffsets(job) => CoordinatorKey::group(job.offsets.group.as_str()),
+            TransactionRequest::StoreOffsets(job) => {
+                CoordinatorKey::group(job.offsets.group.as_str())
+            }
             _ => CoordinatorKey::transaction(self.id.as_str()),
         }
     }
 
     /// Returns whether it did.
-    fn send(&mut self, ask: &Ask, peer: Peer, cluster: &mut Cluster<Completed>, now: Time) -> bool {
-        let Identity { producer_id, epoch } = self.identity.unwrap_or(Identity {
-            producer_id: -1,
-            epoch: -1,
-        });
+    fn send(
+        &mut self,
+        ask: &TransactionRequest,
+        peer: Peer,
+        cluster: &mut Cluster<Completed>,
+        now: Time,
+    ) -> bool {
+        let ProducerIdAndEpoch { producer_id, epoch } =
+            self.id_and_epoch.unwrap_or(ProducerIdAndEpoch {
+                producer_id: -1,
+                epoch: -1,
+            });
         let (id, producer_id) = (TransactionalId(text(&self.id)), ProducerId(producer_id));
         let versions = if self.has_kip_890 {
             KIP_890_SINCE..=i16::MAX
         } else {
             0..=KIP_890_SINCE - 1
         };
-        self.progress.touched |= !matches!(ask, Ask::Init);
+        self.progress.touched |= !matches!(ask, TransactionRequest::Init);
         match ask {
-            Ask::Init => {
+            TransactionRequest::Init => {
                 let Some(offered) = cluster.versions(peer) else {
                     return false;
                 };
-                if self.identity.is_none() {
+                if self.id_and_epoch.is_none() {
                     self.has_kip_890 = offered.has_transactions_v2()
                         && offered
                             .highest::<EndTxnRequest>()
@@ -80,7 +94,7 @@ impl Coordinator {
                     let message = "after a failed batch or a lost answer the producer needs a new epoch, \
                                    which takes Kafka 2.5 or later; build a new producer";
                     let error = Error::new(ErrorKind::Unsupported, message).at(Stage::Transaction);
-                    self.desk.die(&self.accumulator, error);
+                    self.shared.die(&self.accumulator, error);
                     return false;
                 }
                 let request = InitProducerIdRequest::default()
@@ -99,7 +113,7 @@ impl Coordinator {
                     TransactionResponse::InitProducerId,
                 );
             }
-            Ask::AddPartitions => {
+            TransactionRequest::AddPartitions => {
                 let topics = self.progress.wanted.iter().map(|(name, partitions)| {
                     AddPartitionsToTxnTopic::default()
                         .with_name(wire_topic_name(name))
@@ -119,7 +133,7 @@ impl Coordinator {
                     TransactionResponse::AddPartitions,
                 );
             }
-            Ask::AddGroup(job) => {
+            TransactionRequest::AddGroup(job) => {
                 let request = AddOffsetsToTxnRequest::default()
                     .with_transactional_id(id)
                     .with_producer_id(producer_id)
@@ -134,7 +148,7 @@ impl Coordinator {
                     TransactionResponse::AddOffsets,
                 );
             }
-            Ask::StoreOffsets(job) => {
+            TransactionRequest::StoreOffsets(job) => {
                 let request = offsets_request(&job.offsets)
                     .with_transactional_id(id)
                     .with_producer_id(producer_id)
@@ -148,9 +162,9 @@ impl Coordinator {
                     TransactionResponse::TxnOffsetCommit,
                 );
             }
-            &Ask::End(ending) => {
+            &TransactionRequest::End(ending) => {
                 let commits = ending == Ending::Committed;
-                self.desk.lock().commit_in_doubt |= commits;
+                self.shared.lock().commit_in_doubt |= commits;
                 let request = EndTxnRequest::default()
                     .with_transactional_id(id)
                     .with_producer_id(producer_id)

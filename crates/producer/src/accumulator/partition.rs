@@ -11,8 +11,8 @@ use crate::sync::{AtomicI32, AtomicU32, Mutex, MutexGuard};
 /// One partition's side of the accumulator. It has cache lines of its own, so that senders to
 /// neighbouring partitions do not slow each other.
 #[repr(align(64))]
-pub(crate) struct Slot {
-    pub(super) state: Mutex<SlotState>,
+pub(crate) struct PartitionBuffer {
+    pub(super) state: Mutex<Batches>,
     pub(crate) partition: u32,
     /// Negative if there is none.
     leader: AtomicI32,
@@ -23,7 +23,7 @@ pub(crate) struct Slot {
 }
 
 #[derive(Default)]
-pub(crate) struct SlotState {
+pub(crate) struct Batches {
     /// Not boxed: on a wide topic, each pointer that a record follows is a wait for memory.
     pub(super) open: Option<OpenBatch>,
     /// Batches that take no more records, until the core collects them. Boxed, as the list keeps its room.
@@ -38,7 +38,7 @@ pub(crate) struct SlotState {
     pub(super) last_caller: u32,
 }
 
-impl Slot {
+impl PartitionBuffer {
     pub(super) fn new(partition: u32) -> Self {
         Self {
             state: Mutex::default(),
@@ -49,7 +49,7 @@ impl Slot {
         }
     }
 
-    pub(crate) fn lock(&self) -> MutexGuard<'_, SlotState> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Batches> {
         self.state.lock()
     }
 
@@ -63,7 +63,7 @@ impl Slot {
     }
 }
 
-impl SlotState {
+impl Batches {
     /// Ends the open batch, and returns its size.
     pub(crate) fn close_open(&mut self) -> Option<usize> {
         let batch = self.take_open()?;
@@ -78,16 +78,16 @@ impl SlotState {
     }
 
     /// When the open batch got its first record.
-    pub(crate) fn open_born(&self) -> Option<Time> {
-        self.open.as_ref().map(|batch| batch.manifest.born)
+    pub(crate) fn open_created_at(&self) -> Option<Time> {
+        self.open.as_ref().map(|batch| batch.info.created_at)
     }
 
     /// When the oldest batch here got its first record.
     pub(crate) fn oldest(&self) -> Option<Time> {
         self.full
             .front()
-            .map(|batch| batch.manifest.born)
-            .or(self.open_born())
+            .map(|batch| batch.info.created_at)
+            .or(self.open_created_at())
     }
 
     pub(crate) fn amount(&self) -> Amount {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use kurier_cluster::{Error, ErrorKind, Stage, Time};
 
-use super::{BatchId, Entry, Env, Epoch, Lane, Phase, TRUST_FOR};
+use super::{BatchId, Entry, Env, Epoch, PartitionQueue, Phase, TRUST_FOR};
 use crate::accumulator::{Account, SealedBatch};
-use crate::core::path::Path;
+use crate::core::recovery_path::RecoveryPath;
 use crate::core::verdict::{Remedy, Verdict};
 use crate::outcome::Written;
 
@@ -20,7 +20,7 @@ pub(in crate::core) struct Refusal {
     pub(in crate::core) culprits: BTreeSet<u32>,
 }
 
-impl Lane {
+impl PartitionQueue {
     pub(in crate::core) fn acknowledge(
         &mut self,
         id: BatchId,
@@ -84,10 +84,10 @@ impl Lane {
                 break;
             };
             debug_assert_ne!(entry.phase, Phase::InFlight, "answers come in order");
-            env.paths.note(if proved {
-                Path::ProvedByFollower
+            env.recoveries.note(if proved {
+                RecoveryPath::ProvedByLaterBatch
             } else {
-                Path::Overtaken
+                RecoveryPath::Overtaken
             });
             match entry.batch.take() {
                 None => {}
@@ -139,7 +139,7 @@ impl Lane {
             Remedy::Resequence | Remedy::NewProducerId if entry.is_stamped() => {
                 self.id_refused |= verdict.remedy == Remedy::NewProducerId;
                 if follows_failure {
-                    return env.paths.note(Path::FollowedFailure);
+                    return env.recoveries.note(RecoveryPath::FollowedFailure);
                 }
                 entry.phase = Phase::Stuck;
                 entry.error = Some(
@@ -154,7 +154,7 @@ impl Lane {
             Remedy::Retry | Remedy::RefreshAndRetry => {
                 entry.failures += u32::from(sent);
                 if entry.failures > env.accumulator.config.retries {
-                    env.paths.note(Path::OutOfRetries);
+                    env.recoveries.note(RecoveryPath::OutOfRetries);
                     self.give_up(
                         index,
                         error.clone().advising("no retry is left (retries)"),
@@ -167,10 +167,10 @@ impl Lane {
                         env,
                     );
                 } else {
-                    env.paths.note(if entry.in_doubt {
-                        Path::RetriedInDoubt
+                    env.recoveries.note(if entry.in_doubt {
+                        RecoveryPath::RetriedInDoubt
                     } else {
-                        Path::Retried
+                        RecoveryPath::Retried
                     });
                     entry.error = Some(error.clone());
                 }
@@ -181,7 +181,7 @@ impl Lane {
                 self.remove_culprits(index, &culprits, error, env);
             }
             _ => {
-                env.paths.note(Path::Rejected);
+                env.recoveries.note(RecoveryPath::Rejected);
                 self.give_up(index, error, env);
             }
         }
@@ -219,7 +219,7 @@ impl Lane {
         else {
             return self.give_up(index, error, env);
         };
-        env.paths.note(Path::Split);
+        env.recoveries.note(RecoveryPath::Split);
         env.topic
             .lower_body_limit((first.body.len() + second.body.len()) / 2);
         let Entry {
@@ -268,7 +268,7 @@ impl Lane {
         let Some([innocent, Some(guilty)]) = pieces.flatten() else {
             return self.give_up(index, error, env);
         };
-        env.paths.note(Path::CulpritsRemoved);
+        env.recoveries.note(RecoveryPath::CulpritsRemoved);
         self.report(
             BatchId {
                 first_record: id.first_record + first,
@@ -307,7 +307,7 @@ impl Lane {
         divided.map_err(|whole| *slot = Some(*whole)).ok()
     }
 
-    /// If the oldest batch is stuck, and no follower is left whose answer could settle a doubt,
+    /// If the oldest batch is stuck, and no later batch is left whose answer could settle a doubt,
     /// ends the epoch: batches in doubt fail, and the rest lose their stamps.
     pub(in crate::core) fn unstick(&mut self, env: &mut Env<'_>) {
         if self.in_flight > 0
@@ -319,7 +319,7 @@ impl Lane {
             return;
         }
         let Epoch::Open {
-            identity,
+            id_and_epoch,
             established,
             ..
         } = self.epoch
@@ -334,17 +334,17 @@ impl Lane {
         {
             return;
         }
-        tracing::debug!(topic = %env.topic.name, partition = self.partition, identity.epoch, "epoch ended");
+        tracing::debug!(topic = %env.topic.name, partition = self.partition, id_and_epoch.epoch, "epoch ended");
         let refused = std::mem::take(&mut self.id_refused);
         self.epoch = if refused {
-            Epoch::Refused(identity)
+            Epoch::Refused(id_and_epoch)
         } else {
-            Epoch::Broken(identity)
+            Epoch::Broken(id_and_epoch)
         };
         let mut index = 0;
         while let Some(entry) = self.queue.get_mut(index).filter(|entry| entry.is_stamped()) {
             if entry.batch.is_some() && !entry.in_doubt {
-                env.paths.note(Path::Restamped);
+                env.recoveries.note(RecoveryPath::Restamped);
                 (entry.stamp, entry.header) = (None, None);
                 if entry.phase == Phase::Stuck {
                     entry.phase = Phase::Ready;
@@ -357,7 +357,7 @@ impl Lane {
                 ..
             }) = self.queue.remove(index)
             {
-                env.paths.note(Path::FailedInDoubt);
+                env.recoveries.note(RecoveryPath::FailedInDoubt);
                 let error = error
                     .unwrap_or_else(|| Error::new(ErrorKind::Rejected, "an earlier batch failed"));
                 self.report(

@@ -5,9 +5,9 @@ use kurier_cluster::{Backoff, Error, ErrorKind, Stage, Time};
 use kurier_protocol::ErrorCode as Code;
 use kurier_protocol::messages::*;
 
-use super::{Ask, Coordinator};
+use super::{TransactionManager, TransactionRequest};
 use crate::core::Completed;
-use crate::core::sequencing::Identity;
+use crate::core::sequencing::ProducerIdAndEpoch;
 use crate::transaction::Ending;
 
 /// The last transaction's markers take a few milliseconds to write, and that is routine.
@@ -31,10 +31,10 @@ pub(super) enum Remedy {
     GiveUp,
 }
 
-impl Coordinator {
+impl TransactionManager {
     pub(super) fn take_answer(
         &mut self,
-        ask: &Ask,
+        ask: &TransactionRequest,
         cluster: &mut Cluster<Completed>,
         reply: Result<TransactionResponse, NoAnswer>,
         now: Time,
@@ -44,16 +44,16 @@ impl Coordinator {
             Ok(response) => self.read(ask, response),
             Err(lost) => {
                 // A copy of the request may still be on its way.
-                self.epoch_is_tainted |= lost.was_sent && !matches!(ask, Ask::Init);
+                self.epoch_is_tainted |= lost.was_sent && !matches!(ask, TransactionRequest::Init);
                 Err(lost.error)
             }
         };
         let Err(error) = result.map_err(|error| error.at(Stage::Transaction)) else {
             self.failures = 0;
-            self.set_trouble(None);
+            self.set_last_error(None);
             return;
         };
-        if matches!(ask, Ask::End(Ending::Committed)) {
+        if matches!(ask, TransactionRequest::End(Ending::Committed)) {
             self.weigh_commit(&error, was_sent);
         }
         let is_busy = error.code() == Some(Code::CONCURRENT_TRANSACTIONS);
@@ -72,13 +72,18 @@ impl Coordinator {
     }
 
     /// Ends the transaction or the producer if the error calls for that, and returns the remedy.
-    pub(super) fn take_error(&mut self, ask: &Ask, error: Error, now: Time) -> Remedy {
+    pub(super) fn take_error(
+        &mut self,
+        ask: &TransactionRequest,
+        error: Error,
+        now: Time,
+    ) -> Remedy {
         tracing::debug!(%error, "a coordinator's request failed");
         let remedy = self.remedy(ask, &error, now);
         match remedy {
-            Remedy::GiveUp => self.desk.die(&self.accumulator, explain_fencing(error)),
-            Remedy::Abort => self.desk.spoil(&self.accumulator, &error),
-            Remedy::Retry | Remedy::FindAgain => self.set_trouble(Some(error)),
+            Remedy::GiveUp => self.shared.die(&self.accumulator, explain_fencing(error)),
+            Remedy::Abort => self.shared.spoil(&self.accumulator, &error),
+            Remedy::Retry | Remedy::FindAgain => self.set_last_error(Some(error)),
         }
         remedy
     }
@@ -98,12 +103,12 @@ impl Coordinator {
             Some(code) if refusals.contains(&code) => self.progress.commit_in_doubt,
             _ => self.progress.commit_in_doubt || left,
         };
-        self.desk.lock().commit_in_doubt = self.progress.commit_in_doubt;
+        self.shared.lock().commit_in_doubt = self.progress.commit_in_doubt;
     }
 
-    fn remedy(&self, ask: &Ask, error: &Error, now: Time) -> Remedy {
+    fn remedy(&self, ask: &TransactionRequest, error: &Error, now: Time) -> Remedy {
         let abort = match ask {
-            Ask::Init | Ask::End(Ending::Aborted) => Remedy::GiveUp,
+            TransactionRequest::Init | TransactionRequest::End(Ending::Aborted) => Remedy::GiveUp,
             _ if self.progress.commit_in_doubt => Remedy::GiveUp,
             _ => Remedy::Abort,
         };
@@ -120,9 +125,13 @@ impl Coordinator {
             _ if error.is_security() => Remedy::FindAgain,
             (Code::PRODUCER_FENCED | Code::INVALID_PRODUCER_ID_MAPPING, _)
             | (Code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED, _)
-            | (Code::INVALID_PRODUCER_EPOCH, Ask::End(_)) => Remedy::GiveUp,
+            | (Code::INVALID_PRODUCER_EPOCH, TransactionRequest::End(_)) => Remedy::GiveUp,
             // By now the coordinator has timed the transaction out.
-            (_, Ask::AddGroup(job) | Ask::StoreOffsets(job)) if job.born + timeout <= now => abort,
+            (_, TransactionRequest::AddGroup(job) | TransactionRequest::StoreOffsets(job))
+                if job.created_at + timeout <= now =>
+            {
+                abort
+            }
             (
                 Code::COORDINATOR_NOT_AVAILABLE | Code::NOT_COORDINATOR | Code::REQUEST_TIMED_OUT,
                 _,
@@ -133,22 +142,29 @@ impl Coordinator {
         }
     }
 
-    fn read(&mut self, ask: &Ask, response: TransactionResponse) -> Result<(), Error> {
+    fn read(
+        &mut self,
+        ask: &TransactionRequest,
+        response: TransactionResponse,
+    ) -> Result<(), Error> {
         match (ask, response) {
-            (Ask::Init, TransactionResponse::InitProducerId(answer)) => {
+            (TransactionRequest::Init, TransactionResponse::InitProducerId(answer)) => {
                 check("no producer id was given", [answer.error_code])?;
                 self.adopt(answer.producer_id, answer.producer_epoch)?;
                 self.needs_epoch = false;
-                self.desk.initialized(&self.accumulator);
+                self.shared.initialized(&self.accumulator);
             }
-            (Ask::AddPartitions, TransactionResponse::AddPartitions(answer)) => {
+            (TransactionRequest::AddPartitions, TransactionResponse::AddPartitions(answer)) => {
                 self.take_partitions(&answer)?
             }
-            (Ask::AddGroup(job), TransactionResponse::AddOffsets(answer)) => {
+            (TransactionRequest::AddGroup(job), TransactionResponse::AddOffsets(answer)) => {
                 check("the group was not added", [answer.error_code])?;
                 self.progress.groups.insert(job.offsets.group.clone());
             }
-            (Ask::StoreOffsets(job), TransactionResponse::TxnOffsetCommit(answer)) => {
+            (
+                TransactionRequest::StoreOffsets(job),
+                TransactionResponse::TxnOffsetCommit(answer),
+            ) => {
                 let topics = answer.topics;
                 let codes = topics
                     .iter()
@@ -163,9 +179,9 @@ impl Coordinator {
                         "the group's coordinator left an offset out of its answer",
                     ));
                 }
-                self.desk.stored(job);
+                self.shared.stored(job);
             }
-            (&Ask::End(ending), TransactionResponse::EndTxn(answer)) => {
+            (&TransactionRequest::End(ending), TransactionResponse::EndTxn(answer)) => {
                 let is_empty = self.progress.added.is_empty() && self.progress.groups.is_empty();
                 let had_nothing_to_abort = answer.error_code == Code::INVALID_TXN_STATE.number()
                     && (ending, is_empty, self.has_kip_890) == (Ending::Aborted, true, false);
@@ -189,7 +205,7 @@ impl Coordinator {
             ));
         }
         tracing::debug!(producer_id, epoch, "got a producer id");
-        self.identity = Some(Identity { producer_id, epoch });
+        self.id_and_epoch = Some(ProducerIdAndEpoch { producer_id, epoch });
         Ok(())
     }
 

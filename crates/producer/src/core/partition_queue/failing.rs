@@ -2,10 +2,10 @@
 
 use kurier_cluster::{Error, Time};
 
-use super::{BatchId, Env, Lane, Phase};
+use super::{BatchId, Env, PartitionQueue, Phase};
 use crate::Fate;
 use crate::accumulator::{SealedBatch, stopped_error};
-use crate::core::path::Path;
+use crate::core::recovery_path::RecoveryPath;
 
 /// Under `stop.on.failure`, the batches that stood behind a failed one. None is sent again. One in
 /// flight awaits its answer, which tells whether it was written.
@@ -21,7 +21,7 @@ impl Halt {
     }
 }
 
-impl Lane {
+impl PartitionQueue {
     pub(super) fn report(
         &mut self,
         id: BatchId,
@@ -43,7 +43,7 @@ impl Lane {
                 .fail(env.topic, partition, batch, fate, error);
         }
         if env.accumulator.config.stop_on_failure {
-            self.open_born = None;
+            self.open_created_at = None;
             self.halts.push(Halt {
                 after: id,
                 last_serial: self.queue.back().map_or(0, |last| last.id.serial),
@@ -64,7 +64,7 @@ impl Lane {
                 return true;
             };
             if let Some(batch) = entry.batch.take() {
-                env.paths.note(Path::Halted);
+                env.recoveries.note(RecoveryPath::Halted);
                 let fate = if entry.in_doubt {
                     Fate::MaybeWritten
                 } else {
@@ -90,7 +90,7 @@ impl Lane {
             .retain(|halt| flying().any(|entry| halt.covers(entry.id)));
     }
 
-    /// Stops sending a batch. One in doubt waits for its outcome, which a follower may yet settle.
+    /// Stops sending a batch. One in doubt waits for its outcome, which a later batch may yet settle.
     pub(super) fn give_up(&mut self, index: usize, error: Error, env: &Env<'_>) {
         let entry = &mut self.queue[index];
         let (id, in_doubt) = (entry.id, entry.in_doubt);
@@ -127,7 +127,7 @@ impl Lane {
             if entry
                 .batch
                 .as_ref()
-                .is_some_and(|batch| !doomed(batch.manifest.born))
+                .is_some_and(|batch| !doomed(batch.info.created_at))
             {
                 break;
             }
@@ -135,10 +135,10 @@ impl Lane {
             if let Some(batch) = entry.batch.take_if(|_| in_flight_too || !flying) {
                 let (id, in_doubt) = (entry.id, entry.in_doubt || flying);
                 let error = explain(entry.error.take());
-                env.paths.note(if in_doubt {
-                    Path::AbandonedInDoubt
+                env.recoveries.note(if in_doubt {
+                    RecoveryPath::AbandonedInDoubt
                 } else {
-                    Path::AbandonedUnsent
+                    RecoveryPath::AbandonedUnsent
                 });
                 self.report(id, batch, in_doubt, error, env);
                 if !flying {

@@ -5,8 +5,8 @@
 //! - Before it, nothing ties a request to one transaction. So after a request that got no answer, or
 //!   a hole in a sequence, the epoch is bumped before the next transaction sends anything.
 
-mod answers;
-mod asking;
+mod requests;
+mod responses;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -16,12 +16,14 @@ use kurier_cluster::machine::Cluster;
 use kurier_cluster::state::CoordinatorKey;
 use kurier_cluster::{Error, ErrorKind, Stage, Time};
 
-pub(super) use answers::TransactionResponse;
+pub(super) use responses::TransactionResponse;
 
 use super::Completed;
-use super::sequencing::{Clearance, Identity, Sequencing, SequencingReply, Standing, Wish};
+use super::sequencing::{
+    DrainRequest, ProducerIdAndEpoch, SendDecision, SequenceState, Sequencing, SequencingReply,
+};
 use crate::accumulator::RecordAccumulator;
-use crate::transaction::{Desk, Ending, OffsetsJob, Phase};
+use crate::transaction::{Ending, OffsetsJob, Phase, SharedTransaction};
 
 /// The first Produce version that adds its partitions to the transaction.
 const IMPLICIT_ADD_SINCE: i16 = 12;
@@ -30,7 +32,7 @@ type Partitions = BTreeMap<Arc<str>, BTreeSet<u32>>;
 
 /// A request that is due, or under way.
 #[derive(Clone)]
-enum Ask {
+enum TransactionRequest {
     Init,
     AddPartitions,
     AddGroup(Arc<OffsetsJob>),
@@ -52,11 +54,11 @@ struct Progress {
     commit_in_doubt: bool,
 }
 
-pub(super) struct Coordinator {
+pub(super) struct TransactionManager {
     accumulator: Arc<RecordAccumulator>,
-    desk: Arc<Desk>,
+    shared: Arc<SharedTransaction>,
     id: String,
-    identity: Option<Identity>,
+    id_and_epoch: Option<ProducerIdAndEpoch>,
     /// Whether nothing may be sent until InitProducerId has given a new epoch.
     needs_epoch: bool,
     /// Whether that will be so when the open transaction has ended.
@@ -64,15 +66,19 @@ pub(super) struct Coordinator {
     has_kip_890: bool,
     progress: Progress,
     /// The request that awaits a reply.
-    asked: Option<Ask>,
+    asked: Option<TransactionRequest>,
     retry_at: Time,
     failures: u32,
-    trouble: Option<Error>,
+    last_error: Option<Error>,
     random: fastrand::Rng,
 }
 
-impl Coordinator {
-    pub(super) fn new(accumulator: Arc<RecordAccumulator>, desk: Arc<Desk>, seed: u64) -> Self {
+impl TransactionManager {
+    pub(super) fn new(
+        accumulator: Arc<RecordAccumulator>,
+        shared: Arc<SharedTransaction>,
+        seed: u64,
+    ) -> Self {
         Self {
             id: accumulator
                 .config
@@ -80,8 +86,8 @@ impl Coordinator {
                 .clone()
                 .unwrap_or_default(),
             accumulator,
-            desk,
-            identity: None,
+            shared,
+            id_and_epoch: None,
             needs_epoch: true,
             epoch_is_tainted: false,
             has_kip_890: false,
@@ -90,24 +96,24 @@ impl Coordinator {
             retry_at: Time::ZERO,
 
             failures: 0,
-            trouble: None,
+            last_error: None,
             random: fastrand::Rng::with_seed(seed),
         }
     }
 
-    fn next_ask(&self) -> Option<Ask> {
-        let (state, progress) = (self.desk.lock(), &self.progress);
+    fn next_request(&self) -> Option<TransactionRequest> {
+        let (state, progress) = (self.shared.lock(), &self.progress);
         let is_live = matches!(state.phase, Phase::Open | Phase::Committing);
         Some(match (state.phase, state.jobs.front().cloned()) {
-            (Phase::Uninitialized | Phase::Dead, _) => return None,
-            _ if self.needs_epoch => Ask::Init,
-            _ if is_live && !progress.wanted.is_empty() => Ask::AddPartitions,
+            (Phase::Uninitialized | Phase::FatalError, _) => return None,
+            _ if self.needs_epoch => TransactionRequest::Init,
+            _ if is_live && !progress.wanted.is_empty() => TransactionRequest::AddPartitions,
             (_, Some(job)) if self.has_kip_890 || progress.groups.contains(&job.offsets.group) => {
-                Ask::StoreOffsets(job)
+                TransactionRequest::StoreOffsets(job)
             }
-            (_, Some(job)) => Ask::AddGroup(job),
-            (Phase::Committing, _) if progress.quiet => Ask::End(Ending::Committed),
-            (Phase::Aborting, _) if progress.quiet => Ask::End(Ending::Aborted),
+            (_, Some(job)) => TransactionRequest::AddGroup(job),
+            (Phase::Committing, _) if progress.quiet => TransactionRequest::End(Ending::Committed),
+            (Phase::Aborting, _) if progress.quiet => TransactionRequest::End(Ending::Aborted),
             _ => return None,
         })
     }
@@ -115,28 +121,31 @@ impl Coordinator {
     fn conclude(&mut self, ending: Ending) {
         self.needs_epoch |= std::mem::take(&mut self.epoch_is_tainted) && !self.has_kip_890;
         self.progress = Progress::default();
-        self.desk.ended(&self.accumulator, ending);
+        self.shared.ended(&self.accumulator, ending);
     }
 
-    fn set_trouble(&mut self, trouble: Option<Error>) {
-        self.desk.lock().trouble.clone_from(&trouble);
-        self.trouble = trouble;
+    fn set_last_error(&mut self, last_error: Option<Error>) {
+        self.shared.lock().last_error.clone_from(&last_error);
+        self.last_error = last_error;
     }
 }
 
-impl Sequencing for Coordinator {
+impl Sequencing for TransactionManager {
     fn clear(
         &mut self,
         (topic, partition): (&Arc<str>, u32),
-        standing: Standing,
+        sequence_state: SequenceState,
         _: Time,
-    ) -> Clearance {
-        let Some(identity) = self.identity.filter(|_| !self.needs_epoch) else {
-            return Clearance::Wait;
+    ) -> SendDecision {
+        let Some(id_and_epoch) = self.id_and_epoch.filter(|_| !self.needs_epoch) else {
+            return SendDecision::Wait;
         };
-        if matches!(standing, Standing::Broken(old) | Standing::Refused(old) if old == identity) {
+        if matches!(sequence_state, SequenceState::Broken(old) | SequenceState::Refused(old) if old == id_and_epoch)
+        {
             let message = "the partition takes nothing more in this transaction";
-            return Clearance::Refuse(Error::new(ErrorKind::Rejected, message).at(Stage::Produce));
+            return SendDecision::Refuse(
+                Error::new(ErrorKind::Rejected, message).at(Stage::Produce),
+            );
         }
         if self.has_kip_890
             || self
@@ -146,21 +155,21 @@ impl Sequencing for Coordinator {
                 .is_some_and(|all| all.contains(&partition))
         {
             self.progress.touched = true;
-            return Clearance::Stamped(identity);
+            return SendDecision::Stamped(id_and_epoch);
         }
         self.progress
             .wanted
             .entry(topic.clone())
             .or_default()
             .insert(partition);
-        Clearance::Wait
+        SendDecision::Wait
     }
 
     /// Sequences go on from one transaction to the next for as long as the epoch does.
-    fn may_retire(&self, standing: Standing) -> bool {
-        standing
-            .identity()
-            .is_none_or(|used| Some(used) != self.identity)
+    fn may_retire(&self, sequence_state: SequenceState) -> bool {
+        sequence_state
+            .id_and_epoch()
+            .is_none_or(|used| Some(used) != self.id_and_epoch)
     }
 
     fn transactional_id(&self) -> Option<&str> {
@@ -168,7 +177,7 @@ impl Sequencing for Coordinator {
     }
 
     fn produce_versions(&self) -> RangeInclusive<i16> {
-        match self.identity {
+        match self.id_and_epoch {
             // Nothing is stamped yet, so any will do.
             None => 0..=i16::MAX,
             Some(_) if self.has_kip_890 => IMPLICIT_ADD_SINCE..=i16::MAX,
@@ -176,35 +185,41 @@ impl Sequencing for Coordinator {
         }
     }
 
-    fn wish(&self) -> Wish {
-        let state = self.desk.lock();
+    fn drain_request(&self) -> DrainRequest {
+        let state = self.shared.lock();
         match state.phase {
-            Phase::Committing | Phase::Aborting if self.progress.quiet => Wish::Nothing,
-            Phase::Committing => Wish::Quiet(None),
-            Phase::Aborting => Wish::Quiet(Some(state.refusal())),
-            Phase::Spoiled | Phase::Dead => Wish::Discard(state.refusal()),
-            _ => Wish::Nothing,
+            Phase::Committing | Phase::Aborting if self.progress.quiet => DrainRequest::Nothing,
+            Phase::Committing => DrainRequest::Quiet(None),
+            Phase::Aborting => DrainRequest::Quiet(Some(state.refusal())),
+            Phase::AbortableError | Phase::FatalError => DrainRequest::Discard(state.refusal()),
+            _ => DrainRequest::Nothing,
         }
     }
 
-    fn take_quiet(&mut self, standings: &mut dyn Iterator<Item = Standing>) {
-        let mut holes =
-            standings.filter(|s| matches!(s, Standing::Broken(_) | Standing::Refused(_)));
-        self.epoch_is_tainted |= holes.any(|standing| standing.identity() == self.identity);
+    fn take_quiet(&mut self, sequence_states: &mut dyn Iterator<Item = SequenceState>) {
+        let mut holes = sequence_states
+            .filter(|s| matches!(s, SequenceState::Broken(_) | SequenceState::Refused(_)));
+        self.epoch_is_tainted |=
+            holes.any(|sequence_state| sequence_state.id_and_epoch() == self.id_and_epoch);
         self.progress.quiet = true;
     }
 
     fn is_settled(&self) -> bool {
-        !matches!(self.desk.lock().phase, Phase::Committing | Phase::Aborting)
+        !matches!(
+            self.shared.lock().phase,
+            Phase::Committing | Phase::Aborting
+        )
     }
 
     fn request(&mut self, cluster: &mut Cluster<Completed>, now: Time) {
-        match self.next_ask().filter(|_| self.asked.is_none()) {
-            Some(Ask::End(ending)) if !self.progress.touched => self.conclude(ending),
+        match self.next_request().filter(|_| self.asked.is_none()) {
+            Some(TransactionRequest::End(ending)) if !self.progress.touched => {
+                self.conclude(ending)
+            }
             Some(ask) if self.retry_at <= now => self.pursue(ask, cluster, now),
             _ => {}
         }
-        self.desk.run_timers(now);
+        self.shared.run_timers(now);
     }
 
     fn take_reply(&mut self, cluster: &mut Cluster<Completed>, reply: SequencingReply, now: Time) {
@@ -217,7 +232,7 @@ impl Sequencing for Coordinator {
 
     fn take_lookup_failure(&mut self, key: &CoordinatorKey, error: Error, now: Time) {
         if self.asked.is_none()
-            && let Some(ask) = self.next_ask()
+            && let Some(ask) = self.next_request()
             && self.coordinator_of(&ask) == *key
         {
             // The cluster paces its look-ups, so only an error that will not pass needs more.
@@ -226,13 +241,13 @@ impl Sequencing for Coordinator {
     }
 
     fn take_refusal(&mut self, error: &Error) {
-        if self.desk.lock().phase == Phase::Initializing {
-            self.desk.die(&self.accumulator, error.clone());
+        if self.shared.lock().phase == Phase::Initializing {
+            self.shared.die(&self.accumulator, error.clone());
         }
     }
 
     fn due(&self, now: Time) -> Time {
-        let timers = [self.retry_at, self.desk.lock().next_deadline()];
+        let timers = [self.retry_at, self.shared.lock().next_deadline()];
         timers
             .into_iter()
             .filter(|&at| at > now)
@@ -240,7 +255,7 @@ impl Sequencing for Coordinator {
             .unwrap_or(Time::NEVER)
     }
 
-    fn trouble(&self) -> Option<&Error> {
-        self.trouble.as_ref()
+    fn last_error(&self) -> Option<&Error> {
+        self.last_error.as_ref()
     }
 }
