@@ -1,9 +1,9 @@
 use std::sync::mpsc;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use kurier::{Checkpoint, ErrorCode, ErrorKind, Position, Processor, Reader, Record};
 use kurier_protocol::Api;
-use kurier_protocol::frame::{IncomingRequest, decode_response, encode_response};
+use kurier_protocol::frame::{IncomingRequest, decode_response, encode_response, split_frame};
 use kurier_protocol::messages::{FetchRequest, FetchResponse};
 use kurier_tests::{Fixture, Proxy, Treatment, assert_mentions, millis};
 
@@ -196,21 +196,30 @@ fn spoil_first_fetch(proxy: &Proxy, spoil: fn(&mut FetchResponse)) -> mpsc::Rece
     let (done, spoiled) = mpsc::channel();
     let mut done = Some(done);
     let mut awaited = None;
+    let mut received = BytesMut::new();
     proxy.tamper(move |chunk| {
-        let frame = Bytes::copy_from_slice(chunk.bytes.get(4..).unwrap_or_default());
-        if chunk.request_key() == Some(FetchRequest::KEY) {
+        if done.is_some() && awaited.is_none() && chunk.request_key() == Some(FetchRequest::KEY) {
+            let frame = Bytes::copy_from_slice(&chunk.bytes[4..]);
             awaited = Some((chunk.connection, IncomingRequest::parse(&frame).unwrap()));
         } else if let Some((connection, request)) = &awaited
             && *connection == chunk.connection
-            && let Ok(mut response) = decode_response::<FetchRequest>(&frame, request.version)
-            && let Some(done) = done.take()
         {
-            response.responses[0].partitions[0].records = None;
-            spoil(&mut response);
-            let encoded =
-                encode_response::<FetchRequest>(request.correlation_id, request.version, &response);
-            chunk.bytes = encoded.unwrap().to_vec();
-            done.send(()).unwrap();
+            // Kafka writes a response in several pieces.
+            received.extend(chunk.bytes.drain(..));
+            if let Some(frame) = split_frame(&mut received).unwrap() {
+                let mut response =
+                    decode_response::<FetchRequest>(&frame, request.version).unwrap();
+                response.responses[0].partitions[0].records = None;
+                spoil(&mut response);
+                let encoded = encode_response::<FetchRequest>(
+                    request.correlation_id,
+                    request.version,
+                    &response,
+                );
+                chunk.bytes = encoded.unwrap().to_vec();
+                awaited = None;
+                done.take().unwrap().send(()).unwrap();
+            }
         }
         Treatment::Pass
     });

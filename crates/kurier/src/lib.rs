@@ -1,5 +1,6 @@
-//! A Kafka producer in pure Rust. It builds with no C compiler, and never silently loses, doubles
-//! or reorders a record.
+//! A Kafka client in pure Rust, which builds with no C compiler. By default it reports each record's
+//! outcome, and its retries neither double nor reorder records. `docs/guarantees.md` lists the
+//! exceptions.
 //!
 //! ```
 //! use std::time::Duration;
@@ -121,8 +122,10 @@ pub mod keys {
 }
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/admin.md")]
 #[doc = include_str!("../../../docs/keys.md")]
 #[doc = include_str!("../../../docs/observability.md")]
+#[doc = include_str!("../../../docs/reading.md")]
 #[doc = include_str!("../../../docs/security.md")]
 #[doc = include_str!("../../../docs/sending.md")]
 #[doc = include_str!("../../../docs/transactions.md")]
