@@ -3,9 +3,10 @@
 
 use std::time::Duration;
 
+use crate::context::ClientContext;
 use crate::error::KafkaResult;
+use crate::topic_partition_list::TopicPartitionList;
 use crate::util::Timeout;
-use crate::{ClientContext, TopicPartitionList};
 
 /// A consumer's callbacks. Nothing in this crate calls them.
 pub trait ConsumerContext: ClientContext + Sized {

@@ -33,13 +33,16 @@ pub mod admin;
 pub mod client;
 pub mod config;
 pub mod consumer;
+mod context;
 pub mod error;
 mod logging;
 pub mod message;
 pub mod metadata;
 pub mod mocking;
 pub mod producer;
+mod sentinels;
 pub mod statistics;
+mod sync;
 pub mod topic_partition_list;
 mod translate;
 pub mod types;
@@ -51,13 +54,6 @@ pub use message::{Message, Timestamp};
 pub use statistics::Statistics;
 pub use topic_partition_list::{Offset, TopicPartitionList};
 pub use util::IntoOpaque;
-
-/// No lock here guards anything that a panic could leave half done.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/migrating.md")]

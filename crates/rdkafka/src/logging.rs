@@ -5,7 +5,26 @@ pub(crate) use log::{debug, error, info, warn};
 #[cfg(feature = "tracing")]
 pub(crate) use tracing::{debug, error, info, warn};
 
-use crate::config::RDKafkaLogLevel;
+/// How grave a log line is, as in syslog.
+#[derive(Clone, Copy, Debug)]
+pub enum RDKafkaLogLevel {
+    /// The client is finished.
+    Emerg = 0,
+    /// Something must be done at once.
+    Alert = 1,
+    /// A grave failure.
+    Critical = 2,
+    /// A failure.
+    Error = 3,
+    /// Possible trouble.
+    Warning = 4,
+    /// Normal, and worth knowing.
+    Notice = 5,
+    /// Normal.
+    Info = 6,
+    /// Detail.
+    Debug = 7,
+}
 
 macro_rules! is_enabled {
     ($for_log:ident, $for_tracing:ident) => {{

@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use kurier_mock::{ErrorCode, RequestKind, Verdict};
 
-use crate::ClientContext;
 use crate::config::NativeClientConfig;
+use crate::context::{ClientContext, DefaultProducerContext};
 use crate::error::{IsError, KafkaError, KafkaResult, RDKafkaErrorCode as Code, refuse_nul};
-use crate::producer::DefaultProducerContext;
 use crate::types::{RDKafkaApiKey, RDKafkaRespErr};
 
 const DEFAULT_PARTITIONS: u32 = 4;

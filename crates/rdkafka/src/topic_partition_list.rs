@@ -5,10 +5,9 @@ use std::fmt;
 use std::sync::Mutex;
 
 use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use crate::lock;
-use crate::producer::PARTITION_UA;
+use crate::sentinels::{OFFSET_INVALID, PARTITION_UA};
+use crate::sync::lock;
 
-pub(crate) const OFFSET_INVALID: i64 = -1001;
 /// `OffsetTail(n)` is `n` below this.
 const TAIL: i64 = -2000;
 const NAMED: [(Offset, i64); 4] = [

@@ -10,7 +10,7 @@ use kurier_producer::internal::CompletedBatch;
 
 use crate::config::RDKafkaLogLevel;
 use crate::error::RDKafkaErrorCode;
-use crate::lock;
+use crate::sync::lock;
 
 /// For a client that nobody polls. Batches need no bound here: they hold their share of the queue.
 const MAX_NOTICES: usize = 1000;

@@ -1,8 +1,8 @@
 //! What producers and admin clients share: callbacks, and questions to the cluster.
 
 mod alarms;
-mod context;
 mod events;
+mod gather;
 mod poller;
 mod questions;
 mod serve;
@@ -15,17 +15,18 @@ use std::time::Duration;
 use futures_channel::oneshot;
 use kurier::Builder;
 
-pub use context::{ClientContext, DefaultClientContext, OAuthToken};
 use events::{Events, Notice};
+use gather::Gatherer;
 pub(crate) use poller::Poller;
 pub(crate) use questions::is_unreachable;
 pub(crate) use serve::{Panics, Report};
 
 use crate::config::{ClientConfig, NativeClientConfig, RDKafkaLogLevel};
+pub use crate::context::{ClientContext, DefaultClientContext, OAuthToken};
 use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode, refuse_nul};
 use crate::mocking::{self, MockCluster};
-use crate::statistics::Gatherer;
-use crate::{lock, translate};
+use crate::sync::lock;
+use crate::translate;
 
 /// A connection to a cluster, and its callbacks.
 pub struct Client<C: ClientContext = DefaultClientContext> {

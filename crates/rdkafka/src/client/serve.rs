@@ -15,7 +15,7 @@ use super::events::{Event, Notice};
 use super::{Client, ClientContext};
 use crate::config::RDKafkaLogLevel;
 use crate::error::{KafkaError, RDKafkaErrorCode};
-use crate::lock;
+use crate::sync::lock;
 
 /// How often a producer that can fail for good is looked at, if nothing else happens.
 const FATAL_CHECK: Duration = Duration::from_secs(1);

@@ -10,8 +10,9 @@ use std::fmt;
 
 pub use native::NativeClientConfig;
 
-use crate::client::ClientContext;
+use crate::context::ClientContext;
 use crate::error::KafkaResult;
+pub use crate::logging::RDKafkaLogLevel;
 
 const HIDDEN: &str = "[sanitized for safety]";
 
@@ -38,27 +39,6 @@ fn is_secret(key: &str) -> bool {
         "user.info",
     ];
     signs.iter().any(|sign| key.contains(sign))
-}
-
-/// How grave a log line is, as in syslog.
-#[derive(Clone, Copy, Debug)]
-pub enum RDKafkaLogLevel {
-    /// The client is finished.
-    Emerg = 0,
-    /// Something must be done at once.
-    Alert = 1,
-    /// A grave failure.
-    Critical = 2,
-    /// A failure.
-    Error = 3,
-    /// Possible trouble.
-    Warning = 4,
-    /// Normal, and worth knowing.
-    Notice = 5,
-    /// Normal.
-    Info = 6,
-    /// Detail.
-    Debug = 7,
 }
 
 /// Keys and values for a client. They are checked when it is created.

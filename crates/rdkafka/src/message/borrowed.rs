@@ -5,8 +5,7 @@ use kurier::{Ack, DeliveryError, Record, Stage};
 use kurier_producer::internal::CompletedBatch;
 
 use super::{BorrowedHeaders, DeliveryResult, Message, OwnedHeaders, OwnedMessage, Timestamp};
-use crate::producer::PARTITION_UA;
-use crate::topic_partition_list::OFFSET_INVALID;
+use crate::sentinels::{OFFSET_INVALID, PARTITION_UA};
 use crate::translate;
 
 /// A record in a delivery report. Its bytes are read back from its batch only if they are asked for.

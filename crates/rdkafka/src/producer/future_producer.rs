@@ -22,9 +22,10 @@ use crate::client::{Client, ClientContext, DefaultClientContext, OAuthToken};
 use crate::config::{ClientConfig, FromClientConfig, FromClientConfigAndContext, RDKafkaLogLevel};
 use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use crate::message::{BorrowedMessage, Message, OwnedMessage, Timestamp, ToBytes};
-use crate::topic_partition_list::OFFSET_INVALID;
+use crate::sentinels::OFFSET_INVALID;
+use crate::statistics::Statistics;
+use crate::translate;
 use crate::util::{AsyncRuntime, DefaultRuntime, Timeout};
-use crate::{Statistics, translate};
 
 /// The wait between tries at a full queue doubles from the first of these to the second.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(100));

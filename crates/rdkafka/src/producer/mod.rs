@@ -15,10 +15,13 @@ use std::sync::Arc;
 pub use base_producer::{BaseProducer, BaseRecord, DeliveryResult, ThreadedProducer};
 #[doc(inline)]
 pub use future_producer::{DeliveryFuture, FutureProducer, FutureRecord};
-pub use partitioner::{NoCustomPartitioner, PARTITION_UA, Partitioner};
+pub use partitioner::{NoCustomPartitioner, Partitioner};
 
-use crate::client::{Client, ClientContext};
+use crate::client::Client;
+use crate::context::ClientContext;
+pub use crate::context::DefaultProducerContext;
 use crate::error::KafkaResult;
+pub use crate::sentinels::PARTITION_UA;
 use crate::util::{IntoOpaque, Timeout};
 
 /// A producer's callbacks.
@@ -34,12 +37,6 @@ pub trait ProducerContext<Part: Partitioner = NoCustomPartitioner>: ClientContex
         None
     }
 }
-
-/// Callbacks that log, and take no notice of deliveries.
-#[derive(Clone)]
-pub struct DefaultProducerContext;
-
-impl ClientContext for DefaultProducerContext {}
 
 impl ProducerContext for DefaultProducerContext {
     type DeliveryOpaque = ();

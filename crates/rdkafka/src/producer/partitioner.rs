@@ -6,9 +6,7 @@ use kurier::{Record, TopicView};
 
 use super::ProducerContext;
 use crate::config::NativeClientConfig;
-
-/// Stands for no partition.
-pub const PARTITION_UA: i32 = -1;
+use crate::sentinels::PARTITION_UA;
 
 /// Chooses partitions in place of the `partitioner` setting. Records with a null key are not put to
 /// it unless `sticky.partitioning.linger.ms` is 0.

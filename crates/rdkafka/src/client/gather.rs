@@ -8,10 +8,10 @@ use kurier::{BrokerMetrics, Distribution, Metrics, Producer, RecordMetrics};
 use kurier_producer::internal::{PartitionSnapshot, QueueSnapshot};
 use kurier_protocol::BATCH_HEADER_LEN;
 
-use super::{Broker, Partition, Statistics, Topic, TopicPartition, Window};
 use crate::config::NativeClientConfig;
 use crate::metadata::broker_name;
-use crate::producer::PARTITION_UA;
+use crate::sentinels::PARTITION_UA;
+use crate::statistics::{Broker, Partition, Statistics, Topic, TopicPartition, Window};
 use crate::util::current_time_millis;
 
 /// The I/O task answers within milliseconds, unless it has died.

@@ -1,9 +1,10 @@
+//! The callbacks that every client has, and the contexts that only log.
+
 use std::error::Error;
 
-use crate::Statistics;
-use crate::config::RDKafkaLogLevel;
 use crate::error::KafkaError;
-use crate::logging::{debug, error, info, warn};
+use crate::logging::{RDKafkaLogLevel, debug, error, info, warn};
+use crate::statistics::Statistics;
 
 /// A client's callbacks. They run inside `poll` or `flush`, or on a polling thread, and may block.
 pub trait ClientContext: Send + Sync {
@@ -35,7 +36,7 @@ pub trait ClientContext: Send + Sync {
     }
 
     /// Takes trouble with the client as a whole. It goes on by itself, unless
-    /// [`Client::fatal_error`](super::Client::fatal_error) says otherwise.
+    /// [`Client::fatal_error`](crate::client::Client::fatal_error) says otherwise.
     fn error(&self, error: KafkaError, reason: &str) {
         error!(target: "rdkafka::client", "librdkafka: {error}: {reason}");
     }
@@ -55,6 +56,12 @@ pub trait ClientContext: Send + Sync {
 pub struct DefaultClientContext;
 
 impl ClientContext for DefaultClientContext {}
+
+/// Callbacks that log, and take no notice of deliveries.
+#[derive(Clone)]
+pub struct DefaultProducerContext;
+
+impl ClientContext for DefaultProducerContext {}
 
 /// A token for OAUTHBEARER.
 pub struct OAuthToken {

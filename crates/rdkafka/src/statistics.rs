@@ -1,10 +1,7 @@
 //! Statistics, in the shape of librdkafka's. A field that is marked "Not kept" is 0, -1 or empty.
 
-mod gather;
-
 use std::collections::HashMap;
 
-pub(crate) use gather::Gatherer;
 use serde::{Deserialize, Serialize};
 
 /// Structs of public fields. Those after `unkept` are there so that programs compile.
