@@ -1,7 +1,7 @@
 //! Waiting for room, flush, close, drop, callbacks and runtimes.
 
 use std::pin::pin;
-use std::sync::{Arc, Mutex, OnceLock, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Waker};
 use std::time::Duration;
 
@@ -214,21 +214,6 @@ async fn on_the_callers_runtime_a_blocking_call_is_refused_and_harms_nothing() {
 }
 
 #[test]
-fn a_runtime_that_shuts_down_resolves_every_receipt() {
-    let (test, kept) = (backend().topic(1), OnceLock::new());
-    test.mock().pause_broker(1).unwrap();
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let (_, topic) = kept.get_or_init(|| test.producer(|b| b.runtime(runtime.handle().clone())));
-    let receipt = topic.try_send(Record::new("x")).unwrap();
-    drop(runtime);
-    assert_mentions(failure(receipt), &["runtime shut down"]);
-    assert_eq!(
-        topic.try_send(Record::new("y")).unwrap_err().kind(),
-        ErrorKind::Closed
-    );
-}
-
-#[test]
 fn an_unreachable_broker_is_named_and_the_others_go_on() {
     let test = backend().topic(3);
     let (_producer, topic) = test.informed_producer(|b| b.delivery_timeout(millis(3000)));
@@ -270,12 +255,6 @@ fn a_topic_alone_can_close_and_a_failure_keeps_its_fate_through_a_question_mark(
         (ErrorKind::Rejected, Some(ErrorCode::POLICY_VIOLATION))
     );
     assert_mentions(error, &["was not written"]);
-    assert_eq!(
-        topic
-            .producer()
-            .close_blocking(PATIENCE)
-            .unwrap_err()
-            .not_written(),
-        1
-    );
+    topic.producer().close_blocking(PATIENCE).unwrap();
+    assert_eq!(send().unwrap_err().kind(), ErrorKind::Closed);
 }

@@ -2,12 +2,14 @@
 
 mod batching;
 mod config_files;
+mod exit;
 mod faults;
 mod hot_keys;
 mod lifecycle;
 mod linger;
 mod metrics;
 mod processing;
+mod reports;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;
 mod settings;

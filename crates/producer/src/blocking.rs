@@ -10,7 +10,7 @@ use kurier_cluster::{Error, ErrorKind};
 use tokio::runtime::{self, Handle, RuntimeFlavor};
 
 use crate::accumulator::Inbox;
-use crate::sync::{AtomicU64, Mutex};
+use crate::sync::{AtomicBool, AtomicU64, Mutex};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(400);
 /// Counted one by one, so that a pause of the whole process is not taken for a deadlock.
@@ -24,6 +24,8 @@ pub(crate) struct DeadlockDetector {
     runtime: runtime::Id,
     single_threaded: bool,
     inbox: Arc<Inbox>,
+    /// False once the I/O task has moved to a thread of its own.
+    is_on: AtomicBool,
     beats: AtomicU64,
     /// The thread that last ran the task, on a single-threaded runtime.
     thread: Mutex<Option<ThreadId>>,
@@ -35,6 +37,7 @@ impl DeadlockDetector {
             runtime: runtime.id(),
             single_threaded: runtime.runtime_flavor() == RuntimeFlavor::CurrentThread,
             inbox,
+            is_on: AtomicBool::new(true),
             beats: AtomicU64::new(0),
             thread: Mutex::default(),
         }
@@ -47,7 +50,14 @@ impl DeadlockDetector {
         }
     }
 
+    pub(crate) fn switch_off(&self) {
+        self.is_on.store(false, Relaxed);
+    }
+
     fn may_be_blocked_by_this_thread(&self) -> bool {
+        if !self.is_on.load(Relaxed) {
+            return false;
+        }
         self.single_threaded || Handle::try_current().is_ok_and(|here| here.id() == self.runtime)
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use kurier_admin::Client;
 use kurier_cluster::config::{Dialect, load_file, set};
-use kurier_cluster::io::{Driver, IoThread};
+use kurier_cluster::io::{Driver, GuestDriver, IoThread};
 use kurier_cluster::{Error, Resolver, SaslMechanism, SecurityProtocol, TokenSource};
 use kurier_keys::KeyHash;
 use kurier_protocol::Compression;
@@ -17,6 +17,8 @@ use crate::config::Config;
 use crate::core::Core;
 use crate::{Acks, DeliveryError, KeylessStrategy, Partitioner, Producer, ResizePolicy};
 use kurier_cluster::Clock;
+
+const IO_THREAD_NAME: &str = "kurier-io";
 
 /// Settings for a [`Producer`] or a [`Client`]. Of two that set the same thing, the later wins.
 #[derive(Clone)]
@@ -244,8 +246,8 @@ impl Builder {
     /// Runs the producer's I/O on this Tokio runtime, which needs its I/O and time drivers, and
     /// saves a thread hop.
     ///
-    /// A blocking call that would stop the runtime then returns an error, and the runtime's
-    /// shutdown fails every record that has no outcome yet.
+    /// A blocking call that would stop the runtime then returns an error. When the runtime
+    /// shuts down, the producer moves to a thread of its own and carries on.
     pub fn runtime(self, runtime: Handle) -> Self {
         Self {
             runtime: Some(runtime),
@@ -259,10 +261,14 @@ impl Builder {
         let clock = Clock::System(Instant::now());
         let (producer, core) = self.build_parts(clock.clone(), fastrand::u64(..))?;
         let driver = Driver::new(core, Arc::new(producer.config().client.clone()), clock);
-        match runtime {
-            Some(runtime) => drop(runtime.spawn(driver.run())),
-            None => driver.spawn_on(Arc::new(IoThread::start("kurier-io")?)),
-        }
+        let guest = match runtime {
+            Some(runtime) => Some(GuestDriver::spawn(driver, &runtime, IO_THREAD_NAME)),
+            None => {
+                driver.spawn_on(Arc::new(IoThread::start(IO_THREAD_NAME)?));
+                None
+            }
+        };
+        crate::exit::register(producer.accumulator(), guest)?;
         Ok(producer)
     }
 

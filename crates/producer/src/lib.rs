@@ -11,6 +11,7 @@ mod cache;
 mod callback;
 mod config;
 mod core;
+mod exit;
 #[cfg(test)]
 mod interleavings;
 mod keys;

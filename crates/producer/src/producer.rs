@@ -6,8 +6,9 @@ use kurier_admin::{Client, Pending};
 use kurier_cluster::{Error, Time};
 use kurier_keys::KeyHash;
 
-use crate::accumulator::{Command, FailureCursor, RecordAccumulator};
+use crate::accumulator::{Command, RecordAccumulator};
 use crate::core::QueueSnapshot;
+use crate::outcome::FailureCursor;
 use crate::{Builder, FlushError, Metrics, Topic, blocking, callback};
 
 /// How long records drain after the last handle is dropped, if they have no delivery timeout.
@@ -15,9 +16,11 @@ const ORPHAN_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Sends records to a Kafka cluster. Clones share its buffer and its connections.
 ///
-/// End with [`Producer::close`]. Dropping the last [`Producer`] and [`Topic`] does not block:
-/// queued records go on draining, but only for as long as the process lives.
-#[derive(Clone)]
+/// [`Producer::close`] waits for the queued records and says whether any failed. A program that
+/// does not call it loses nothing while its brokers are up. Dropping the last [`Producer`] and
+/// [`Topic`] does not block, the records go on draining, and the process waits for them before it
+/// exits. It gives up after 5 s without progress, and then prints the number of lost records to
+/// standard error.
 pub struct Producer {
     handle: Arc<Handle>,
     reported: FailureCursor,
@@ -40,7 +43,7 @@ impl Producer {
 
     pub(crate) fn over(handle: Arc<Handle>) -> Self {
         Self {
-            reported: handle.accumulator.incomplete.origin(),
+            reported: handle.accumulator.failures.unreported(),
             handle,
         }
     }
@@ -53,7 +56,7 @@ impl Producer {
             config,
             inbox,
             ..
-        } = self.accumulator();
+        } = &**self.accumulator();
         let (buffer, new) = topics.get_or_add(name, config)?;
         if new {
             inbox.refresh(buffer.index);
@@ -74,10 +77,14 @@ impl Producer {
     ///
     /// # Errors
     ///
-    /// If any record has failed since this handle last flushed. A clone starts from where its
-    /// original stood, and from then on reports for itself.
+    /// If records have failed, apart from those whose failure was taken from their receipt. A handle
+    /// reports each failure once. A new clone leaves out what any flush has reported already, but
+    /// one handle's flush never hides a failure from a handle that existed then.
     pub async fn flush(&self) -> Result<(), FlushError> {
-        self.accumulator().flush(&self.reported).await
+        // Another task may flush through this handle meanwhile, and move its cursor.
+        let start = self.reported.clone();
+        self.accumulator().flush().await?;
+        self.reported.report_since(&start)
     }
 
     /// The blocking twin of [`Producer::flush`].
@@ -92,13 +99,15 @@ impl Producer {
     ///
     /// # Errors
     ///
-    /// As [`Producer::flush`]; or if a transaction was open, which it aborts, or its commit did not succeed.
+    /// If records have failed that no receipt and no flush has reported. Also if a transaction was
+    /// open, which it aborts, or if a commit that was under way did not succeed.
     pub async fn close(&self, timeout: Duration) -> Result<(), FlushError> {
         let accumulator = self.accumulator();
+        let start = accumulator.failures.unreported();
         let in_transaction = self.start_closing(timeout);
         callback::check_may_wait(accumulator, "for a close").map_err(FlushError::could_not_wait)?;
         accumulator.incomplete.finished().await;
-        accumulator.incomplete.report(&self.reported)?;
+        self.reported.report_since(&start)?;
         let shared = accumulator.transactions.as_ref().filter(|_| in_transaction);
         shared
             .and_then(|shared| shared.uncommitted())
@@ -151,7 +160,7 @@ impl Producer {
     /// Why the first record that ever failed did.
     #[doc(hidden)]
     pub fn first_failure(&self) -> Option<Error> {
-        self.accumulator().incomplete.first_failure()
+        self.accumulator().first_failure.get().cloned()
     }
 
     /// Asks the I/O task what is queued where.
@@ -176,7 +185,7 @@ impl Producer {
         &self.accumulator().config
     }
 
-    pub(crate) fn accumulator(&self) -> &RecordAccumulator {
+    pub(crate) fn accumulator(&self) -> &Arc<RecordAccumulator> {
         &self.handle.accumulator
     }
 
@@ -186,6 +195,12 @@ impl Producer {
     ) -> Result<(), FlushError> {
         blocking::block_on(self.accumulator().deadlock_detector.as_deref(), call)
             .map_err(FlushError::could_not_wait)?
+    }
+}
+
+impl Clone for Producer {
+    fn clone(&self) -> Self {
+        Self::over(self.handle.clone())
     }
 }
 
@@ -219,12 +234,6 @@ impl Drop for Handle {
         } = &*self.accumulator;
         if incomplete.is_finished() {
             return;
-        }
-        if !incomplete.is_empty() {
-            tracing::warn!(
-                "the producer was dropped with records queued; they are lost if the process ends \
-                 before they drain, so call close() first"
-            );
         }
         // Ending a transaction has no time limit of its own.
         let unlimited =

@@ -30,7 +30,7 @@ impl Topic {
         &self.buffer.name
     }
 
-    /// A handle to its producer, whose first flush reports every failure so far.
+    /// A handle to its producer, like a new clone of it.
     pub fn producer(&self) -> Producer {
         Producer::over(self.handle.clone())
     }

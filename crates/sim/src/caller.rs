@@ -103,6 +103,8 @@ pub struct Caller {
     receipts_bell: Arc<Bell>,
     /// Failures by receipts, less those that flush and close have reported: not and maybe written.
     unreported: [i64; 2],
+    /// Flushes that wait together may each report the same failure.
+    had_overlapping_flushes: bool,
     outcomes: usize,
     largest_value: usize,
     pub clerk: Option<Clerk>,
@@ -120,6 +122,7 @@ impl Caller {
             receipts: BTreeMap::new(),
             receipts_bell: Bell::rung(),
             unreported: [0; 2],
+            had_overlapping_flushes: false,
             outcomes: 0,
             largest_value: plan.largest_value,
             clerk: plan
@@ -353,7 +356,7 @@ impl Caller {
         }
         let (waker, mut resolved) = (Waker::from(self.receipts_bell.clone()), Vec::new());
         self.receipts.retain(|&id, receipt| {
-            let polled = Pin::new(receipt).poll(&mut Context::from_waker(&waker));
+            let polled = receipt.poll_peek(&mut Context::from_waker(&waker));
             polled
                 .map(|outcome| resolved.push((id, outcome)))
                 .is_pending()
@@ -365,7 +368,10 @@ impl Caller {
                     read_label(&failure.record()).0 == id,
                     "record {id} came back as another"
                 );
-                let counts = failure.cause().kind() != ErrorKind::Aborted;
+                let counts = !matches!(
+                    failure.cause().kind(),
+                    ErrorKind::Aborted | ErrorKind::Purged
+                );
                 self.unreported[usize::from(failure.fate() == Fate::MaybeWritten)] +=
                     i64::from(counts);
             }
@@ -401,6 +407,10 @@ impl Caller {
                     "a flush returned before record {open:?} had its outcome"
                 );
                 if let Err(report) = report {
+                    self.had_overlapping_flushes |= self
+                        .calls
+                        .iter()
+                        .any(|call| matches!(call.kind, Kind::Flush | Kind::Close));
                     self.unreported[0] -= report.not_written() as i64;
                     self.unreported[1] -= report.maybe_written() as i64;
                 }
@@ -411,7 +421,8 @@ impl Caller {
 
     /// Once the producer has ended, every way of hearing of outcomes must have told the same story.
     pub fn check_reports(&self, hooked: Option<Hooked>, history: &History) -> Result<()> {
-        let all_told = self.handles.is_none() || self.unreported == [0; 2];
+        let is_settled = |&left: &i64| left == 0 || left < 0 && self.had_overlapping_flushes;
+        let all_told = self.handles.is_none() || self.unreported.iter().all(is_settled);
         ensure!(
             all_told,
             "flush and close are out by {:?} failures",

@@ -5,7 +5,9 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
 use kurier_protocol::frame::{Frame, split_frame};
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::net::TcpStream;
 
 use crate::types::{Error, ErrorKind, Stage};
 
@@ -14,9 +16,23 @@ const PIECES_PER_WRITE: usize = 128;
 const MIN_READ_ROOM: usize = 4096;
 
 /// A byte stream to a broker: TCP, or a layer such as TLS over it.
-pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {
+    /// The socket at the bottom.
+    fn tcp(&mut self) -> &mut TcpStream;
+}
 
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+impl Stream for TcpStream {
+    fn tcp(&mut self) -> &mut TcpStream {
+        self
+    }
+}
+
+#[cfg(feature = "tls")]
+impl Stream for tokio_rustls::client::TlsStream<TcpStream> {
+    fn tcp(&mut self) -> &mut TcpStream {
+        self.get_mut().0
+    }
+}
 
 /// Writes and reads frames, each direction at its own pace.
 pub(super) struct Connection {
@@ -35,6 +51,16 @@ impl Connection {
             incoming: BytesMut::new(),
             holds_bytes: false,
         }
+    }
+
+    /// A Tokio socket belongs to the runtime that made it, so a duplicate of it takes its place.
+    /// The broker sees the same connection.
+    pub(super) fn move_to_current_runtime(&mut self) -> Result<(), Error> {
+        let tcp = self.stream.tcp();
+        let duplicate = SockRef::from(&*tcp).try_clone().map_err(broken)?;
+        duplicate.set_nonblocking(true).map_err(broken)?;
+        *tcp = TcpStream::from_std(duplicate.into()).map_err(broken)?;
+        Ok(())
     }
 
     pub(super) fn enqueue(&mut self, frame: Frame) {

@@ -1,8 +1,9 @@
 //! A client's I/O task: it runs the client's core, and carries out what the core decides.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use tokio::time::{Instant, Sleep};
 
 use super::sockets::Sockets;
 use crate::config::ClientConfig;
-use crate::machine::ClientCore;
+use crate::machine::{ClientCore, Job};
 use crate::runtime::IoThread;
 use crate::types::{Clock, Time};
 
@@ -24,6 +25,7 @@ pub struct Driver<C> {
     sockets: Sockets,
     core: C,
     clock: Clock,
+    jobs: JobQueue,
     /// The time for which the timer is set, once it has been set.
     timer_set_for: Option<Time>,
 }
@@ -35,6 +37,7 @@ impl<C: ClientCore> Driver<C> {
             sockets: Sockets::new(config),
             core,
             clock,
+            jobs: JobQueue::default(),
             timer_set_for: None,
         }
     }
@@ -47,13 +50,27 @@ impl<C: ClientCore> Driver<C> {
         });
     }
 
+    /// [`Driver::spawn_on`], for a driver that has been running on another runtime.
+    pub(super) fn move_to(mut self, thread: Arc<IoThread>) {
+        self.core.leave_runtime();
+        self.timer_set_for = None;
+        thread.handle().clone().spawn(async move {
+            let now = self.clock.now();
+            self.sockets
+                .move_to_current_runtime(|id, input| self.core.handle(id, input, now));
+            self.jobs.move_to_current_runtime();
+            self.run().await;
+            drop(thread);
+        });
+    }
+
     /// Runs until the core has finished.
     pub async fn run(mut self) {
-        let mut timer = pin!(tokio::time::sleep(LONGEST_SLEEP));
+        let mut timer = pin!(new_timer());
         poll_fn(|cx| self.poll(cx, timer.as_mut())).await;
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<()> {
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<()> {
         // The sockets come first: after a stall, answers that have arrived must beat their timeouts.
         self.poll_sockets(cx);
         for _ in 0..ROUNDS_PER_POLL {
@@ -63,7 +80,7 @@ impl<C: ClientCore> Driver<C> {
                 return Poll::Ready(());
             }
             while let Some(job) = self.core.next_job() {
-                tokio::task::spawn_blocking(|| job.run());
+                self.jobs.start(job);
             }
             while let Some(action) = self.core.next_action() {
                 self.sockets.apply(action);
@@ -105,5 +122,43 @@ impl<C: ClientCore> Driver<C> {
             self.timer_set_for = Some(now + wait);
         }
         timer.poll(cx).is_pending()
+    }
+}
+
+/// The timer that [`Driver::poll`] needs, on the current runtime.
+pub(super) fn new_timer() -> Sleep {
+    tokio::time::sleep(LONGEST_SLEEP)
+}
+
+/// Jobs that have not started. They wait here and not in the blocking pool, because a pool that
+/// shuts down drops its queue, and the core would wait for those jobs for ever.
+#[derive(Clone, Debug, Default)]
+struct JobQueue(Arc<Mutex<VecDeque<Job>>>);
+
+impl JobQueue {
+    fn start(&self, job: Job) {
+        self.lock().push_back(job);
+        self.run_one();
+    }
+
+    fn move_to_current_runtime(&self) {
+        let waiting = self.lock().len();
+        for _ in 0..waiting {
+            self.run_one();
+        }
+    }
+
+    fn run_one(&self) {
+        let queue = self.clone();
+        tokio::task::spawn_blocking(move || {
+            let next = queue.lock().pop_front();
+            if let Some(job) = next {
+                job.run();
+            }
+        });
+    }
+
+    fn lock(&self) -> MutexGuard<'_, VecDeque<Job>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

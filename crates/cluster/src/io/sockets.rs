@@ -3,6 +3,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tracing::{Instrument, Span};
 
@@ -26,6 +27,9 @@ enum Phase {
 struct Socket {
     id: ConnectionId,
     address: Address,
+    /// The rest of its [`Action::Connect`], in case the dialling has to start again.
+    rotation: usize,
+    timeout: Duration,
     phase: Phase,
     span: Span,
 }
@@ -61,6 +65,8 @@ impl Sockets {
                 self.sockets.push(Socket {
                     id,
                     address,
+                    rotation,
+                    timeout,
                     phase,
                     span,
                 });
@@ -88,6 +94,25 @@ impl Sockets {
                 self.sockets.push(socket);
             }
             Action::Close { id } => self.sockets.retain(|socket| socket.id != id),
+        }
+    }
+
+    /// Takes the sockets over from the runtime that opened them. Open connections carry on. A
+    /// handshake starts again, because its timers belong to the old runtime.
+    pub(super) fn move_to_current_runtime(&mut self, mut report: impl FnMut(ConnectionId, Input)) {
+        for mut socket in std::mem::take(&mut self.sockets) {
+            match &mut socket.phase {
+                Phase::Open(session) => match session.connection.move_to_current_runtime() {
+                    Ok(()) => self.sockets.push(socket),
+                    Err(error) => report(socket.id, Input::Failed(socket.address.blame(error))),
+                },
+                Phase::Dialing(_) => self.apply(Action::Connect {
+                    id: socket.id,
+                    address: socket.address,
+                    rotation: socket.rotation,
+                    timeout: socket.timeout,
+                }),
+            }
         }
     }
 

@@ -8,7 +8,7 @@ use crate::types::Time;
 
 /// A client's decisions, with no I/O. Each implementation owns a [`Cluster`](super::Cluster).
 ///
-/// A core can be dropped before it has finished, when its runtime ends or it panics. Its `Drop`
+/// A core can be dropped before it has finished, when it panics or no thread can be had. Its `Drop`
 /// must then tell every caller who waits for it.
 pub trait ClientCore: Send + 'static {
     /// Takes what happened on a socket. [`ClientCore::run`] acts on it.
@@ -27,6 +27,9 @@ pub trait ClientCore: Send + 'static {
 
     /// When to run again if no input comes. `waker` is woken if a caller needs the core sooner.
     fn sleep(&self, now: Time, waker: &Waker) -> Time;
+
+    /// The core is leaving its caller's runtime for a thread of its own.
+    fn leave_runtime(&mut self) {}
 
     /// Whether the client has ended, so that there is nothing more to run.
     fn is_finished(&self) -> bool;

@@ -134,6 +134,7 @@ impl OpenBatch {
     pub(super) fn seal(mut self) -> SealedBatch {
         self.info.header.last_offset_delta = self.count() as i32 - 1;
         self.info.plain_len = self.len();
+        self.info.lease.note_sealed(self.info.header.count);
         SealedBatch {
             body: Bytes::from_owner(self.buffer),
             info: self.info,

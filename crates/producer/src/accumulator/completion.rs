@@ -88,6 +88,10 @@ impl RecordAccumulator {
         *self.hook.lock() = Some(hook);
     }
 
+    pub(crate) fn has_hook(&self) -> bool {
+        self.hook.lock().is_some()
+    }
+
     pub(crate) fn acknowledge(&self, topic: &TopicBuffer, batch: SealedBatch, written: Written) {
         tracing::trace!(
             topic = %topic.name,
@@ -97,6 +101,7 @@ impl RecordAccumulator {
             "batch written"
         );
         Meter::settled(topic, batch.info.header.count, None);
+        self.note_progress();
         self.complete(topic, batch, Ok(written));
     }
 
@@ -113,8 +118,10 @@ impl RecordAccumulator {
         // An abort was asked for, or follows a failure that has been reported.
         if cause.kind() != ErrorKind::Aborted {
             tracing::warn!(topic = %topic.name, partition, records = header.count, %cause, "a batch {fate}");
-            self.incomplete.count_failure(fate, header.count, &cause);
+            self.first_failure.get_or_init(|| cause.clone());
         }
+        let was_asked_for = matches!(cause.kind(), ErrorKind::Aborted | ErrorKind::Purged);
+        let logged = (!was_asked_for).then(|| self.failures.add(fate, header.count, &cause));
         self.transactions
             .iter()
             .for_each(|shared| shared.spoil(self, &cause));
@@ -126,6 +133,7 @@ impl RecordAccumulator {
             fate,
             cause,
             contents,
+            logged,
         };
         self.complete(topic, batch, Err(Arc::new(failure)));
     }
@@ -143,7 +151,7 @@ impl RecordAccumulator {
                 BatchInfo {
                     header,
                     cell,
-                    lease,
+                    mut lease,
                     pins,
                     tokens,
                     ..
@@ -164,6 +172,7 @@ impl RecordAccumulator {
             return drop(lease);
         }
         cell.resolve(for_receipts);
+        lease.note_awaiting_callbacks();
         let (topic, contents) = (topic.name.clone(), Contents::new(header, body, pins));
         let batch = CompletedBatch {
             topic,

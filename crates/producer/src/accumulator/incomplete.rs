@@ -1,21 +1,19 @@
-//! Counts unfinished batches for flush and close, and failed records for their reports.
+//! Counts unfinished batches for flush and close.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Poll, Waker};
-
-use kurier_cluster::Error;
 
 use super::Inbox;
 use crate::sync::Mutex;
-use crate::{Fate, FlushError};
 
 pub(crate) struct IncompleteBatches {
     state: Mutex<State>,
     inbox: Arc<Inbox>,
-    /// Before any failure.
-    origin: Arc<Mark>,
+    /// The records of sealed batches that have no outcome yet.
+    sealed_records: AtomicU64,
 }
 
 /// Each flush ends a generation, and waits for that one and all before it.
@@ -26,37 +24,23 @@ struct State {
     current: Generation,
     /// Unfinished batches, by the generation of their oldest record.
     unfinished: BTreeMap<Generation, usize>,
+    /// How many of those have their outcome, and wait only for callbacks.
+    awaiting_callbacks: usize,
     flushes: BTreeMap<Generation, Waker>,
     closes: BTreeMap<Generation, Waker>,
     closed: bool,
     /// No transaction is open.
     paused: bool,
     finished: bool,
-    latest: Arc<Mark>,
-}
-
-/// A point in the history of failures. The first failure after it is written into it, so a handle
-/// that keeps a mark can report what it has missed without any list being kept.
-#[derive(Default)]
-struct Mark {
-    not_written: u64,
-    maybe_written: u64,
-    next_cause: OnceLock<Error>,
-}
-
-/// The failures that one handle has reported so far.
-pub(crate) struct FailureCursor(Mutex<Arc<Mark>>);
-
-impl Clone for FailureCursor {
-    fn clone(&self) -> Self {
-        Self(Mutex::new(self.0.lock().clone()))
-    }
 }
 
 /// One unfinished batch's entry in the incomplete.
 pub(super) struct Lease {
     incomplete: Arc<IncompleteBatches>,
     pub(super) generation: Generation,
+    /// What this batch has added to [`IncompleteBatches::sealed_records`].
+    sealed_records: u32,
+    awaits_callbacks: bool,
 }
 
 impl IncompleteBatches {
@@ -66,8 +50,8 @@ impl IncompleteBatches {
             ..State::default()
         };
         Self {
-            origin: state.latest.clone(),
             state: Mutex::new(state),
+            sealed_records: AtomicU64::new(0),
             inbox,
         }
     }
@@ -81,11 +65,27 @@ impl IncompleteBatches {
         Some(Lease {
             incomplete: self.clone(),
             generation,
+            sealed_records: 0,
+            awaits_callbacks: false,
         })
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.state.lock().unfinished.is_empty()
+    }
+
+    /// Whether every batch has its outcome. Some may still wait for callbacks.
+    pub(super) fn all_have_outcomes(&self) -> bool {
+        let state = self.state.lock();
+        state.unfinished.values().sum::<usize>() == state.awaiting_callbacks
+    }
+
+    pub(crate) fn awaiting_callbacks(&self) -> usize {
+        self.state.lock().awaiting_callbacks
+    }
+
+    pub(crate) fn sealed_records(&self) -> u64 {
+        self.sealed_records.load(Relaxed)
     }
 
     pub(crate) fn is_finished(&self) -> bool {
@@ -141,51 +141,6 @@ impl IncompleteBatches {
             Poll::Pending
         })
     }
-
-    pub(super) fn count_failure(&self, fate: Fate, records: u32, cause: &Error) {
-        let mut state = self.state.lock();
-        let Mark {
-            mut not_written,
-            mut maybe_written,
-            ref next_cause,
-        } = *state.latest;
-        next_cause.get_or_init(|| cause.clone());
-        match fate {
-            Fate::NotWritten => not_written += u64::from(records),
-            Fate::MaybeWritten => maybe_written += u64::from(records),
-        }
-        state.latest = Arc::new(Mark {
-            not_written,
-            maybe_written,
-            next_cause: OnceLock::new(),
-        });
-    }
-
-    pub(crate) fn first_failure(&self) -> Option<Error> {
-        self.origin.next_cause.get().cloned()
-    }
-
-    pub(crate) fn cursor(&self) -> FailureCursor {
-        FailureCursor(Mutex::new(self.state.lock().latest.clone()))
-    }
-
-    pub(crate) fn origin(&self) -> FailureCursor {
-        FailureCursor(Mutex::new(self.origin.clone()))
-    }
-
-    /// The failures since `cursor`, which moves past them.
-    pub(crate) fn report(&self, cursor: &FailureCursor) -> Result<(), FlushError> {
-        let mut mark = cursor.0.lock();
-        let state = self.state.lock();
-        let seen = std::mem::replace(&mut *mark, state.latest.clone());
-        seen.next_cause.get().map_or(Ok(()), |cause| {
-            Err(FlushError {
-                not_written: mark.not_written - seen.not_written,
-                maybe_written: mark.maybe_written - seen.maybe_written,
-                cause: cause.clone(),
-            })
-        })
-    }
 }
 
 impl State {
@@ -224,6 +179,29 @@ impl Drop for Wait<'_> {
     }
 }
 
+impl Lease {
+    pub(super) fn note_sealed(&mut self, records: u32) {
+        self.sealed_records = records;
+        self.incomplete
+            .sealed_records
+            .fetch_add(records.into(), Relaxed);
+    }
+
+    /// The batch has its outcome, and is being handed to callbacks.
+    pub(super) fn note_awaiting_callbacks(&mut self) {
+        self.uncount_records();
+        self.awaits_callbacks = true;
+        self.incomplete.state.lock().awaiting_callbacks += 1;
+    }
+
+    fn uncount_records(&mut self) {
+        let records = std::mem::take(&mut self.sealed_records);
+        self.incomplete
+            .sealed_records
+            .fetch_sub(records.into(), Relaxed);
+    }
+}
+
 /// For a batch that takes over some of this one's records.
 impl Clone for Lease {
     fn clone(&self) -> Self {
@@ -237,13 +215,17 @@ impl Clone for Lease {
         Self {
             incomplete: self.incomplete.clone(),
             generation: self.generation,
+            sealed_records: 0,
+            awaits_callbacks: false,
         }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        self.uncount_records();
         let mut state = self.incomplete.state.lock();
+        state.awaiting_callbacks -= usize::from(self.awaits_callbacks);
         let left = state
             .unfinished
             .entry(self.generation)

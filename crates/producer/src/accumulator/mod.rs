@@ -20,8 +20,9 @@ mod stops;
 mod topic;
 mod wait_queue;
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use kurier_cluster::{Error, ErrorKind, Time};
 use tokio::runtime::Handle;
@@ -32,7 +33,7 @@ pub(crate) use budget::{Account, Budget};
 pub use completion::CompletedBatch;
 pub(crate) use completion::CompletionHook;
 pub(crate) use inbox::{Command, Inbox, Mail};
-pub(crate) use incomplete::{FailureCursor, IncompleteBatches};
+pub(crate) use incomplete::IncompleteBatches;
 pub(crate) use partition::PartitionBuffer;
 pub use stops::Stop;
 pub(crate) use stops::stopped_error;
@@ -41,6 +42,7 @@ pub(crate) use topic::{PartitionId, STAGING, TopicBuffer};
 use crate::blocking::DeadlockDetector;
 use crate::config::Config;
 use crate::metrics::Meter;
+use crate::outcome::FailureLog;
 use crate::sync::{AtomicBool, Mutex};
 use crate::transaction::SharedTransaction;
 use crate::{FlushError, callback};
@@ -52,6 +54,9 @@ pub(crate) struct RecordAccumulator {
     pub(crate) clock: Clock,
     pub(crate) budget: Arc<Budget>,
     pub(crate) incomplete: Arc<IncompleteBatches>,
+    pub(crate) failures: Arc<FailureLog>,
+    /// Why the first record that ever failed did.
+    pub(crate) first_failure: OnceLock<Error>,
     pub(crate) inbox: Arc<Inbox>,
     pub(crate) topics: registry::Registry,
     pub(crate) deadlock_detector: Option<Arc<DeadlockDetector>>,
@@ -62,6 +67,8 @@ pub(crate) struct RecordAccumulator {
     /// Whether it is closed, or between transactions. It is read for every record; [`IncompleteBatches`] has the
     /// flags that settle a race.
     shut: AtomicBool,
+    /// See [`RecordAccumulator::note_progress`].
+    progress: AtomicU64,
     hook: Mutex<Option<CompletionHook>>,
     /// Made once, since callers of `try_send` may see it for every record.
     full_error: Error,
@@ -73,6 +80,8 @@ impl RecordAccumulator {
         let transactional = config.transactional_id.is_some();
         Self {
             meter: Meter::default(),
+            failures: FailureLog::new(),
+            first_failure: OnceLock::new(),
             transactions: transactional.then(Arc::default),
             budget: Arc::new(Budget::new(&config)),
             incomplete: Arc::new(IncompleteBatches::new(inbox.clone(), transactional)),
@@ -81,6 +90,7 @@ impl RecordAccumulator {
                 .map(|runtime| Arc::new(DeadlockDetector::new(runtime, inbox.clone()))),
             unavailable_brokers: Mutex::default(),
             shut: AtomicBool::new(transactional),
+            progress: AtomicU64::new(0),
             hook: Mutex::default(),
             full_error: Error::new(
                 ErrorKind::BufferFull,
@@ -95,13 +105,13 @@ impl RecordAccumulator {
         }
     }
 
-    /// Waits for the records accepted so far, and reports the failures since `reported`.
-    pub(crate) async fn flush(&self, reported: &FailureCursor) -> Result<(), FlushError> {
+    /// Waits for the records accepted so far.
+    pub(crate) async fn flush(&self) -> Result<(), FlushError> {
         let flushed = self.incomplete.flushed();
         self.inbox.hurry(self.clock.now());
         callback::check_may_wait(self, "for a flush").map_err(FlushError::could_not_wait)?;
         flushed.await;
-        self.incomplete.report(reported)
+        Ok(())
     }
 
     /// Refuses new records from now on, and tells the core to end by `deadline`. Returns whether a
@@ -154,6 +164,35 @@ impl RecordAccumulator {
             .into_iter()
             .for_each(|shared| shared.spoil_open(self, &error));
         error
+    }
+
+    /// Records have come nearer to being written, so a process that is exiting should keep waiting.
+    /// Nothing that can repeat for ever without an acknowledgement may call this, apart from a
+    /// pause that a broker has asked for.
+    pub(crate) fn note_progress(&self) {
+        self.progress.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn progress(&self) -> u64 {
+        self.progress.load(Relaxed)
+    }
+
+    /// Whether every record has its outcome, and no transaction is being ended.
+    pub(crate) fn has_sent_everything(&self) -> bool {
+        let transaction = self.transactions.as_ref();
+        self.incomplete.all_have_outcomes() && !transaction.is_some_and(|shared| shared.is_ending())
+    }
+
+    /// The records in batches that the core has not taken yet.
+    pub(crate) fn unsealed_records(&self) -> u64 {
+        let topics = self.topics.all();
+        let buffers = topics.iter().flat_map(|topic| topic.slots());
+        buffers.map(|buffer| buffer.lock().amount().records).sum()
+    }
+
+    /// Why the latest transaction is not known to have committed, unless it is.
+    pub(crate) fn uncommitted_transaction(&self) -> Option<Error> {
+        self.transactions.as_ref()?.uncommitted()
     }
 
     /// The core has stopped, and every batch that it knew of has its outcome.

@@ -32,6 +32,7 @@ impl RecordAccumulator {
         }
         topic.stops.set_placing(false);
         topic.set_partition_count(partitions);
+        self.note_progress();
         drop(staging);
         self.budget.wait_queue.wake_heads();
     }

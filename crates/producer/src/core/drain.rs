@@ -23,6 +23,8 @@ pub(super) struct BrokerQueue {
     pub(super) due: Time,
     /// Since when it has been due with the broker unable to take it.
     blocked_since: Option<Time>,
+    /// Whether the broker has ever been ready for a request.
+    was_reached: bool,
 }
 
 impl BrokerQueue {
@@ -51,6 +53,7 @@ impl Core {
             lanes: VecDeque::new(),
             due: Time::NEVER,
             blocked_since: None,
+            was_reached: false,
         };
         let queue = self.brokers.entry(broker).or_insert_with(empty);
         queue.due = queue.due.min(due);
@@ -131,6 +134,10 @@ impl Core {
             return;
         };
         (queue.due, queue.blocked_since) = (Time::NEVER, None);
+        if !queue.was_reached {
+            queue.was_reached = true;
+            self.accumulator.note_progress();
+        }
         let mut waiting = std::mem::take(&mut queue.lanes);
         let version = self.produce_version(broker, i16::MAX);
 

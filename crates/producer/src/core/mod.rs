@@ -282,7 +282,18 @@ impl Core {
         }
     }
 
+    /// Whether a broker that is still connected has asked for a pause, under a quota.
+    fn is_throttled(&self, now: Time) -> bool {
+        let mut peers = self.brokers.keys().map(|&id| Peer::Broker(BrokerId(id)));
+        peers.any(|peer| {
+            self.cluster.is_throttled(peer, now) && self.cluster.versions(peer).is_some()
+        })
+    }
+
     fn advance_close(&mut self, now: Time) {
+        if matches!(self.life, Life::Closing { .. }) && self.is_throttled(now) {
+            self.accumulator.note_progress();
+        }
         let drained = || self.accumulator.incomplete.is_empty() && self.sequencing.is_settled();
         if let Life::Closing { deadline } = self.life
             && (deadline <= now || drained())
@@ -371,6 +382,12 @@ impl ClientCore for Core {
         self.accumulator.inbox.sleep(deadline, waker)
     }
 
+    fn leave_runtime(&mut self) {
+        if let Some(detector) = &self.accumulator.deadlock_detector {
+            detector.switch_off();
+        }
+    }
+
     fn is_finished(&self) -> bool {
         self.life == Life::Finished
     }
@@ -380,8 +397,8 @@ impl Drop for Core {
     fn drop(&mut self) {
         if !self.is_finished() {
             self.accumulator.refuse_records();
-            let message = "the producer's I/O task stopped: its runtime shut down, or lacks the \
-                           I/O or time driver; call close() before the runtime ends";
+            let message = "the producer's I/O task stopped: it panicked, or its runtime shut down \
+                           and no thread could be started in its place";
             let now = self.accumulator.clock.now();
             self.abandon_all(&Error::new(ErrorKind::Closed, message), true, now);
             self.finish();

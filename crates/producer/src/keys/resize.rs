@@ -153,7 +153,7 @@ pub(crate) async fn adopt(
         ));
     }
     // A cursor of its own, so that no handle's next flush misses a failure.
-    let reported = accumulator.incomplete.cursor();
+    let start = accumulator.failures.latest();
     if topic.partition_count() < partitions {
         // The caller may have no timer, so the wait runs on a thread that has one.
         let thread = IoThread::start("kurier-resize")?;
@@ -172,7 +172,8 @@ pub(crate) async fn adopt(
         let message = format!("the topic has {known} partitions; only `hold` can use fewer");
         return Err(Error::new(ErrorKind::PartitionCountChanged, message));
     }
-    accumulator.flush(&reported).await.map_err(|failed| {
+    let flushed = accumulator.flush().await;
+    flushed.and_then(|()| start.peek()).map_err(|failed| {
         let message = "the count was not adopted, as the flush before it failed";
         Error::new(failed.cause().kind(), message).caused_by(failed.cause().clone())
     })?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use kurier_cluster::Error;
 use kurier_protocol::Record;
 
+use super::failure_log::LoggedFailure;
 use super::{Contents, Receipts};
 
 /// What is known of a record that was not acknowledged. These two are all there will ever be.
@@ -31,6 +32,8 @@ pub(crate) struct Failure {
     pub(crate) fate: Fate,
     pub(crate) cause: Error,
     pub(crate) contents: Contents,
+    /// `None` if the caller asked for the failure, by an abort or a purge.
+    pub(crate) logged: Option<LoggedFailure>,
 }
 
 /// A record that was accepted and then not acknowledged.
@@ -43,6 +46,15 @@ pub struct DeliveryError {
 }
 
 impl DeliveryError {
+    /// Notes that a receipt is giving this failure to the caller, so that no flush repeats it.
+    #[cold]
+    pub(super) fn taken(self) -> Self {
+        if let Some(logged) = &self.failure.logged {
+            logged.mark_taken(self.index);
+        }
+        self
+    }
+
     /// Whether the record can be in the log.
     pub fn fate(&self) -> Fate {
         self.failure.fate
@@ -124,8 +136,8 @@ impl fmt::Display for WaitError {
 
 impl std::error::Error for WaitError {}
 
-/// Records have failed since this handle last flushed, or, if both counts are 0, the call could
-/// not wait or aborted a transaction.
+/// Records have failed, and nobody has taken those failures from their receipts. If both counts
+/// are 0, the call could not wait, or it aborted a transaction.
 #[derive(Clone, Debug)]
 pub struct FlushError {
     pub(crate) not_written: u64,

@@ -3,6 +3,7 @@
 mod cell;
 mod contents;
 mod errors;
+mod failure_log;
 mod receipt;
 mod receipts;
 
@@ -10,5 +11,6 @@ pub(crate) use cell::{Forwarding, Outcome, OutcomeCell, Written};
 pub(crate) use contents::{Contents, Pins};
 pub(crate) use errors::Failure;
 pub use errors::{DeliveryError, Fate, FlushError, SendAllError, WaitError};
+pub(crate) use failure_log::{FailureCursor, FailureLog, LossReport};
 pub use receipt::{Ack, Receipt};
 pub use receipts::{Receipts, ReceiptsIter};

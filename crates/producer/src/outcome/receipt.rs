@@ -64,7 +64,8 @@ impl Receipt {
     /// The outcome, if it has come.
     #[inline]
     pub fn outcome(&self) -> Option<Result<Ack, DeliveryError>> {
-        self.cell.look_up(self.index).ok()
+        let outcome = self.cell.look_up(self.index).ok()?;
+        Some(outcome.map_err(DeliveryError::taken))
     }
 
     /// Blocks until the outcome has come.
@@ -89,14 +90,22 @@ impl Future for Receipt {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.get_mut();
+        self.get_mut().poll_peek(cx).map_err(DeliveryError::taken)
+    }
+}
+
+impl Receipt {
+    /// Polls for the outcome, and leaves a failure for a flush to report.
+    #[doc(hidden)]
+    #[inline]
+    pub fn poll_peek(&mut self, cx: &mut Context<'_>) -> Poll<Result<Ack, DeliveryError>> {
         loop {
-            match this.cell.look_up(this.index) {
+            match self.cell.look_up(self.index) {
                 Ok(outcome) => return Poll::Ready(outcome),
-                Err((cell, index)) if !Arc::ptr_eq(cell, &this.cell) => {
-                    *this = Self::new(cell, index)
+                Err((cell, index)) if !Arc::ptr_eq(cell, &self.cell) => {
+                    *self = Self::new(cell, index)
                 }
-                Err(_) if this.cell.register(&mut this.seat, cx.waker()) => return Poll::Pending,
+                Err(_) if self.cell.register(&mut self.seat, cx.waker()) => return Poll::Pending,
                 Err(_) => {}
             }
         }
@@ -106,7 +115,7 @@ impl Future for Receipt {
 impl fmt::Debug for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Receipt")
-            .field("outcome", &self.outcome())
+            .field("outcome", &self.cell.look_up(self.index).ok())
             .finish()
     }
 }

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::future::poll_fn;
 use std::sync::Arc;
 
 use super::{DeliveryError, OutcomeCell, Receipt, WaitError};
@@ -64,7 +65,8 @@ impl Receipts {
             .map(|&(cell, index)| Receipt::new(&self.cells[cell as usize], index))
     }
 
-    /// Waits for every record, and returns the first failure if there was one.
+    /// Waits for every record, and returns the first failure if there was one. The other failures
+    /// are left for their receipts or for a flush.
     pub async fn all(&self) -> Result<(), DeliveryError> {
         // Most often a look at each batch settles it.
         if self.cells.iter().all(|cell| cell.is_written()) {
@@ -74,13 +76,16 @@ impl Receipts {
         for &(cell, index) in &self.places {
             let outcome = match self.cells[cell as usize].look_up(index) {
                 Ok(outcome) => outcome,
-                Err((cell, index)) => Receipt::new(cell, index).await,
+                Err((cell, index)) => {
+                    let mut receipt = Receipt::new(cell, index);
+                    poll_fn(|cx| receipt.poll_peek(cx)).await
+                }
             };
             if let (Err(error), Ok(())) = (outcome, &result) {
                 result = Err(error);
             }
         }
-        result
+        result.map_err(DeliveryError::taken)
     }
 
     /// The blocking twin of [`Receipts::all`].

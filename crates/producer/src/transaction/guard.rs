@@ -56,7 +56,7 @@ impl Transaction {
                 ErrorKind::TransactionState,
                 "the transaction has ended",
             ));
-        } else if !std::ptr::eq(topic.accumulator(), accumulator) {
+        } else if !std::ptr::eq(topic.accumulator(), &**accumulator) {
             let message = "the topic is another producer's; take it from the transaction's own";
             return Err(accumulator.note_refusal(Error::new(ErrorKind::InvalidTopic, message)));
         }

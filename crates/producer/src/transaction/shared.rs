@@ -119,12 +119,13 @@ impl SharedTransaction {
         let before = state.phase;
         let result = change(&mut state);
         if state.phase != before {
-            tracing::debug!(from = ?before, to = ?state.phase, "transaction");
+            let after = state.phase;
             accumulator.set_gate((state.phase != Phase::Open).then(|| state.refusal()));
             if !matches!(state.phase, Phase::Open | Phase::Committing) {
                 state.jobs.clear();
             }
             wake_all(state);
+            tracing::debug!(from = ?before, to = ?after, "transaction");
             accumulator.inbox.hurry(accumulator.clock.now());
             accumulator.inbox.wake();
         }
@@ -203,6 +204,11 @@ impl SharedTransaction {
             }
             open || state.phase == Phase::Committing
         })
+    }
+
+    /// Whether a commit or an abort is under way.
+    pub(crate) fn is_ending(&self) -> bool {
+        matches!(self.lock().phase, Phase::Committing | Phase::Aborting)
     }
 
     /// Why the latest transaction is not known to have committed, unless it is.

@@ -205,10 +205,7 @@ impl Sequencing for TransactionManager {
     }
 
     fn is_settled(&self) -> bool {
-        !matches!(
-            self.shared.lock().phase,
-            Phase::Committing | Phase::Aborting
-        )
+        !self.shared.is_ending()
     }
 
     fn request(&mut self, cluster: &mut Cluster<Completed>, now: Time) {

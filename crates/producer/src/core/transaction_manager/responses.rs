@@ -50,6 +50,7 @@ impl TransactionManager {
         };
         let Err(error) = result.map_err(|error| error.at(Stage::Transaction)) else {
             self.failures = 0;
+            self.accumulator.note_progress();
             self.set_last_error(None);
             return;
         };
