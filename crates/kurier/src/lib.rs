@@ -123,6 +123,7 @@ pub mod keys {
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/admin.md")]
+#[doc = include_str!("../../../docs/configuration.md")]
 #[doc = include_str!("../../../docs/keys.md")]
 #[doc = include_str!("../../../docs/observability.md")]
 #[doc = include_str!("../../../docs/reading.md")]

@@ -69,7 +69,7 @@ impl Session {
             Ok(outcome) => outcome,
             Err(_) => {
                 let message = format!("the login did not end in {timeout:.1?}");
-                Err(Error::new(ErrorKind::Connection, message).caused_by(login.trouble()))
+                Err(Error::new(ErrorKind::Connection, message).caused_by(login.last_error()))
             }
         };
         let lifetime = lifetime.map_err(|error| self.address.blame(error).at(Stage::Sasl))?;

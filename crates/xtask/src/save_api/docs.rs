@@ -1,5 +1,6 @@
 //! Rustdoc's JSON for the whole workspace, and the path by which users reach each item.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::fs;
 use std::path::Path;
@@ -100,8 +101,8 @@ impl Docs {
                     let defined_at = self.defining_path(&item.crate_name, &item.id).join("::");
                     if self.item(&item.crate_name, &item.id)["inner"]["module"].is_object() {
                         modules.push_back((path, item));
-                    } else if !self.public_paths.contains_key(&defined_at) {
-                        self.public_paths.insert(defined_at, path);
+                    } else if let Entry::Vacant(entry) = self.public_paths.entry(defined_at) {
+                        entry.insert(path);
                         export.definition = Some(item);
                     }
                 }

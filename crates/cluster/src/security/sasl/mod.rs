@@ -145,7 +145,7 @@ impl Login {
     }
 
     /// The token source's last error, which may be why a login ran out of time.
-    pub(crate) fn trouble(&self) -> Option<Error> {
+    pub(crate) fn last_error(&self) -> Option<Error> {
         self.tokens.as_ref()?.last_error()
     }
 
