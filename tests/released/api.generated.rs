@@ -359,7 +359,6 @@ use kurier::ReaderBuilder as _;
 const _: () = { fn check(value: &kurier::ReaderBuilder) { match value { kurier::ReaderBuilder { .. } => { } } } };
 const _: () = { fn check(a0: kurier::ReaderBuilder, a1: kurier::Position) -> kurier::ReaderBuilder { <kurier::ReaderBuilder>::start(a0, a1) } };
 const _: () = { fn check(a0: kurier::ReaderBuilder, a1: u32, a2: kurier::Position) -> kurier::ReaderBuilder { <kurier::ReaderBuilder>::partition(a0, a1, a2) } };
-const _: () = { fn check(a0: kurier::ReaderBuilder, a1: (impl std::iter::IntoIterator<Item: std::convert::Into<(u32, i64)>>)) -> kurier::ReaderBuilder { <kurier::ReaderBuilder>::resume(a0, a1) } };
 const _: () = { fn check(a0: kurier::ReaderBuilder, a1: bool) -> kurier::ReaderBuilder { <kurier::ReaderBuilder>::read_committed(a0, a1) } };
 const _: () = { fn check(a0: kurier::ReaderBuilder, a1: bool) -> kurier::ReaderBuilder { <kurier::ReaderBuilder>::stop_at_end(a0, a1) } };
 const _: () = { fn check(a0: kurier::ReaderBuilder, a1: std::time::Duration) -> kurier::ReaderBuilder { <kurier::ReaderBuilder>::retry_timeout(a0, a1) } };

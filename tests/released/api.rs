@@ -12,3 +12,9 @@
 #![allow(clippy::all, reason = "the code is generated, and is never run")]
 
 include!("api.generated.rs");
+
+/// `resume` took anything that converts to a pair, and now takes anything that converts to a
+/// `Checkpoint`. The two kinds of item that the release's docs show must still fit.
+fn resume(reader: kurier::ReaderBuilder, pairs: Vec<(u32, i64)>, stored: Vec<kurier::Checkpoint>) {
+    reader.resume(pairs).resume(stored);
+}
