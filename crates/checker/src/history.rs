@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use kurier::{Ack, DeliveryError, Fate};
 
-use crate::{Judge, Violation};
-
 /// A record's number, which the test writes into the record.
 pub type Id = u32;
 
@@ -170,9 +168,34 @@ impl History {
     pub fn excuse(&mut self, id: Id, excuse: Excuse) {
         self.entries[id as usize].excuse.get_or_insert(excuse);
     }
+}
 
-    /// Starts on the logs, once the producer has closed.
-    pub fn judge(&self) -> Judge<'_> {
-        Judge::new(self)
-    }
+/// A broken promise.
+#[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant has its text")]
+pub enum Violation {
+    #[error("record {0} was accepted and has no outcome")]
+    NoOutcome(Id),
+    #[error("record {0} has two outcomes")]
+    SecondOutcome(Id),
+    #[error("record {0} got its outcome after {1:?}, past the delivery timeout")]
+    Late(Id, Duration),
+    #[error("record {0} was never accepted, and was sent all the same")]
+    NeverAccepted(Id),
+    #[error("record {0} was reported as not written, and is in the log")]
+    WrittenAfterAll(Id),
+    #[error("record {0} was reported as {1:?}, and is not there")]
+    Lost(Id, Outcome),
+    #[error("record {0} is in the log twice")]
+    Doubled(Id),
+    #[error("record {0} is in the log after record {1}, which was accepted later")]
+    Reordered(Id, Id),
+    #[error("record {0} is in the log, and record {1} before it is not")]
+    Gap(Id, Id),
+    #[error("record {0} is of a committed transaction, and readers do not see it")]
+    CommittedUnseen(Id),
+    #[error("record {0} is of an aborted transaction, and readers see it")]
+    AbortedSeen(Id),
+    #[error("records {0} and {1} are of one transaction, and readers see only one")]
+    Torn(Id, Id),
 }

@@ -1,42 +1,10 @@
 //! Holding a history against the logs.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use kurier::Fate;
 
-use crate::history::Entry;
-use crate::{Ending, Excuse, History, Id, Outcome, Promise};
-
-/// A broken promise.
-#[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
-#[allow(missing_docs, reason = "each variant has its text")]
-pub enum Violation {
-    #[error("record {0} was accepted and has no outcome")]
-    NoOutcome(Id),
-    #[error("record {0} has two outcomes")]
-    SecondOutcome(Id),
-    #[error("record {0} got its outcome after {1:?}, past the delivery timeout")]
-    Late(Id, Duration),
-    #[error("record {0} was never accepted, and was sent all the same")]
-    NeverAccepted(Id),
-    #[error("record {0} was reported as not written, and is in the log")]
-    WrittenAfterAll(Id),
-    #[error("record {0} was reported as {1:?}, and is not there")]
-    Lost(Id, Outcome),
-    #[error("record {0} is in the log twice")]
-    Doubled(Id),
-    #[error("record {0} is in the log after record {1}, which was accepted later")]
-    Reordered(Id, Id),
-    #[error("record {0} is in the log, and record {1} before it is not")]
-    Gap(Id, Id),
-    #[error("record {0} is of a committed transaction, and readers do not see it")]
-    CommittedUnseen(Id),
-    #[error("record {0} is of an aborted transaction, and readers see it")]
-    AbortedSeen(Id),
-    #[error("records {0} and {1} are of one transaction, and readers see only one")]
-    Torn(Id, Id),
-}
+use crate::history::{Ending, Entry, Excuse, History, Id, Outcome, Promise, Violation};
 
 /// What a history that passed came to.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
@@ -63,6 +31,13 @@ pub struct Judge<'a> {
     history: &'a History,
     seen: Vec<Seen>,
     tally: Tally,
+}
+
+impl History {
+    /// Starts on the logs, once the producer has closed.
+    pub fn judge(&self) -> Judge<'_> {
+        Judge::new(self)
+    }
 }
 
 impl<'a> Judge<'a> {
@@ -248,6 +223,8 @@ impl<'a> Judge<'a> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     const NOT: Outcome = Outcome::Failed {

@@ -6,6 +6,6 @@
 mod history;
 mod judge;
 
-pub use history::{Ending, Excuse, History, Id, Outcome, Promise};
-pub use judge::{Judge, Tally, Violation};
+pub use history::{Ending, Excuse, History, Id, Outcome, Promise, Violation};
+pub use judge::{Judge, Tally};
 pub use kurier::Fate;

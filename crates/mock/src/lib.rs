@@ -25,7 +25,6 @@
 
 #![forbid(unsafe_code)]
 
-mod builder;
 mod cluster;
 mod error;
 mod fault;
@@ -34,8 +33,7 @@ pub mod model;
 mod server;
 mod stored;
 
-pub use builder::MockBuilder;
-pub use cluster::MockCluster;
+pub use cluster::{MockBuilder, MockCluster};
 pub use error::Error;
 pub use fault::{Fault, RequestKind, Verdict};
 pub use kurier_protocol::ErrorCode;

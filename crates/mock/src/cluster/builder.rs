@@ -2,9 +2,10 @@ use std::io;
 
 use socket2::Socket;
 
+use super::MockCluster;
+use crate::error::Error;
 use crate::model::Model;
 use crate::server::bind;
-use crate::{Error, MockCluster};
 
 const MAX_BROKERS: u16 = 256;
 

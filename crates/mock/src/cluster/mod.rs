@@ -1,3 +1,5 @@
+mod builder;
+
 use std::io;
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,9 +13,11 @@ use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
+pub use builder::MockBuilder;
+
 use crate::model::{Model, TopicConfig};
 use crate::server::{Node, Shared, bind, lock};
-use crate::{Error, Fault, MockBuilder, PartitionStats, RequestKind, StoredRecord};
+use crate::{Error, Fault, PartitionStats, RequestKind, StoredRecord};
 
 #[derive(Debug)]
 enum Listener {
