@@ -7,8 +7,9 @@ use std::time::Duration;
 use kurier::{Error, ErrorKind, Pending, Stage};
 use kurier_admin::Placement;
 
-use crate::client::{Client, ClientContext, DefaultClientContext, Poller, is_unreachable};
+use crate::client::{Client, Poller, Setup, is_unreachable};
 use crate::config::{ClientConfig, FromClientConfig, FromClientConfigAndContext};
+use crate::context::{ClientContext, DefaultClientContext};
 use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code, refuse_nul};
 use crate::translate;
 use crate::util::Timeout;
@@ -19,8 +20,13 @@ pub type TopicResult = Result<String, (String, Code)>;
 /// For each partition, the brokers that hold it, its leader first.
 pub type PartitionAssignment<'a> = &'a [&'a [i32]];
 
-/// Starts the change of one topic.
-type Change = Box<dyn FnOnce(&kurier::Client) -> Pending<()>>;
+/// One topic's part of an admin call, whose arguments have been checked.
+struct Change {
+    topic: String,
+    start: Box<StartChange>,
+}
+
+type StartChange = dyn FnOnce(&kurier::Client, &str) -> Pending<()>;
 
 /// Changes topics. Each call is sent when it is made, whether or not its future is awaited.
 pub struct AdminClient<C: ClientContext> {
@@ -38,11 +44,7 @@ impl<C: ClientContext> AdminClient<C> {
     where
         I: IntoIterator<Item = &'a NewTopic<'a>>,
     {
-        let change = |topic: &NewTopic<'_>| {
-            let native = topic.to_native(opts.validate_only)?;
-            let start: Change = Box::new(move |client| client.create_topic(native));
-            Ok((topic.name.to_owned(), start))
-        };
+        let change = |topic: &NewTopic<'_>| topic.to_change(opts.validate_only);
         self.run(topics.into_iter().map(change).collect(), opts)
     }
 
@@ -55,20 +57,7 @@ impl<C: ClientContext> AdminClient<C> {
     where
         I: IntoIterator<Item = &'a NewPartitions<'a>>,
     {
-        let change = |asked: &NewPartitions<'_>| {
-            let (name, count) = (asked.topic_name.to_owned(), asked.new_partition_count);
-            let placement = placement(asked.assignment.unwrap_or_default(), opts.validate_only);
-            if count == 0 || placement.replicas.len() > count {
-                let why = format!(
-                    "topic {name:?} needs at least 1 partition, and no fewer than are assigned"
-                );
-                return Err(KafkaError::AdminOpCreation(why));
-            }
-            let count = count.try_into().unwrap_or(u32::MAX);
-            let start: Change =
-                Box::new(move |client| client.grow_topic_with(&name, count, placement));
-            Ok((asked.topic_name.to_owned(), start))
-        };
+        let change = |growth: &NewPartitions<'_>| growth.to_change(opts.validate_only);
         self.run(partitions.into_iter().map(change).collect(), opts)
     }
 
@@ -78,54 +67,63 @@ impl<C: ClientContext> AdminClient<C> {
         topic_names: &[&str],
         opts: &AdminOptions,
     ) -> impl Future<Output = KafkaResult<Vec<TopicResult>>> + use<C> {
-        let change = |&name: &&str| {
-            if opts.validate_only {
-                return Err(KafkaError::AdminOpCreation(
-                    "a deletion cannot be validated only".to_owned(),
-                ));
-            }
-            let own = name.to_owned();
-            Ok((
-                name.to_owned(),
-                Box::new(move |client: &kurier::Client| client.delete_topic(&own)) as Change,
-            ))
-        };
+        let change = |name: &&str| deletion(name, opts.validate_only);
         self.run(topic_names.iter().map(change).collect(), opts)
     }
 
-    /// The client under it.
+    /// The client, for queries about the cluster.
     pub fn inner(&self) -> &Client<C> {
         &self.client
     }
 
+    /// Starts the changes now. The future only collects their results.
     fn run(
         &self,
-        changes: KafkaResult<Vec<(String, Change)>>,
+        changes: KafkaResult<Vec<Change>>,
         opts: &AdminOptions,
     ) -> impl Future<Output = KafkaResult<Vec<TopicResult>>> + use<C> {
-        let failed = |error: Error| KafkaError::AdminOp(translate::code(&error));
-        let usual = Duration::from_millis(self.client.settings.value("socket.timeout.ms"));
-        let timeout = opts.request_timeout.map_or(usual, Timeout::duration);
-        let started = changes.and_then(|changes| {
-            changes.iter().try_for_each(|(name, _)| refuse_nul(name))?;
-            let client = self
-                .client
-                .native_client()
-                .map_err(failed)?
-                .with_timeout(timeout);
-            let calls = changes
-                .into_iter()
-                .map(|(name, start)| (name, start(&client)));
-            Ok(calls.collect::<Vec<_>>())
-        });
+        let started = changes.and_then(|changes| self.start(changes, opts));
         async move {
             let mut results = Vec::new();
-            for (name, call) in started? {
-                results.push(topic_result(name, call.await)?);
+            for (topic, call) in started? {
+                results.push(topic_result(topic, call.await)?);
             }
             Ok(results)
         }
     }
+
+    fn start(
+        &self,
+        changes: Vec<Change>,
+        opts: &AdminOptions,
+    ) -> KafkaResult<Vec<(String, Pending<()>)>> {
+        for change in &changes {
+            refuse_nul(&change.topic)?;
+        }
+        let default_timeout =
+            Duration::from_millis(self.client.settings.value("socket.timeout.ms"));
+        let client = self
+            .client
+            .native_client(opts.request_timeout.unwrap_or(default_timeout.into()))
+            .map_err(|error| KafkaError::AdminOp(translate::code(&error)))?;
+        let mut calls = Vec::new();
+        for change in changes {
+            let call = (change.start)(&client, &change.topic);
+            calls.push((change.topic, call));
+        }
+        Ok(calls)
+    }
+}
+
+fn deletion(topic: &str, validate_only: bool) -> KafkaResult<Change> {
+    if validate_only {
+        let why = "a deletion cannot be validated only";
+        return Err(KafkaError::AdminOpCreation(why.to_owned()));
+    }
+    Ok(Change {
+        topic: topic.to_owned(),
+        start: Box::new(|client, topic| client.delete_topic(topic)),
+    })
 }
 
 /// A broker's refusal concerns one topic, and any other failure the whole call.
@@ -134,16 +132,14 @@ fn topic_result(name: String, result: Result<(), Error>) -> KafkaResult<TopicRes
         return Ok(Ok(name));
     };
     let was_refused = error.code().is_some() && !is_unreachable(&error);
-    let never_left = error.stage() != Some(Stage::Admin);
-    match error.kind() {
-        _ if was_refused => Ok(Err((name, translate::code(&error)))),
-        ErrorKind::InvalidTopic => Ok(Err((name, translate::code(&error)))),
-        ErrorKind::TimedOut => Err(KafkaError::AdminOp(Code::OperationTimedOut)),
-        _ if is_unreachable(&error) && never_left => {
-            Err(KafkaError::AdminOp(Code::OperationTimedOut))
-        }
-        _ => Err(KafkaError::AdminOp(translate::code(&error))),
+    if was_refused || error.kind() == ErrorKind::InvalidTopic {
+        return Ok(Err((name, translate::code(&error))));
     }
+    // librdkafka reports a timeout for a request that it could never send.
+    if is_unreachable(&error) && error.stage() != Some(Stage::Admin) {
+        return Err(KafkaError::AdminOp(Code::OperationTimedOut));
+    }
+    Err(KafkaError::AdminOp(translate::code(&error)))
 }
 
 fn placement(assignment: PartitionAssignment<'_>, dry_run: bool) -> Placement {
@@ -161,14 +157,16 @@ impl FromClientConfig for AdminClient<DefaultClientContext> {
 
 impl<C: ClientContext + 'static> FromClientConfigAndContext<C> for AdminClient<C> {
     fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self> {
-        let client = Arc::new(Client::start(
-            config,
-            Arc::new(context),
-            None,
-            |builder, _| builder,
-        )?);
+        let (setup, builder) = Setup::new(config, Arc::new(context))?;
+        let backend = builder.build_client().map_err(translate::creation)?;
+        let client = Arc::new(setup.finish(Arc::new(backend)));
+        let polled = client.clone();
+        let poller = Poller::start(move |stop| {
+            let deadline = Timeout::Never.deadline();
+            polled.callbacks.serve_until(deadline, stop, |_| None);
+        })?;
         Ok(Self {
-            _poller: Poller::start(client.clone())?,
+            _poller: poller,
             client,
         })
     }
@@ -209,12 +207,12 @@ impl AdminOptions {
         }
     }
 
-    /// It has no effect: a call always waits until its change shows in metadata.
+    /// This option has no effect: a call always waits until its change shows in metadata.
     pub fn operation_timeout<T: Into<Timeout>>(self, _timeout: Option<T>) -> Self {
         self
     }
 
-    /// It has no effect: changes to topics go to the controller.
+    /// This option has no effect: changes to topics go to the controller.
     pub fn broker_id<T: Into<Option<i32>>>(self, _broker_id: T) -> Self {
         self
     }
@@ -259,34 +257,39 @@ impl<'a> NewTopic<'a> {
         self
     }
 
+    fn to_change(&self, dry_run: bool) -> KafkaResult<Change> {
+        let topic = self.to_native(dry_run)?;
+        Ok(Change {
+            topic: self.name.to_owned(),
+            start: Box::new(move |client, _| client.create_topic(topic)),
+        })
+    }
+
     fn to_native(&self, dry_run: bool) -> KafkaResult<kurier::NewTopic> {
-        let wrong =
+        let needs =
             |what| KafkaError::AdminOpCreation(format!("topic {:?} needs {what}", self.name));
         let mut topic = kurier::NewTopic::new(self.name);
-        topic = self
-            .config
-            .iter()
-            .fold(topic, |topic, &(key, value)| topic.config(key, value));
+        for &(key, value) in &self.config {
+            topic = topic.config(key, value);
+        }
         let replicas = match self.replication {
             TopicReplication::Fixed(replicas) => replicas,
-            TopicReplication::Variable(assignment)
-                if assignment.len() as i32 == self.num_partitions =>
-            {
+            TopicReplication::Variable(assignment) => {
+                if assignment.len() as i32 != self.num_partitions {
+                    return Err(needs("one list of brokers for each partition"));
+                }
                 return Ok(topic.placement(placement(assignment, dry_run)));
             }
-            TopicReplication::Variable(_) => {
-                return Err(wrong("one list of brokers for each partition"));
-            }
         };
-        topic = match self.num_partitions {
-            -1 => topic,
-            count @ 1.. => topic.partitions(count as u32),
-            _ => return Err(wrong("at least 1 partition, or -1")),
-        };
+        match self.num_partitions {
+            -1 => {}
+            count @ 1.. => topic = topic.partitions(count as u32),
+            _ => return Err(needs("at least 1 partition, or -1")),
+        }
         if replicas != -1 {
             let replicas = replicas
                 .try_into()
-                .map_err(|_| wrong("a replication factor from 1, or -1"))?;
+                .map_err(|_| needs("a replication factor from 1, or -1"))?;
             topic = topic.replication_factor(replicas);
         }
         Ok(topic.placement(placement(&[], dry_run)))
@@ -319,5 +322,22 @@ impl<'a> NewPartitions<'a> {
             assignment: Some(assignment),
             ..self
         }
+    }
+
+    fn to_change(&self, dry_run: bool) -> KafkaResult<Change> {
+        let topic = self.topic_name;
+        let count = self.new_partition_count;
+        let placement = placement(self.assignment.unwrap_or_default(), dry_run);
+        if count == 0 || placement.replicas.len() > count {
+            let why = format!(
+                "topic {topic:?} needs at least 1 partition, and no fewer than are assigned"
+            );
+            return Err(KafkaError::AdminOpCreation(why));
+        }
+        let count = count.try_into().unwrap_or(u32::MAX);
+        Ok(Change {
+            topic: topic.to_owned(),
+            start: Box::new(move |client, topic| client.grow_topic_with(topic, count, placement)),
+        })
     }
 }

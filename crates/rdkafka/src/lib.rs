@@ -27,7 +27,7 @@
 //! producer discards its queue. There are no consumers. `docs/migrating.md` lists what differs.
 
 #![allow(clippy::result_large_err, reason = "the signatures are rdkafka's")]
-#![allow(missing_debug_implementations, reason = "so are the derives")]
+#![allow(missing_debug_implementations, reason = "rdkafka's types lack it too")]
 
 pub mod admin;
 pub mod client;

@@ -38,14 +38,13 @@ macro_rules! is_enabled {
 
 /// The most detail that the program's logger takes.
 pub(crate) fn level_in_use() -> RDKafkaLogLevel {
-    match [
-        is_enabled!(Debug, DEBUG),
-        is_enabled!(Info, INFO),
-        is_enabled!(Warn, WARN),
-    ] {
-        [true, ..] => RDKafkaLogLevel::Debug,
-        [_, true, _] => RDKafkaLogLevel::Info,
-        [.., true] => RDKafkaLogLevel::Warning,
-        _ => RDKafkaLogLevel::Error,
+    if is_enabled!(Debug, DEBUG) {
+        RDKafkaLogLevel::Debug
+    } else if is_enabled!(Info, INFO) {
+        RDKafkaLogLevel::Info
+    } else if is_enabled!(Warn, WARN) {
+        RDKafkaLogLevel::Warning
+    } else {
+        RDKafkaLogLevel::Error
     }
 }

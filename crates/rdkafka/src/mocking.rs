@@ -124,12 +124,11 @@ impl<C: ClientContext> MockCluster<'_, C> {
     pub fn topic_error(&self, topic: &str, error: RDKafkaRespErr) -> KafkaResult<()> {
         refuse_nul(topic)?;
         let errors = &mut self.cluster.model().topic_errors;
-        errors.remove(topic);
-        errors.extend(
-            error
-                .is_error()
-                .then(|| (topic.to_owned(), ErrorCode::new(error as i16))),
-        );
+        if error.is_error() {
+            errors.insert(topic.to_owned(), ErrorCode::new(error as i16));
+        } else {
+            errors.remove(topic);
+        }
         Ok(())
     }
 
@@ -170,10 +169,8 @@ impl<C: ClientContext> MockCluster<'_, C> {
     pub fn broker_rack(&self, broker_id: i32, rack: &str) -> KafkaResult<()> {
         refuse_nul(rack)?;
         self.at_brokers(broker_id, |id| {
-            self.cluster
-                .model()
-                .broker(id)
-                .map(|broker| broker.rack = Some(rack.to_owned()))
+            self.cluster.model().broker(id)?.rack = Some(rack.to_owned());
+            Ok(())
         })
     }
 
@@ -202,8 +199,10 @@ impl<C: ClientContext> MockCluster<'_, C> {
         act: impl Fn(i32) -> Result<(), kurier_mock::Error>,
     ) -> KafkaResult<()> {
         let count = self.cluster.model().brokers.len() as i32;
-        let mut ids = if id == ALL { 1..=count } else { id..=id };
-        ids.try_for_each(act)
-            .map_err(|_| KafkaError::MockCluster(Code::BrokerNotAvailable))
+        let ids = if id == ALL { 1..=count } else { id..=id };
+        for id in ids {
+            act(id).map_err(|_| KafkaError::MockCluster(Code::BrokerNotAvailable))?;
+        }
+        Ok(())
     }
 }

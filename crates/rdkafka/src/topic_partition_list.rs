@@ -61,8 +61,14 @@ impl Offset {
 struct Entry {
     topic: String,
     partition: i32,
-    /// The offset and the metadata, which an element of a shared list can change.
-    mark: Mutex<(Offset, String)>,
+    /// This has a lock because rdkafka lets an element of a shared list change it.
+    position: Mutex<Position>,
+}
+
+#[derive(Clone)]
+struct Position {
+    offset: Offset,
+    metadata: String,
 }
 
 /// One partition of a [`TopicPartitionList`].
@@ -75,7 +81,7 @@ impl<'a> TopicPartitionListElem<'a> {
     fn new(entry: &'a Entry) -> Self {
         Self {
             entry,
-            metadata: lock(&entry.mark).1.clone(),
+            metadata: lock(&entry.position).metadata.clone(),
         }
     }
 
@@ -91,7 +97,7 @@ impl<'a> TopicPartitionListElem<'a> {
 
     /// The offset.
     pub fn offset(&self) -> Offset {
-        lock(&self.entry.mark).0
+        lock(&self.entry.position).offset
     }
 
     /// Sets the offset.
@@ -99,7 +105,7 @@ impl<'a> TopicPartitionListElem<'a> {
         offset.to_raw().ok_or(KafkaError::SetPartitionOffset(
             RDKafkaErrorCode::InvalidArgument,
         ))?;
-        lock(&self.entry.mark).0 = offset;
+        lock(&self.entry.position).offset = offset;
         Ok(())
     }
 
@@ -111,7 +117,9 @@ impl<'a> TopicPartitionListElem<'a> {
     /// Sets that text.
     pub fn set_metadata<M: AsRef<str>>(&mut self, metadata: M) {
         self.metadata = metadata.as_ref().to_owned();
-        lock(&self.entry.mark).1.clone_from(&self.metadata);
+        lock(&self.entry.position)
+            .metadata
+            .clone_from(&self.metadata);
     }
 
     /// Always `Ok`: only a consumer's calls put an error here.
@@ -167,8 +175,13 @@ impl TopicPartitionList {
 
     /// Its partitions and offsets as a map.
     pub fn to_topic_map(&self) -> HashMap<(String, i32), Offset> {
-        self.each()
-            .map(|one| ((one.topic().to_owned(), one.partition()), one.offset()))
+        self.iter()
+            .map(|element| {
+                (
+                    (element.topic().to_owned(), element.partition()),
+                    element.offset(),
+                )
+            })
             .collect()
     }
 
@@ -188,11 +201,14 @@ impl TopicPartitionList {
         topic: &str,
         partition: i32,
     ) -> TopicPartitionListElem<'a> {
-        let mark = Mutex::new((Offset::Invalid, String::new()));
+        let position = Mutex::new(Position {
+            offset: Offset::Invalid,
+            metadata: String::new(),
+        });
         self.0.push(Entry {
             topic: topic.to_owned(),
             partition,
-            mark,
+            position,
         });
         TopicPartitionListElem::new(&self.0[self.0.len() - 1])
     }
@@ -204,8 +220,9 @@ impl TopicPartitionList {
 
     /// Adds these partitions, the last included.
     pub fn add_partition_range(&mut self, topic: &str, start_partition: i32, stop_partition: i32) {
-        (start_partition..=stop_partition)
-            .for_each(|partition| _ = self.add_partition(topic, partition));
+        for partition in start_partition..=stop_partition {
+            self.add_partition(topic, partition);
+        }
     }
 
     /// Adds a partition with an offset.
@@ -233,7 +250,10 @@ impl TopicPartitionList {
 
     /// Sets every offset.
     pub fn set_all_offsets(&mut self, offset: Offset) -> KafkaResult<()> {
-        self.each().try_for_each(|mut one| one.set_offset(offset))
+        for mut element in self.iter() {
+            element.set_offset(offset)?;
+        }
+        Ok(())
     }
 
     /// A partition, if it is in the list.
@@ -251,29 +271,27 @@ impl TopicPartitionList {
 
     /// Every partition.
     pub fn elements(&self) -> Vec<TopicPartitionListElem<'_>> {
-        self.each().collect()
+        self.iter().collect()
     }
 
     /// One topic's partitions.
     pub fn elements_for_topic<'a>(&'a self, topic: &str) -> Vec<TopicPartitionListElem<'a>> {
-        self.each().filter(|one| one.topic() == topic).collect()
+        self.iter()
+            .filter(|element| element.topic() == topic)
+            .collect()
     }
 
-    fn each(&self) -> impl Iterator<Item = TopicPartitionListElem<'_>> {
+    fn iter(&self) -> impl Iterator<Item = TopicPartitionListElem<'_>> {
         self.0.iter().map(TopicPartitionListElem::new)
     }
 }
 
 impl Clone for TopicPartitionList {
     fn clone(&self) -> Self {
-        let copy = |Entry {
-                        topic,
-                        partition,
-                        mark,
-                    }: &Entry| Entry {
-            topic: topic.clone(),
-            partition: *partition,
-            mark: Mutex::new(lock(mark).clone()),
+        let copy = |entry: &Entry| Entry {
+            topic: entry.topic.clone(),
+            partition: entry.partition,
+            position: Mutex::new(lock(&entry.position).clone()),
         };
         Self(self.0.iter().map(copy).collect())
     }
@@ -283,9 +301,9 @@ impl Clone for TopicPartitionList {
 impl PartialEq for TopicPartitionList {
     fn eq(&self, other: &Self) -> bool {
         self.count() == other.count()
-            && self
-                .each()
-                .all(|one| other.find_partition(one.topic(), one.partition()) == Some(one))
+            && self.iter().all(|element| {
+                other.find_partition(element.topic(), element.partition()) == Some(element)
+            })
     }
 }
 
@@ -311,6 +329,6 @@ impl FromIterator<((String, i32), Offset)> for TopicPartitionList {
 
 impl fmt::Debug for TopicPartitionList {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.each()).finish()
+        f.debug_list().entries(self.iter()).finish()
     }
 }

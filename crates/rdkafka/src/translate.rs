@@ -7,8 +7,13 @@ use crate::types::RDKafkaRespErr;
 
 /// A broker's code, or `None` if it stands for success.
 pub(crate) fn from_wire(number: i16) -> Option<RDKafkaRespErr> {
-    let known = RDKafkaRespErr::from_number(number.into()).filter(|_| number > 0);
-    (number != 0).then(|| known.unwrap_or(RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN))
+    let unknown = RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN;
+    match number {
+        0 => None,
+        // librdkafka's negative numbers are for its own errors.
+        ..0 => Some(unknown),
+        1.. => Some(RDKafkaRespErr::from_number(number.into()).unwrap_or(unknown)),
+    }
 }
 
 /// The broker's own code if it gave one, and otherwise the nearest of the client's.
@@ -44,6 +49,12 @@ pub(crate) fn code(error: &Error) -> Code {
     }
 }
 
+/// The error of a client that could not be started.
+pub(crate) fn creation(error: Error) -> KafkaError {
+    KafkaError::ClientCreation(error.to_string())
+}
+
+/// The code for a record that was not queued.
 pub(crate) fn refusal(error: &Error) -> Code {
     if error.kind() == ErrorKind::UnknownTopic {
         Code::UnknownTopic
@@ -52,6 +63,7 @@ pub(crate) fn refusal(error: &Error) -> Code {
     }
 }
 
+/// The error in a failed record's delivery report.
 pub(crate) fn delivery(failure: &DeliveryError) -> KafkaError {
     use ErrorKind::{Aborted, Closed, Fenced, Purged, Stopped, TimedOut};
     KafkaError::MessageProduction(match (failure.cause().kind(), failure.fate()) {

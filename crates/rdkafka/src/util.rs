@@ -60,16 +60,16 @@ impl From<Option<Duration>> for Timeout {
     }
 }
 
-/// It stops at zero.
+/// The time that is left stops at zero.
 impl std::ops::SubAssign for Timeout {
     fn sub_assign(&mut self, spent: Self) {
-        if let Self::After(left) = self {
-            *left = left.saturating_sub(if let Self::After(spent) = spent {
-                spent
-            } else {
-                *left
-            });
-        }
+        let Self::After(left) = self else {
+            return;
+        };
+        *left = match spent {
+            Self::After(spent) => left.saturating_sub(spent),
+            Self::Never => Duration::ZERO,
+        };
     }
 }
 

@@ -25,7 +25,7 @@ const MASKED_IN_MAP: [&str; 5] = [
     "ssl.truststore.password",
 ];
 
-/// It errs on the safe side, and so also covers a mistyped key.
+/// Whether a key's value may be a secret. This errs on the safe side, and so covers mistyped keys.
 fn is_secret(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
     let signs = [
@@ -60,7 +60,7 @@ impl ClientConfig {
 
     /// Sets a key.
     pub fn set<K: Into<String>, V: Into<String>>(&mut self, key: K, value: V) -> &mut Self {
-        self.extend([(key.into(), value.into())]);
+        self.settings.insert(key.into(), value.into());
         self
     }
 
@@ -89,9 +89,9 @@ impl ClientConfig {
     /// Checks each key and value by itself.
     pub fn create_native_config(&self) -> KafkaResult<NativeClientConfig> {
         let mut native = NativeClientConfig::default();
-        self.settings
-            .iter()
-            .try_for_each(|(key, value)| native.set(key, value))?;
+        for (key, value) in &self.settings {
+            native.set(key, value)?;
+        }
         Ok(native)
     }
 
@@ -151,12 +151,12 @@ impl fmt::Debug for ClientConfig {
 
 /// What [`ClientConfig::create`] can make.
 pub trait FromClientConfig: Sized {
-    /// Makes one.
+    /// Creates the client.
     fn from_config(config: &ClientConfig) -> KafkaResult<Self>;
 }
 
 /// What [`ClientConfig::create_with_context`] can make.
 pub trait FromClientConfigAndContext<C: ClientContext>: Sized {
-    /// Makes one.
+    /// Creates the client.
     fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self>;
 }

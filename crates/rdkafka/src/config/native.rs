@@ -1,3 +1,5 @@
+//! Settings that have been checked against librdkafka's table.
+
 use std::collections::BTreeMap;
 
 use super::property::Property;
@@ -8,7 +10,7 @@ use crate::types::RDKafkaConfRes::{RD_KAFKA_CONF_INVALID, RD_KAFKA_CONF_UNKNOWN}
 /// Settings that have each been checked, and the defaults of the rest.
 #[derive(Default)]
 pub struct NativeClientConfig {
-    /// By each key's first name.
+    /// The keys that were set, each under its name and not an alias.
     pub(super) given: BTreeMap<&'static str, String>,
 }
 
@@ -29,7 +31,8 @@ impl NativeClientConfig {
     }
 
     pub(super) fn set(&mut self, key: &str, value: &str) -> KafkaResult<()> {
-        refuse_nul(key).and(refuse_nul(value))?;
+        refuse_nul(key)?;
+        refuse_nul(value)?;
         let refuse = |how, why| {
             let shown = if is_secret(key) { HIDDEN } else { value };
             KafkaError::ClientConfig(how, why, key.to_owned(), shown.to_owned())
@@ -44,12 +47,13 @@ impl NativeClientConfig {
         let plain = property
             .read(value)
             .map_err(|why| refuse(RD_KAFKA_CONF_INVALID, why))?;
-        self.given
-            .extend(plain.map(|plain| (property.name(), plain)));
+        if let Some(plain) = plain {
+            self.given.insert(property.name(), plain);
+        }
         Ok(())
     }
 
-    /// For a key of the table whose values all parse as `T`.
+    /// A key's value or its default. The key must be in the table, and its values must parse as `T`.
     pub(crate) fn value<T: std::str::FromStr + Default>(&self, key: &str) -> T {
         self.get(key)
             .ok()
@@ -57,6 +61,7 @@ impl NativeClientConfig {
             .unwrap_or_default()
     }
 
+    /// A key's value, if it was set. `name` must not be an alias.
     pub(crate) fn given(&self, name: &str) -> Option<&str> {
         self.given.get(name).map(String::as_str)
     }

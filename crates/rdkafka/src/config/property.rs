@@ -3,7 +3,7 @@
 use super::table;
 
 pub(super) struct Property {
-    /// The first is the one that the others stand for.
+    /// The key's name, and then its aliases.
     pub(super) names: &'static [&'static str],
     pub(super) kind: Kind,
     pub(super) default: &'static str,
@@ -15,7 +15,7 @@ pub(super) enum Kind {
     Flag,
     Whole(i64, i64),
     Fraction(i64, i64),
-    /// Words with spaces between.
+    /// One of these words, which are separated by spaces.
     OneOf(&'static str),
 }
 
@@ -40,7 +40,8 @@ impl Property {
 
     /// The value in its plain form, or why it is refused. `None` leaves the default.
     pub(super) fn read(&self, value: &str) -> Result<Option<String>, String> {
-        let (name, value) = (self.name(), value.trim_start());
+        let name = self.name();
+        let value = value.trim_start();
         let word = value.trim_end().to_ascii_lowercase();
         let is_among = |words: &str| {
             words
@@ -49,13 +50,13 @@ impl Property {
         };
         let invalid = || format!("Invalid value for configuration property \"{name}\"");
         let within = |number: f64, least: i64, most: i64| {
-            let range = format!("is outside allowed range {least}..{most}\n");
-            match (least as f64..=most as f64).contains(&number) {
-                true => Ok(number.to_string()),
-                false => Err(format!(
-                    "Configuration property \"{name}\" value {number} {range}"
-                )),
+            if (least as f64..=most as f64).contains(&number) {
+                return Ok(number.to_string());
             }
+            let range = format!("is outside allowed range {least}..{most}\n");
+            Err(format!(
+                "Configuration property \"{name}\" value {number} {range}"
+            ))
         };
         let empty =
             |kind| format!("{kind} configuration property \"{name}\" cannot be set to empty value");
@@ -93,7 +94,8 @@ impl Property {
     }
 }
 
-/// As C reads it: `0x` is hexadecimal, a leading zero is octal, and what follows the digits is left.
+/// Reads a number as C does: `0x` is hexadecimal, a leading zero is octal, and what follows the
+/// digits is ignored.
 fn leading_whole(text: &str) -> Option<i64> {
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     let (digits, radix) = match unsigned.strip_prefix("0x") {

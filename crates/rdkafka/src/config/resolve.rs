@@ -7,9 +7,10 @@ use kurier_cluster::config::Dialect;
 
 use super::NativeClientConfig;
 use crate::error::{KafkaError, KafkaResult};
+use crate::translate;
 
 /// Keys whose defaults differ from kurier's.
-const OWN_DEFAULTS: &[&str] = &[
+const LIBRDKAFKA_DEFAULTS: &[&str] = &[
     "batch.num.messages",
     "batch.size",
     "client.id",
@@ -29,7 +30,7 @@ const OWN_DEFAULTS: &[&str] = &[
 ];
 
 /// Keys that this crate acts on itself, or that only choose between ways of doing the same.
-const TAKEN_HERE: &[&str] = &[
+const HANDLED_HERE: &[&str] = &[
     "delivery.report.only.error",
     "enable.sparse.connections",
     "log.connection.close",
@@ -43,9 +44,9 @@ const TAKEN_HERE: &[&str] = &[
     "test.mock.num.brokers",
 ];
 
-/// More than kurier's count of a record's size can exceed librdkafka's by.
+/// kurier counts a record as larger than librdkafka does, by less than this.
 const SIZE_SLACK: usize = 128;
-/// librdkafka's default is a million, and kurier looks through a partition's for each batch.
+/// librdkafka's default is a million, and kurier searches a partition's requests for each batch.
 const MAX_IN_FLIGHT: usize = 1000;
 /// Azure's load balancers forget a connection after four minutes.
 const AZURE_MAX_IDLE: &str = "230000";
@@ -59,6 +60,14 @@ impl NativeClientConfig {
     pub(crate) fn uses_sasl(&self) -> bool {
         self.value::<String>("security.protocol")
             .starts_with("sasl")
+    }
+
+    pub(crate) fn uses_oauthbearer(&self) -> bool {
+        self.uses_sasl() && self.sasl_mechanism() == "OAUTHBEARER"
+    }
+
+    fn sasl_mechanism(&self) -> String {
+        self.value::<String>("sasl.mechanisms").to_ascii_uppercase()
     }
 
     /// How long records without a key stay with one partition.
@@ -76,35 +85,38 @@ impl NativeClientConfig {
         for (key, value) in self.resolved()? {
             builder = builder.set(key, value);
         }
-        builder
-            .check_settings()
-            .map_err(|error| KafkaError::ClientCreation(error.to_string()))?;
-        let largest: usize = self.value("message.max.bytes");
+        builder.check_settings().map_err(translate::creation)?;
+        let max_record_size: usize = self.value("message.max.bytes");
         let mut ignored = BTreeMap::new();
         builder = builder.configure(|config| {
             ignored = std::mem::take(&mut config.client.given.ignored);
             config.keyless = KeylessStrategy::TimedSticky;
-            config.max_request_size = largest + SIZE_SLACK;
-            config.batch_size = config.batch_size.min(largest);
-            // With no limit they would not be counted, and `in_flight_count` needs them to be.
+            config.max_request_size = max_record_size + SIZE_SLACK;
+            config.batch_size = config.batch_size.min(max_record_size);
+            // kurier counts records only under a limit, and `in_flight_count` needs the count.
             config.max_buffered_records.get_or_insert(usize::MAX);
             config.max_in_flight = config.max_in_flight.min(MAX_IN_FLIGHT);
             config.refusals_spoil_transactions = false;
-            (config.trusts_metadata, config.waits_for_cluster) = (true, true);
+            config.trusts_metadata = true;
+            config.waits_for_cluster = true;
             config.client.stay_connected = true;
         });
-        ignored.extend(
-            self.given
-                .keys()
-                .filter_map(|&key| Some((key.to_owned(), self.why_unused(key)?))),
-        );
-        let warning = |(key, why)| format!("Configuration property {key} is ignored. {why}");
-        Ok((builder, ignored.into_iter().map(warning).collect()))
+        for &key in self.given.keys() {
+            if let Some(why) = self.why_unused(key) {
+                ignored.insert(key.to_owned(), why);
+            }
+        }
+        let mut warnings = Vec::new();
+        for (key, why) in ignored {
+            warnings.push(format!("Configuration property {key} is ignored. {why}"));
+        }
+        Ok((builder, warnings))
     }
 
-    /// Programs set the keys of every kind of login, and let two other keys choose.
+    /// Why a key has no effect, if it has none. Programs set the keys of every kind of login, and let
+    /// `security.protocol` and `sasl.mechanism` choose among them.
     fn why_unused(&self, key: &str) -> Option<&'static str> {
-        let mechanism = self.value::<String>("sasl.mechanisms").to_ascii_uppercase();
+        let mechanism = self.sasl_mechanism();
         let needed = match key {
             _ if key.starts_with("client.software.") => return Some("Brokers are told kurier's."),
             _ if key.starts_with("sasl.kerberos.") => "GSSAPI",
@@ -116,99 +128,102 @@ impl NativeClientConfig {
             }
             _ => return None,
         };
-        match self.uses_sasl() {
-            true => (mechanism != needed).then_some("It is for another sasl.mechanism."),
-            false => Some("security.protocol turns SASL off."),
+        if !self.uses_sasl() {
+            return Some("security.protocol turns SASL off.");
         }
+        (mechanism != needed).then_some("It is for another sasl.mechanism.")
     }
 
-    /// The keys to pass on, with the defaults that depend on other keys worked out.
-    fn resolved(&self) -> KafkaResult<BTreeMap<&str, String>> {
-        let mut keys = self.given.clone();
-        let mut default = |key, value: String| _ = keys.entry(key).or_insert(value);
-        let transaction_timeout: f64 = self.value("transaction.timeout.ms");
+    /// The keys to pass on to kurier.
+    fn resolved(&self) -> KafkaResult<BTreeMap<&'static str, String>> {
+        let mut keys = self.defaults();
+        keys.extend(self.given.clone());
         if self.is_transactional() {
-            default("enable.idempotence", "true".to_owned());
-            default("message.timeout.ms", transaction_timeout.to_string());
-            default(
-                "socket.timeout.ms",
-                (transaction_timeout - 100.0).to_string(),
-            );
-        }
-        let idempotent = self.is_transactional() || self.value("enable.idempotence");
-        if idempotent {
-            default("max.in.flight.requests.per.connection", "5".to_owned());
-        }
-        let (linger, timeout): (f64, f64) =
-            (self.value("linger.ms"), self.value("message.timeout.ms"));
-        if timeout > 0.0 && timeout <= linger {
-            default("queue.buffering.max.ms", (timeout - 0.1).to_string());
-        }
-        default(
-            "sticky.partitioning.linger.ms",
-            self.sticky_millis().to_string(),
-        );
-        if self
-            .value::<String>("bootstrap.servers")
-            .to_ascii_lowercase()
-            .contains("azure")
-        {
-            default("connections.max.idle.ms", AZURE_MAX_IDLE.to_owned());
-        }
-        OWN_DEFAULTS
-            .iter()
-            .for_each(|key| default(key, self.value(key)));
-
-        if self.is_transactional() {
-            if self.given("message.timeout.ms").is_some() && timeout > transaction_timeout {
-                let why = "message.timeout.ms must not be longer than transaction.timeout.ms";
-                return Err(KafkaError::ClientCreation(why.to_owned()));
-            }
+            self.check_message_timeout()?;
             // A failed record already ends its transaction.
             keys.remove("enable.gapless.guarantee");
         }
-        keys.retain(|key, _| !TAKEN_HERE.contains(key) && self.why_unused(key).is_none());
+        keys.retain(|key, _| !HANDLED_HERE.contains(key) && self.why_unused(key).is_none());
         let is_set = |key| keys.get(key).is_some_and(|value| !value.is_empty());
         if is_set("ssl.ca.location") && is_set("ssl.ca.pem") {
             let why = "ssl.ca.location and ssl.ca.pem are both set; put every CA in one of them";
             return Err(KafkaError::ClientCreation(why.to_owned()));
         }
-        keys.entry("metadata.broker.list")
-            .and_modify(|list| *list = plain_addresses(list));
+        if let Some(list) = keys.get_mut("metadata.broker.list") {
+            let addresses: Vec<_> = list.split([',', ' ']).map(plain_address).collect();
+            *list = addresses.join(",");
+        }
         Ok(keys)
+    }
+
+    /// librdkafka's defaults where they are not kurier's, with those that depend on other keys
+    /// worked out.
+    fn defaults(&self) -> BTreeMap<&'static str, String> {
+        let mut defaults = BTreeMap::new();
+        for &key in LIBRDKAFKA_DEFAULTS {
+            defaults.insert(key, self.value(key));
+        }
+        if self.is_transactional() {
+            let timeout: f64 = self.value("transaction.timeout.ms");
+            defaults.insert("enable.idempotence", "true".to_owned());
+            defaults.insert("message.timeout.ms", timeout.to_string());
+            defaults.insert("socket.timeout.ms", (timeout - 100.0).to_string());
+        }
+        if self.is_transactional() || self.value("enable.idempotence") {
+            defaults.insert("max.in.flight.requests.per.connection", "5".to_owned());
+        }
+        let message_timeout: f64 = self.value("message.timeout.ms");
+        if message_timeout > 0.0 && message_timeout <= self.value("linger.ms") {
+            defaults.insert(
+                "queue.buffering.max.ms",
+                (message_timeout - 0.1).to_string(),
+            );
+        }
+        defaults.insert(
+            "sticky.partitioning.linger.ms",
+            self.sticky_millis().to_string(),
+        );
+        let servers: String = self.value("bootstrap.servers");
+        if servers.to_ascii_lowercase().contains("azure") {
+            defaults.insert("connections.max.idle.ms", AZURE_MAX_IDLE.to_owned());
+        }
+        defaults
+    }
+
+    fn check_message_timeout(&self) -> KafkaResult<()> {
+        let message_timeout: f64 = self.value("message.timeout.ms");
+        if self.given("message.timeout.ms").is_some()
+            && message_timeout > self.value("transaction.timeout.ms")
+        {
+            let why = "message.timeout.ms must not be longer than transaction.timeout.ms";
+            return Err(KafkaError::ClientCreation(why.to_owned()));
+        }
+        Ok(())
     }
 }
 
-/// librdkafka lets a path follow the port, and takes no host as this one.
-fn plain_addresses(list: &str) -> String {
-    let plain = |entry: &str| {
-        let (scheme, rest) = entry.split_at(entry.find("://").map_or(0, |at| at + 3));
-        let address = rest.split('/').next().unwrap_or(rest);
-        format!(
-            "{scheme}{}{address}",
-            if address.starts_with(':') {
-                "localhost"
-            } else {
-                ""
-            }
-        )
-    };
-    list.split([',', ' '])
-        .map(plain)
-        .collect::<Vec<_>>()
-        .join(",")
+/// librdkafka lets a path follow the port, and takes a missing host to be `localhost`.
+fn plain_address(entry: &str) -> String {
+    let (scheme, rest) = entry.split_at(entry.find("://").map_or(0, |at| at + 3));
+    let address = rest.split('/').next().unwrap_or(rest);
+    if address.starts_with(':') {
+        format!("{scheme}localhost{address}")
+    } else {
+        format!("{scheme}{address}")
+    }
 }
 
 #[test]
 fn every_key_is_honoured_ignored_or_refused() {
     let names = || super::property::Property::all().map(|property| property.name());
-    for name in names().filter(|name| !TAKEN_HERE.contains(name) && !name.contains(".software.")) {
+    for name in names().filter(|name| !HANDLED_HERE.contains(name) && !name.contains(".software."))
+    {
         assert!(
             kurier_cluster::config::is_known_key::<kurier_producer::internal::Config>(name),
             "{name}"
         );
     }
-    for listed in OWN_DEFAULTS.iter().chain(TAKEN_HERE) {
+    for listed in LIBRDKAFKA_DEFAULTS.iter().chain(HANDLED_HERE) {
         assert!(names().any(|name| name == *listed), "{listed}");
     }
 }

@@ -1,3 +1,5 @@
+//! A record in a delivery report.
+
 use std::fmt;
 use std::sync::OnceLock;
 
@@ -57,16 +59,14 @@ impl<'a> BorrowedMessage<'a> {
 
     /// A copy that outlives the callback.
     pub fn detach(&self) -> OwnedMessage {
-        let [payload, key] = [self.payload(), self.key()].map(|bytes| bytes.map(<[u8]>::to_vec));
-        let (topic, headers) = (self.topic().to_owned(), OwnedHeaders::of(&self.record()));
         OwnedMessage::new(
-            payload,
-            key,
-            topic,
+            self.payload().map(<[u8]>::to_vec),
+            self.key().map(<[u8]>::to_vec),
+            self.topic().to_owned(),
             self.timestamp(),
             self.partition(),
             self.offset(),
-            headers,
+            OwnedHeaders::of(&self.record()),
         )
     }
 }

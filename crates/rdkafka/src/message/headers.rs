@@ -83,8 +83,14 @@ impl<'a, H: Headers> Iterator for HeadersIter<'a, H> {
 pub struct BorrowedHeaders {
     names: String,
     values: Vec<u8>,
-    /// Where each header is in those two.
-    spans: Vec<(Range<usize>, Option<Range<usize>>)>,
+    spans: Vec<Span>,
+}
+
+/// Where one header is in the names and in the values.
+#[derive(Clone)]
+struct Span {
+    name: Range<usize>,
+    value: Option<Range<usize>>,
 }
 
 impl BorrowedHeaders {
@@ -109,7 +115,7 @@ impl Headers for BorrowedHeaders {
     }
 
     fn try_get(&self, idx: usize) -> Option<Header<'_, &[u8]>> {
-        let (name, value) = self.spans.get(idx)?.clone();
+        let Span { name, value } = self.spans.get(idx)?.clone();
         Some(Header {
             key: &self.names[name],
             value: value.map(|value| &self.values[value]),
@@ -143,15 +149,14 @@ impl OwnedHeaders {
             values,
             spans,
         } = &mut self.0;
-        let starts = (names.len(), values.len());
+        let name = names.len()..names.len() + header.key.len();
         names.push_str(header.key);
-        let value = header
-            .value
-            .map(|value| values.extend_from_slice(value.to_bytes()));
-        spans.push((
-            starts.0..names.len(),
-            value.map(|()| starts.1..values.len()),
-        ));
+        let mut value = None;
+        if let Some(bytes) = header.value.map(V::to_bytes) {
+            value = Some(values.len()..values.len() + bytes.len());
+            values.extend_from_slice(bytes);
+        }
+        spans.push(Span { name, value });
         self
     }
 
@@ -160,14 +165,16 @@ impl OwnedHeaders {
         &self.0
     }
 
+    /// A copy of the record's headers, if it has any.
     pub(crate) fn of(record: &kurier::Record<'_>) -> Option<Self> {
-        let add = |all: Self, one: kurier::Header<'_>| {
-            all.insert(Header {
-                key: &one.name(),
-                value: one.value(),
-            })
-        };
-        Some(record.header_iter().fold(Self::new(), add)).filter(|all| all.count() > 0)
+        let mut headers = Self::new();
+        for header in record.header_iter() {
+            headers = headers.insert(Header {
+                key: &header.name(),
+                value: header.value(),
+            });
+        }
+        (headers.count() > 0).then_some(headers)
     }
 
     pub(crate) fn to_native(&self) -> Vec<kurier::Header<'_>> {

@@ -4,25 +4,22 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use kurier_producer::internal::CompletedBatch;
-
-use super::engine::{Engine, REPORTING_FOR};
+use super::engine::Engine;
 use super::partitioner::Loan;
 pub use super::records::BaseRecord;
-use super::records::draft;
+use super::records::record_fields;
+use super::reports::Reports;
 use super::threaded::Threaded;
-use super::{
-    DefaultProducerContext, NoCustomPartitioner, Partitioner, Producer, ProducerContext,
-    producer_calls,
-};
-use crate::client::{Client, Panics};
+use super::{NoCustomPartitioner, Partitioner, Producer, ProducerContext, forward_to_engine};
+use crate::client::{Client, Setup};
 use crate::config::{ClientConfig, FromClientConfig, FromClientConfigAndContext};
+use crate::context::DefaultProducerContext;
 use crate::error::{KafkaError, KafkaResult};
 pub use crate::message::DeliveryResult;
-use crate::message::{BorrowedMessage, ToBytes};
+use crate::message::ToBytes;
 use crate::util::{IntoOpaque, Timeout};
 
-type Sent<'a, K, P, D> = Result<(), (KafkaError, BaseRecord<'a, K, P, D>)>;
+type SendResult<'a, K, P, D> = Result<(), (KafkaError, BaseRecord<'a, K, P, D>)>;
 
 /// A producer whose callbacks run only on your thread, in [`BaseProducer::poll`], a flush, a
 /// transactional call or its drop. A record keeps its place in the queue until its callback has run.
@@ -33,8 +30,7 @@ where
     Part: Partitioner,
     C: ProducerContext<Part>,
 {
-    engine: Engine<C>,
-    _loan: Option<Loan>,
+    engine: Arc<Engine<C>>,
     _partitioner: PhantomData<Part>,
 }
 
@@ -44,54 +40,18 @@ impl<C: ProducerContext<Part>, Part: Partitioner> BaseProducer<C, Part> {
     pub fn send<'a, K: ToBytes + ?Sized, P: ToBytes + ?Sized>(
         &self,
         record: BaseRecord<'a, K, P, C::DeliveryOpaque>,
-    ) -> Sent<'a, K, P, C::DeliveryOpaque> {
-        let draft = draft!(record);
-        let opaque = record.delivery_opaque.into_ptr();
-        let token = opaque.expose_provenance() as u64;
-        match self.engine.send(draft, |topic, record| {
-            topic.try_send_with_token(record, token)
-        }) {
-            Ok(()) => Ok(()),
-            Err(error) => {
-                // SAFETY: it has just come from `into_ptr`, and a refused record gets no report.
-                #[allow(unsafe_code)]
-                let delivery_opaque = unsafe { C::DeliveryOpaque::from_ptr(opaque) };
-                Err((
-                    error,
-                    BaseRecord {
-                        delivery_opaque,
-                        ..record
-                    },
-                ))
-            }
-        }
+    ) -> SendResult<'a, K, P, C::DeliveryOpaque> {
+        send::<C, Part, K, P>(self.engine(), record)
     }
 
     /// Runs callbacks for the whole of this time. Zero runs those that are waiting.
     pub fn poll<T: Into<Timeout>>(&self, timeout: T) {
-        self.engine.poll(timeout.into());
+        self.engine().poll(timeout.into());
     }
-}
 
-fn report<C, Part>(client: &Client<C>, batch: &CompletedBatch, panics: &mut Panics)
-where
-    Part: Partitioner,
-    C: ProducerContext<Part>,
-{
-    let outer = REPORTING_FOR.replace(std::ptr::from_ref(client).addr());
-    for index in 0..batch.len() {
-        panics.catch(|| {
-            let pointer = std::ptr::with_exposed_provenance_mut(batch.token(index) as usize);
-            // SAFETY: `send` made the token from this type, and a record is in one completed batch.
-            #[allow(unsafe_code)]
-            let opaque = unsafe { C::DeliveryOpaque::from_ptr(pointer) };
-            let result = BorrowedMessage::report(batch, index);
-            if client.reports_successes || result.is_err() {
-                client.context().delivery(&result, opaque);
-            }
-        });
+    fn engine(&self) -> &Engine<C> {
+        &self.engine
     }
-    REPORTING_FOR.set(outer);
 }
 
 impl FromClientConfig for BaseProducer {
@@ -104,39 +64,21 @@ impl<C: ProducerContext<Part>, Part: Partitioner> FromClientConfigAndContext<C>
     for BaseProducer<C, Part>
 {
     fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self> {
-        let context = Arc::new(context);
-        // SAFETY: the loan is dropped here or with the producer, which cannot outlive `C`'s borrows.
-        // That fails only if the producer is leaked, which rdkafka's signatures leave open too.
-        #[allow(unsafe_code)]
-        let loan = unsafe { Loan::new(context.clone()) };
-        let client = Client::start(
-            config,
-            context,
-            Some(report::<C, Part>),
-            |builder, settings| match &loan {
-                // Under this hash, a null key that the partitioner is not asked about goes the sticky way.
-                Some(loan) => builder
-                    .set("partitioner", "consistent_random")
-                    .partitioner(loan.lend(settings)),
-                None => builder,
-            },
-        )?;
         Ok(Self {
-            engine: Engine::new(client),
-            _loan: loan,
+            engine: Arc::new(start_engine(config, context)?),
             _partitioner: PhantomData,
         })
     }
 }
 
 impl<C: ProducerContext<Part>, Part: Partitioner> Producer<C, Part> for BaseProducer<C, Part> {
-    producer_calls!(C, |this| this.engine);
+    forward_to_engine!(C);
 }
 
 impl<C: ProducerContext<Part>, Part: Partitioner> fmt::Debug for BaseProducer<C, Part> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("BaseProducer")
-            .field(&self.engine.client.producer)
+            .field(self.engine().producer())
             .finish()
     }
 }
@@ -147,8 +89,8 @@ pub struct ThreadedProducer<C, Part: Partitioner = NoCustomPartitioner>
 where
     C: ProducerContext<Part> + 'static,
 {
-    /// The thread ends before the queue is discarded.
-    shared: Arc<(Threaded<C>, BaseProducer<C, Part>)>,
+    shared: Arc<Threaded<C>>,
+    _partitioner: PhantomData<Arc<Part>>,
 }
 
 impl<C: ProducerContext<Part> + 'static, Part: Partitioner> ThreadedProducer<C, Part> {
@@ -157,13 +99,17 @@ impl<C: ProducerContext<Part> + 'static, Part: Partitioner> ThreadedProducer<C, 
     pub fn send<'a, K: ToBytes + ?Sized, P: ToBytes + ?Sized>(
         &self,
         record: BaseRecord<'a, K, P, C::DeliveryOpaque>,
-    ) -> Sent<'a, K, P, C::DeliveryOpaque> {
-        self.shared.1.send(record)
+    ) -> SendResult<'a, K, P, C::DeliveryOpaque> {
+        send::<C, Part, K, P>(self.engine(), record)
     }
 
     /// Runs callbacks on this thread too, for the whole of this time. It is never needed.
     pub fn poll<T: Into<Timeout>>(&self, timeout: T) {
-        self.shared.1.poll(timeout);
+        self.engine().poll(timeout.into());
+    }
+
+    fn engine(&self) -> &Engine<C> {
+        &self.shared.engine
     }
 }
 
@@ -179,9 +125,10 @@ where
     C: ProducerContext<Part> + 'static,
 {
     fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self> {
-        let base = BaseProducer::from_config_and_context(config, context)?;
+        let engine = start_engine(config, context)?;
         Ok(Self {
-            shared: Arc::new((Threaded::start(&base.engine)?, base)),
+            shared: Arc::new(Threaded::start(engine)?),
+            _partitioner: PhantomData,
         })
     }
 }
@@ -189,13 +136,56 @@ where
 impl<C: ProducerContext<Part> + 'static, Part: Partitioner> Producer<C, Part>
     for ThreadedProducer<C, Part>
 {
-    producer_calls!(C, |this| this.shared.1.engine);
+    forward_to_engine!(C);
 }
 
 impl<C: ProducerContext<Part> + 'static, Part: Partitioner> Clone for ThreadedProducer<C, Part> {
     fn clone(&self) -> Self {
         Self {
             shared: self.shared.clone(),
+            _partitioner: PhantomData,
         }
     }
+}
+
+fn start_engine<C: ProducerContext<Part>, Part: Partitioner>(
+    config: &ClientConfig,
+    context: C,
+) -> KafkaResult<Engine<C>> {
+    let context = Arc::new(context);
+    // SAFETY: the loan is dropped here or with the engine, which cannot outlive `C`'s borrows. That
+    // fails only if the producer is leaked, which rdkafka's signatures leave open too.
+    #[allow(unsafe_code)]
+    let partitioner = unsafe { Loan::new(context.clone()) };
+    let (setup, builder) = Setup::new(config, context)?;
+    let reports = Reports::new::<Part>(&setup.settings);
+    Engine::start(setup, builder, Some(reports), partitioner)
+}
+
+/// Queues a record, with its opaque value as the token that comes back in its delivery report.
+#[inline]
+fn send<'a, C, Part, K, P>(
+    engine: &Engine<C>,
+    mut record: BaseRecord<'a, K, P, C::DeliveryOpaque>,
+) -> SendResult<'a, K, P, C::DeliveryOpaque>
+where
+    C: ProducerContext<Part>,
+    Part: Partitioner,
+    K: ToBytes + ?Sized,
+    P: ToBytes + ?Sized,
+{
+    let fields = record_fields!(record);
+    let opaque = record.delivery_opaque.into_ptr();
+    let token = opaque.expose_provenance() as u64;
+    let sent = engine.send(fields, |topic, record| {
+        topic.try_send_with_token(record, token)
+    });
+    let Err(error) = sent else {
+        return Ok(());
+    };
+    // SAFETY: the pointer has just come from `into_ptr`, and a refused record gets no report.
+    #[allow(unsafe_code)]
+    let opaque = unsafe { C::DeliveryOpaque::from_ptr(opaque) };
+    record.delivery_opaque = opaque;
+    Err((error, record))
 }

@@ -1,155 +1,113 @@
-//! What the three producers share.
+//! What the three producers share: kurier's producer, and the callbacks that it gives rise to.
 
-use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use kurier::{Error, Record, Topic};
+use kurier::Builder;
 
-use super::records::Draft;
-use super::{PARTITION_UA, PurgeConfig};
-use crate::client::{Client, ClientContext};
-use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code, refuse_nul};
-use crate::logging::warn;
+use super::PurgeConfig;
+use super::backend::ProducerBackend;
+use super::partitioner::Loan;
+use super::reports::Reports;
+use super::sending::TopicCache;
+use super::statistics::Gatherer;
+use crate::client::{Client, Notice, Panics, Setup};
+use crate::context::ClientContext;
+use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use crate::logging::{RDKafkaLogLevel, warn};
+use crate::sync::lock;
 use crate::translate;
 use crate::util::Timeout;
 
-/// The first topics are found with no lock; later ones go through kurier's registry.
-const QUICK_TOPICS: usize = 16;
-/// What librdkafka allows for a record's own framing when it checks `message.max.bytes`.
-const RECORD_OVERHEAD: usize = 36;
 /// How long a drop waits for the reports of what it has purged.
-const DROP_PATIENCE: Duration = Duration::from_millis(500);
+const DROP_TIMEOUT: Duration = Duration::from_millis(500);
 /// A purge is a matter of milliseconds, unless the I/O task has died.
-const PURGE_PATIENCE: Duration = Duration::from_secs(10);
-
-thread_local! {
-    /// The address of the client whose delivery callback this thread is in.
-    pub(super) static REPORTING_FOR: Cell<usize> = const { Cell::new(0) };
-}
+const PURGE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often a polling thread looks for a fatal error, if nothing else wakes it.
+const FATAL_ERROR_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Dropping it discards the queue.
 pub(super) struct Engine<C: ClientContext> {
-    pub(super) client: Arc<Client<C>>,
-    topics: Box<[OnceLock<Topic>; QUICK_TOPICS]>,
-    largest_record: usize,
+    pub(super) client: Client<C>,
+    backend: Arc<ProducerBackend>,
+    pub(super) topics: TopicCache,
+    /// `message.max.bytes`
+    pub(super) max_record_size: usize,
+    pub(super) has_reported_fatal_error: AtomicBool,
+    /// `None` in a `FutureProducer`, whose futures wait on kurier's receipts.
+    reports: Option<Reports<C>>,
+    statistics: Option<Mutex<Gatherer>>,
+    _partitioner: Option<Loan>,
 }
 
 impl<C: ClientContext> Engine<C> {
-    pub(super) fn new(client: Client<C>) -> Self {
-        let largest_record = client.settings.value("message.max.bytes");
-        Self {
-            client: Arc::new(client),
-            topics: Box::default(),
-            largest_record,
+    /// With `reports`, each record keeps its place in the queue until its callback has run.
+    pub(super) fn start(
+        setup: Setup<C>,
+        mut builder: Builder,
+        reports: Option<Reports<C>>,
+        partitioner: Option<Loan>,
+    ) -> KafkaResult<Self> {
+        if let Some(reports) = &reports {
+            builder = builder.on_batch(reports.hook(setup.waker()));
         }
-    }
-
-    /// Checks a record, and hands it to `queue` with its topic.
-    #[inline]
-    pub(super) fn send<T>(
-        &self,
-        draft: Draft<'_>,
-        queue: impl FnOnce(&Topic, Record<'_>) -> Result<T, Error>,
-    ) -> KafkaResult<T> {
-        let headers = draft.headers.map(|headers| headers.to_native());
-        let mut record = Record::from_parts(draft.key, draft.payload)
-            .headers(headers.as_deref().unwrap_or_default())
-            // Any other negative number becomes one that no topic has.
-            .partition(
-                draft
-                    .partition
-                    .filter(|&p| p != PARTITION_UA)
-                    .map(|p| p as u32),
-            );
-        if let Some(millis) = draft.timestamp.filter(|&millis| millis != 0) {
-            record = record.timestamp(millis);
+        if let Some(loan) = &partitioner {
+            // Under this hash, a null key that the partitioner is not asked about goes the sticky way.
+            builder = builder
+                .set("partitioner", "consistent_random")
+                .partitioner(loan.lend(&setup.settings));
         }
-        let [key, payload] = [draft.key, draft.payload].map(|bytes| bytes.map_or(0, <[u8]>::len));
-        let header_bytes = headers
-            .iter()
-            .flatten()
-            .map(|header| header.encoded_len())
-            .sum::<usize>();
-        if RECORD_OVERHEAD + key + payload + header_bytes > self.largest_record {
-            return Err(KafkaError::MessageProduction(Code::MessageSizeTooLarge));
-        }
-        if self.client.has_told_death.load(Relaxed) {
-            return Err(KafkaError::MessageProduction(Code::Fatal));
-        }
-        let mut known = self.topics.iter().map_while(OnceLock::get);
-        let looked_up;
-        let topic = match known.find(|topic| topic.name() == draft.topic) {
-            Some(topic) => topic,
-            None => {
-                looked_up = self.look_up(draft.topic)?;
-                &looked_up
-            }
-        };
-        queue(topic, record).map_err(|error| self.refusal(&error))
-    }
-
-    #[inline(never)]
-    fn look_up(&self, name: &str) -> KafkaResult<Topic> {
-        let refused = |error| {
-            refuse_nul(name)
-                .err()
-                .unwrap_or_else(|| self.refusal(&error))
-        };
-        let topic = self.client.producer.topic(name).map_err(refused)?;
-        let _ = self
-            .topics
-            .iter()
-            .find(|place| place.get_or_init(|| topic.clone()).name() == name);
-        Ok(topic)
-    }
-
-    #[cold]
-    fn refusal(&self, error: &Error) -> KafkaError {
-        let is_dead = self.client.fatal_error().is_some();
-        KafkaError::MessageProduction(if is_dead {
-            Code::Fatal
-        } else {
-            translate::refusal(error)
+        let producer = builder.build().map_err(translate::creation)?;
+        let backend = Arc::new(ProducerBackend::new(producer));
+        let client = setup.finish(backend.clone());
+        Ok(Self {
+            backend,
+            topics: TopicCache::default(),
+            max_record_size: client.settings.value("message.max.bytes"),
+            has_reported_fatal_error: AtomicBool::new(false),
+            reports,
+            statistics: Gatherer::new(&client.settings).map(Mutex::new),
+            _partitioner: partitioner,
+            client,
         })
     }
 
+    pub(super) fn producer(&self) -> &kurier::Producer {
+        &self.backend.producer
+    }
+
     pub(super) fn poll(&self, timeout: Timeout) {
-        self.client
-            .serve_until(timeout.deadline(), std::future::pending::<()>());
+        self.serve_until(timeout.deadline(), std::future::pending::<()>());
     }
 
     pub(super) fn in_flight_count(&self) -> i32 {
-        self.client
-            .producer
-            .buffered_records()
-            .try_into()
-            .unwrap_or(i32::MAX)
+        let records = self.producer().buffered_records();
+        records.try_into().unwrap_or(i32::MAX)
     }
 
-    /// It also waits for records that are sent meanwhile, as by a callback that tries again.
+    /// Also waits for the records that are sent meanwhile, as by a callback that tries again.
     pub(super) fn flush(&self, timeout: Timeout) -> KafkaResult<()> {
         let emptied = async {
             loop {
-                let _reported_one_by_one = self.client.producer.flush().await;
+                // Each failure goes to its record's callback or future.
+                let _ = self.producer().flush().await;
                 if self.in_flight_count() == 0 {
                     return;
                 }
                 yield_once().await;
             }
         };
-        let deadline = self.deadline_for_reports(timeout);
-        self.client
-            .serve_until(deadline, emptied)
+        self.serve_until(self.deadline_for_reports(timeout), emptied)
             .ok_or(KafkaError::Flush(Code::OperationTimedOut))
     }
 
-    /// A delivery callback holds up its own batch, so it would wait in vain.
+    /// The deadline of a call that waits for delivery reports. A delivery callback holds up its own
+    /// batch, so from inside one the call would wait in vain.
     pub(super) fn deadline_for_reports(&self, timeout: Timeout) -> Instant {
-        let is_in_callback = REPORTING_FOR.get() == Arc::as_ptr(&self.client).addr();
-        if is_in_callback {
+        if self.reports.as_ref().is_some_and(Reports::is_in_callback) {
             Instant::now()
         } else {
             timeout.deadline()
@@ -157,28 +115,79 @@ impl<C: ClientContext> Engine<C> {
     }
 
     pub(super) fn purge(&self, flags: PurgeConfig) {
-        if flags.queue {
-            let done = self.client.producer.purge(flags.inflight);
-            let _ = done.recv_timeout(if flags.non_blocking {
-                Duration::ZERO
-            } else {
-                PURGE_PATIENCE
-            });
+        if !flags.queue {
+            return;
         }
+        let purged = self.producer().purge(flags.inflight);
+        if !flags.non_blocking {
+            let _ = purged.recv_timeout(PURGE_TIMEOUT);
+        }
+    }
+
+    /// Runs callbacks until `work` ends, or returns `None` at the deadline.
+    pub(super) fn serve_until<T>(
+        &self,
+        deadline: Instant,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        self.client.callbacks.serve_until(deadline, work, |panics| {
+            if let Some(reports) = &self.reports {
+                reports.deliver_waiting(self.client.context(), panics);
+            }
+            let next_check = self.report_fatal_error(panics);
+            let next_statistics = self.report_statistics(panics);
+            next_check.into_iter().chain(next_statistics).min()
+        })
+    }
+
+    /// Returns when to look again.
+    fn report_fatal_error(&self, panics: &mut Panics) -> Option<Instant> {
+        if !self.backend.can_fail_fatally() || self.has_reported_fatal_error.load(Relaxed) {
+            return None;
+        }
+        let Some((code, why)) = self.client.fatal_error() else {
+            return Some(Instant::now() + FATAL_ERROR_INTERVAL);
+        };
+        // Several threads may be polling, and only one of them reports the error.
+        let was_reported = self.has_reported_fatal_error.swap(true, Relaxed);
+        if !was_reported {
+            let reason = format!("Fatal error: {}: {why}", code.text());
+            let line = Notice::Log(RDKafkaLogLevel::Emerg, "FATAL", reason.clone());
+            panics.catch(|| self.client.callbacks.deliver(line));
+            panics.catch(|| self.client.callbacks.deliver(Notice::Error(code, reason)));
+        }
+        None
+    }
+
+    /// Returns when the next statistics are due.
+    fn report_statistics(&self, panics: &mut Panics) -> Option<Instant> {
+        let mut gatherer = lock(self.statistics.as_ref()?);
+        let batches = self.reports.as_ref().map_or(0, Reports::waiting_batches);
+        let waiting_events = batches + self.client.callbacks.waiting_notices();
+        let statistics = gatherer.gather_if_due(self.producer(), waiting_events);
+        let next_due = gatherer.due();
+        drop(gatherer);
+        if let Some(statistics) = statistics
+            && let Ok(json) = serde_json::to_vec(&statistics)
+        {
+            panics.catch(|| self.client.context().stats_raw(&json));
+        }
+        Some(next_due)
     }
 }
 
-/// Lets the deadline be looked at.
+/// Returns to [`Engine::serve_until`] once, so that it runs callbacks and checks its deadline.
 async fn yield_once() {
     let mut has_yielded = false;
-    let poll = |cx: &mut std::task::Context<'_>| match std::mem::replace(&mut has_yielded, true) {
-        true => std::task::Poll::Ready(()),
-        false => {
-            cx.waker().wake_by_ref();
-            std::task::Poll::Pending
+    std::future::poll_fn(|cx| {
+        if has_yielded {
+            return Poll::Ready(());
         }
-    };
-    std::future::poll_fn(poll).await;
+        has_yielded = true;
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 impl<C: ClientContext + RefUnwindSafe> RefUnwindSafe for Engine<C> {}
@@ -186,14 +195,15 @@ impl<C: ClientContext + RefUnwindSafe> UnwindSafe for Engine<C> {}
 
 impl<C: ClientContext> Drop for Engine<C> {
     fn drop(&mut self) {
-        // Under the gapless guarantee, the purge would be told as a fatal error.
-        self.client.has_told_death.store(true, Relaxed);
+        // Under the gapless guarantee, the purge would be reported as a fatal error.
+        self.has_reported_fatal_error.store(true, Relaxed);
         if self.in_flight_count() > 0 {
             self.purge(PurgeConfig::default().queue().inflight());
         }
-        let flushed = catch_unwind(AssertUnwindSafe(|| self.flush(DROP_PATIENCE.into())));
+        let flushed = catch_unwind(AssertUnwindSafe(|| self.flush(DROP_TIMEOUT.into())));
         if !matches!(flushed, Ok(Ok(()))) {
             warn!("the producer was dropped before every delivery callback had run");
         }
+        self.producer().start_closing(Duration::ZERO);
     }
 }

@@ -12,23 +12,24 @@ use kurier::{Receipt, Topic};
 
 use super::engine::Engine;
 pub use super::records::FutureRecord;
-use super::records::draft;
+use super::records::record_fields;
 use super::threaded::Threaded;
 use super::{
-    DeliveryResult, NoCustomPartitioner, PARTITION_UA, Partitioner, Producer, ProducerContext,
-    producer_calls,
+    DeliveryResult, NoCustomPartitioner, Partitioner, Producer, ProducerContext, forward_to_engine,
 };
-use crate::client::{Client, ClientContext, DefaultClientContext, OAuthToken};
+use crate::client::{Client, Setup};
 use crate::config::{ClientConfig, FromClientConfig, FromClientConfigAndContext, RDKafkaLogLevel};
+use crate::context::{ClientContext, DefaultClientContext, OAuthToken};
 use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use crate::message::{BorrowedMessage, Message, OwnedMessage, Timestamp, ToBytes};
-use crate::sentinels::OFFSET_INVALID;
+use crate::sentinels::{OFFSET_INVALID, PARTITION_UA};
 use crate::statistics::Statistics;
 use crate::translate;
 use crate::util::{AsyncRuntime, DefaultRuntime, Timeout};
 
-/// The wait between tries at a full queue doubles from the first of these to the second.
-const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(100));
+/// The wait between tries at a full queue starts at this, and doubles up to [`LONGEST_PAUSE`].
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const QUEUE_FULL: KafkaError = KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull);
 
 /// Where a record was stored.
@@ -88,12 +89,15 @@ where
     Part: Partitioner,
     C: ClientContext + 'static,
 {
-    shared: Arc<Shared<FutureProducerContext<C>>>,
+    shared: Arc<Threaded<FutureProducerContext<C>>>,
     _parameters: PhantomData<(R, Part)>,
 }
 
-/// The thread ends before the queue is discarded.
-type Shared<C> = (Threaded<C>, Engine<C>);
+impl<C: ClientContext + 'static, R, Part: Partitioner> FutureProducer<C, R, Part> {
+    fn engine(&self) -> &Engine<FutureProducerContext<C>> {
+        &self.shared.engine
+    }
+}
 
 impl<C: ClientContext + 'static, R: AsyncRuntime> FutureProducer<C, R> {
     /// Queues a record when it is first polled, and waits for the outcome. While the queue is full it
@@ -108,34 +112,23 @@ impl<C: ClientContext + 'static, R: AsyncRuntime> FutureProducer<C, R> {
         P: ToBytes + ?Sized,
         T: Into<Timeout>,
     {
-        let (timeout, mut deadline, mut pause) = (queue_timeout.into(), None, PAUSES.0);
-        let error = loop {
-            let left = match self.queue(&record) {
+        let timeout = queue_timeout.into();
+        // The clock is read only once the queue has been found full.
+        let mut deadline = None;
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let error = match self.enqueue(&record) {
                 Ok(mut queued) => return std::future::poll_fn(|cx| queued.poll_outcome(cx)).await,
-                Err(QUEUE_FULL) => {
-                    *deadline.get_or_insert_with(|| timeout.deadline()) - Instant::now()
-                }
-                Err(error) => break error,
+                Err(error) => error,
             };
-            if left.is_zero() {
-                break QUEUE_FULL;
+            let deadline = *deadline.get_or_insert_with(|| timeout.deadline());
+            let time_left = deadline - Instant::now();
+            if error != QUEUE_FULL || time_left.is_zero() {
+                return Err((error, refused_message(record)));
             }
-            R::delay_for(pause.min(left)).await;
-            pause = PAUSES.1.min(pause * 2);
-        };
-        let draft = draft!(record);
-        let [payload, key] = [draft.payload, draft.key].map(|bytes| bytes.map(<[u8]>::to_vec));
-        let timestamp = record
-            .timestamp
-            .map_or(Timestamp::NotAvailable, Timestamp::from);
-        let (topic, partition) = (
-            record.topic.to_owned(),
-            record.partition.unwrap_or(PARTITION_UA),
-        );
-        Err((
-            error,
-            OwnedMessage::new(payload, key, topic, timestamp, partition, 0, record.headers),
-        ))
+            R::delay_for(pause.min(time_left)).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
     }
 
     /// Copies a record into the queue, or hands it back. It never waits.
@@ -144,22 +137,41 @@ impl<C: ClientContext + 'static, R: AsyncRuntime> FutureProducer<C, R> {
         &self,
         record: FutureRecord<'a, K, P>,
     ) -> Result<DeliveryFuture, (KafkaError, FutureRecord<'a, K, P>)> {
-        self.queue(&record).map_err(|error| (error, record))
+        self.enqueue(&record).map_err(|error| (error, record))
     }
 
     /// Runs callbacks on this thread too, for the whole of this time. It is never needed.
     pub fn poll<T: Into<Timeout>>(&self, timeout: T) {
-        self.shared.1.poll(timeout.into());
+        self.engine().poll(timeout.into());
     }
 
     #[inline]
-    fn queue<K: ToBytes + ?Sized, P: ToBytes + ?Sized>(
+    fn enqueue<K: ToBytes + ?Sized, P: ToBytes + ?Sized>(
         &self,
         record: &FutureRecord<'_, K, P>,
     ) -> KafkaResult<DeliveryFuture> {
-        let (receipt, timestamp) = self.shared.1.send(draft!(record), Topic::try_send_timed)?;
+        let (receipt, timestamp) = self
+            .engine()
+            .send(record_fields!(record), Topic::try_send_timed)?;
         Ok(DeliveryFuture { receipt, timestamp })
     }
+}
+
+/// A record that was not queued, as the message that hands it back.
+fn refused_message<K: ToBytes + ?Sized, P: ToBytes + ?Sized>(
+    record: FutureRecord<'_, K, P>,
+) -> OwnedMessage {
+    OwnedMessage::new(
+        record.payload.map(|payload| payload.to_bytes().to_vec()),
+        record.key.map(|key| key.to_bytes().to_vec()),
+        record.topic.to_owned(),
+        record
+            .timestamp
+            .map_or(Timestamp::NotAvailable, Timestamp::from),
+        record.partition.unwrap_or(PARTITION_UA),
+        0,
+        record.headers,
+    )
 }
 
 impl<R: AsyncRuntime> FromClientConfig for FutureProducer<DefaultClientContext, R> {
@@ -173,9 +185,10 @@ impl<C: ClientContext + 'static, R: AsyncRuntime> FromClientConfigAndContext<C>
 {
     fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self> {
         let context = Arc::new(FutureProducerContext(context));
-        let engine = Engine::new(Client::start(config, context, None, |builder, _| builder)?);
+        let (setup, builder) = Setup::new(config, context)?;
+        let engine = Engine::start(setup, builder, None, None)?;
         Ok(Self {
-            shared: Arc::new((Threaded::start(&engine)?, engine)),
+            shared: Arc::new(Threaded::start(engine)?),
             _parameters: PhantomData,
         })
     }
@@ -187,7 +200,7 @@ where
     R: AsyncRuntime,
     Part: Partitioner,
 {
-    producer_calls!(FutureProducerContext<C>, |this| this.shared.1);
+    forward_to_engine!(FutureProducerContext<C>);
 }
 
 impl<C: ClientContext + 'static, R> Clone for FutureProducer<C, R> {
@@ -227,23 +240,21 @@ impl<C: ClientContext + 'static> ClientContext for FutureProducerContext<C> {
     }
 }
 
-/// [`Producer`] asks for it. A [`FutureProducer`] itself needs no callback and no channel.
+/// The [`Producer`] trait requires this. A [`FutureProducer`] itself uses no callback and no channel.
 impl<C: ClientContext + 'static, Part: Partitioner> ProducerContext<Part>
     for FutureProducerContext<C>
 {
     type DeliveryOpaque = Box<Sender<OwnedDeliveryResult>>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, reply: Self::DeliveryOpaque) {
-        let stored = |at: &BorrowedMessage<'_>| Delivery {
-            partition: at.partition(),
-            offset: at.offset(),
-            timestamp: at.timestamp(),
+        let outcome = match result {
+            Ok(message) => Ok(Delivery {
+                partition: message.partition(),
+                offset: message.offset(),
+                timestamp: message.timestamp(),
+            }),
+            Err((error, message)) => Err((error.clone(), message.detach())),
         };
-        let _ = reply.send(
-            result
-                .as_ref()
-                .map(stored)
-                .map_err(|(why, what)| (why.clone(), what.detach())),
-        );
+        let _ = reply.send(outcome);
     }
 }

@@ -1,11 +1,15 @@
 //! The producers: [`FutureProducer`] for async code, [`ThreadedProducer`] for a callback on a thread
 //! of its own, and [`BaseProducer`] for a callback on yours.
 
+mod backend;
 pub mod base_producer;
 mod engine;
 pub mod future_producer;
 mod partitioner;
 mod records;
+mod reports;
+mod sending;
+mod statistics;
 mod threaded;
 mod transactions;
 
@@ -50,10 +54,10 @@ where
     Part: Partitioner,
     C: ProducerContext<Part>,
 {
-    /// The client under it.
+    /// The client, for queries about the cluster.
     fn client(&self) -> &Client<C>;
 
-    /// Its callbacks.
+    /// The producer's callbacks.
     fn context(&self) -> &Arc<C> {
         self.client().context()
     }
@@ -80,34 +84,44 @@ where
     fn abort_transaction<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()>;
 }
 
-/// The methods of [`Producer`], for a type that has an engine.
-macro_rules! producer_calls {
-    ($context:ty, |$this:ident| $engine:expr) => {
+/// Writes the methods of [`Producer`], for a type whose `engine` method gives its engine.
+macro_rules! forward_to_engine {
+    ($context:ty) => {
         fn client(&self) -> &Client<$context> {
-            let $this = self;
-            &$engine.client
+            &self.engine().client
         }
 
-        producer_calls!($this, $engine, in_flight_count() -> i32);
-        producer_calls!($this, $engine, purge(flags: super::PurgeConfig) -> ());
-        producer_calls!($this, $engine, begin_transaction() -> KafkaResult<()>);
-        producer_calls!($this, $engine, timed flush init_transactions commit_transaction abort_transaction);
-    };
-    ($this:ident, $engine:expr, timed $($name:ident)+) => {
-        $(fn $name<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()> {
-            let $this = self;
-            $engine.$name(timeout.into())
-        })+
-    };
-    ($this:ident, $engine:expr, $name:ident($($argument:ident: $type:ty)?) -> $result:ty) => {
-        fn $name(&self $(, $argument: $type)?) -> $result {
-            let $this = self;
-            $engine.$name($($argument)?)
+        fn in_flight_count(&self) -> i32 {
+            self.engine().in_flight_count()
+        }
+
+        fn flush<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()> {
+            self.engine().flush(timeout.into())
+        }
+
+        fn purge(&self, flags: super::PurgeConfig) {
+            self.engine().purge(flags);
+        }
+
+        fn init_transactions<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()> {
+            self.engine().init_transactions(timeout.into())
+        }
+
+        fn begin_transaction(&self) -> KafkaResult<()> {
+            self.engine().begin_transaction()
+        }
+
+        fn commit_transaction<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()> {
+            self.engine().commit_transaction(timeout.into())
+        }
+
+        fn abort_transaction<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()> {
+            self.engine().abort_transaction(timeout.into())
         }
     };
 }
 
-use producer_calls;
+use forward_to_engine;
 
 /// What [`Producer::purge`] fails. The default is nothing.
 #[derive(Clone, Copy, Debug, Default)]

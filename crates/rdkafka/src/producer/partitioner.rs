@@ -39,6 +39,7 @@ pub(super) struct Lent {
     skips_null_keys: bool,
 }
 
+/// Dropping it takes the partitioner back, so that kurier cannot call it after its context has gone.
 pub(super) struct Loan(Arc<RwLock<Option<Choose<'static>>>>);
 
 impl Loan {
@@ -90,12 +91,11 @@ impl kurier::Partitioner for Lent {
             return None;
         }
         let choose = self.choose.read().unwrap_or_else(PoisonError::into_inner);
+        let partition = match &*choose {
+            Some(choose) => choose(record.key_bytes(), topic),
+            None => PARTITION_UA,
+        };
         // A negative number becomes one that no topic has, so the record fails.
-        Some(
-            choose
-                .as_ref()
-                .map_or(PARTITION_UA, |choose| choose(record.key_bytes(), topic))
-                as u32,
-        )
+        Some(partition as u32)
     }
 }

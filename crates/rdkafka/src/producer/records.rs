@@ -40,8 +40,8 @@ pub struct FutureRecord<'a, K: ToBytes + ?Sized, P: ToBytes + ?Sized> {
     pub headers: Option<OwnedHeaders>,
 }
 
-/// What either kind of record asks for.
-pub(super) struct Draft<'a> {
+/// The fields that both kinds of record have, with the key and the payload as bytes.
+pub(super) struct RecordFields<'a> {
     pub(super) topic: &'a str,
     pub(super) partition: Option<i32>,
     pub(super) key: Option<&'a [u8]>,
@@ -63,10 +63,11 @@ macro_rules! setters {
     };
 }
 
-/// A macro, as it must borrow some fields while another is moved.
-macro_rules! draft {
+/// The [`RecordFields`] of a record. This is a macro so that it can borrow those fields while the
+/// opaque value is moved out.
+macro_rules! record_fields {
     ($record:ident) => {
-        super::records::Draft {
+        super::records::RecordFields {
             topic: $record.topic,
             partition: $record.partition,
             key: $record.key.map(ToBytes::to_bytes),
@@ -77,7 +78,7 @@ macro_rules! draft {
     };
 }
 
-pub(super) use draft;
+pub(super) use record_fields;
 
 impl<'a, K: ToBytes + ?Sized, P: ToBytes + ?Sized> BaseRecord<'a, K, P, ()> {
     /// A record for this topic, with nothing in it yet.
@@ -91,14 +92,13 @@ impl<'a, K: ToBytes + ?Sized, P: ToBytes + ?Sized, D: IntoOpaque> BaseRecord<'a,
     /// [`BaseRecord::to`], with a value for the delivery callback.
     #[inline]
     pub fn with_opaque_to(topic: &'a str, delivery_opaque: D) -> Self {
-        let (partition, payload, key, timestamp, headers) = Default::default();
         Self {
             topic,
-            partition,
-            payload,
-            key,
-            timestamp,
-            headers,
+            partition: None,
+            payload: None,
+            key: None,
+            timestamp: None,
+            headers: None,
             delivery_opaque,
         }
     }
@@ -123,14 +123,13 @@ impl<'a, K: ToBytes + ?Sized, P: ToBytes + ?Sized> FutureRecord<'a, K, P> {
     /// A record for this topic, with nothing in it yet.
     #[inline]
     pub fn to(topic: &'a str) -> Self {
-        let (partition, payload, key, timestamp, headers) = Default::default();
         Self {
             topic,
-            partition,
-            payload,
-            key,
-            timestamp,
-            headers,
+            partition: None,
+            payload: None,
+            key: None,
+            timestamp: None,
+            headers: None,
         }
     }
 

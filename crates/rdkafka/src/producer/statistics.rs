@@ -15,90 +15,90 @@ use crate::statistics::{Broker, Partition, Statistics, Topic, TopicPartition, Wi
 use crate::util::current_time_millis;
 
 /// The I/O task answers within milliseconds, unless it has died.
-const SURVEY_PATIENCE: Duration = Duration::from_secs(1);
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(1);
 
-static CLIENTS: AtomicU32 = AtomicU32::new(1);
+/// The number in the next client's name.
+static NEXT_CLIENT_NUMBER: AtomicU32 = AtomicU32::new(1);
 
-pub(crate) struct Gatherer {
+pub(super) struct Gatherer {
     /// The fields that never change.
     fixed: Statistics,
     interval: Duration,
     started: Instant,
     due: Instant,
-    /// Where the windows begin.
-    last: Option<Metrics>,
+    /// The metrics of the last report, from which the windows are measured.
+    previous: Option<Metrics>,
 }
 
 impl Gatherer {
     /// `None` if no statistics are wanted.
-    pub(crate) fn new(settings: &NativeClientConfig) -> Option<Self> {
+    pub(super) fn new(settings: &NativeClientConfig) -> Option<Self> {
         let interval = Duration::from_millis(settings.value("statistics.interval.ms"));
-        let (client_id, started) = (settings.value::<String>("client.id"), Instant::now());
+        if interval.is_zero() {
+            return None;
+        }
+        let client_id: String = settings.value("client.id");
+        let started = Instant::now();
         let fixed = Statistics {
-            name: format!("{client_id}#producer-{}", CLIENTS.fetch_add(1, Relaxed)),
+            name: format!(
+                "{client_id}#producer-{}",
+                NEXT_CLIENT_NUMBER.fetch_add(1, Relaxed)
+            ),
             client_id,
             client_type: "producer".to_owned(),
             msg_max: settings.value("queue.buffering.max.messages"),
             msg_size_max: settings.value::<u64>("queue.buffering.max.kbytes") * 1024,
             ..Statistics::default()
         };
-        (!interval.is_zero()).then(|| Self {
+        Some(Self {
             fixed,
             interval,
             started,
             due: started + interval,
-            last: None,
+            previous: None,
         })
     }
 
-    /// Also returns when the next are due. Intervals in which nobody polled are skipped.
-    pub(crate) fn gather_if_due(
+    pub(super) fn due(&self) -> Instant {
+        self.due
+    }
+
+    /// Intervals in which nobody polled are skipped.
+    pub(super) fn gather_if_due(
         &mut self,
         producer: &Producer,
-        events: usize,
-    ) -> (Option<Statistics>, Instant) {
+        waiting_events: usize,
+    ) -> Option<Statistics> {
         let now = Instant::now();
         if now < self.due {
-            return (None, self.due);
+            return None;
         }
-        self.due = Some(self.due + self.interval)
-            .filter(|&due| due > now)
-            .unwrap_or(now + self.interval);
+        self.due += self.interval;
+        if self.due <= now {
+            self.due = now + self.interval;
+        }
         let queues = producer
             .queue_snapshot()
-            .recv_timeout(SURVEY_PATIENCE)
+            .recv_timeout(SNAPSHOT_TIMEOUT)
             .unwrap_or_default();
         let metrics = producer.metrics();
-        let last = self.last.replace(metrics.clone());
+        let previous = self.previous.replace(metrics.clone());
 
-        let earlier: HashMap<_, _> = last.iter().flat_map(Metrics::topics).collect();
-        let topics = metrics.topics().map(|(name, now)| {
-            (
-                name.to_owned(),
-                topic(name, now, earlier.get(name).copied(), &queues),
-            )
-        });
-        let brokers: Vec<_> = (metrics.brokers().iter())
-            .map(|now| {
-                let before = last
-                    .iter()
-                    .flat_map(Metrics::brokers)
-                    .find(|old| old.id() == now.id());
-                broker(
-                    now,
-                    before.filter(|old| old.requests() <= now.requests()),
-                    &queues,
-                )
-            })
-            .collect();
-        let sum = |count: fn(&Broker) -> u64| brokers.iter().map(count).sum::<u64>() as i64;
-        let (total, age) = (metrics.total(), (now - self.started).as_micros() as i64);
-        let framing = total.batch_records().count() * BATCH_HEADER_LEN as u64;
-        let statistics = Statistics {
+        let brokers = brokers(&metrics, previous.as_ref(), &queues);
+        let sum = |count: fn(&Broker) -> u64| brokers.values().map(count).sum::<u64>() as i64;
+        let total = metrics.total();
+        let age = (now - self.started).as_micros() as i64;
+        let batch_headers = total.batch_records().count() * BATCH_HEADER_LEN as u64;
+        // Every topic has an entry for its records that have no partition yet.
+        let topics_with_metadata = queues
+            .partitions
+            .values()
+            .filter(|entries| entries.len() > 1);
+        Some(Statistics {
             ts: age,
             time: current_time_millis() / 1000,
             age,
-            replyq: events as i64,
+            replyq: waiting_events as i64,
             msg_cnt: producer.buffered_records() as u64,
             msg_size: metrics.buffered_bytes() as u64,
             tx: sum(|broker| broker.tx),
@@ -106,57 +106,89 @@ impl Gatherer {
             rx: sum(|broker| broker.rx),
             rx_bytes: sum(|broker| broker.rxbytes),
             txmsgs: total.batch_records().sum() as i64,
-            txmsg_bytes: total.uncompressed_bytes().saturating_sub(framing) as i64,
-            metadata_cache_cnt: queues
-                .partitions
-                .values()
-                .filter(|all| all.len() > 1)
-                .count() as i64,
-            topics: topics.collect(),
-            brokers: brokers
-                .into_iter()
-                .map(|broker| (broker.name.clone(), broker))
-                .collect(),
+            txmsg_bytes: total.uncompressed_bytes().saturating_sub(batch_headers) as i64,
+            metadata_cache_cnt: topics_with_metadata.count() as i64,
+            topics: topics(&metrics, previous.as_ref(), &queues),
+            brokers,
             ..self.fixed.clone()
-        };
-        (Some(statistics), self.due)
+        })
     }
 }
 
+fn topics(
+    metrics: &Metrics,
+    previous: Option<&Metrics>,
+    queues: &QueueSnapshot,
+) -> HashMap<String, Topic> {
+    let previous: HashMap<_, _> = previous.into_iter().flat_map(Metrics::topics).collect();
+    let mut topics = HashMap::new();
+    for (name, now) in metrics.topics() {
+        let before = previous.get(name).copied();
+        topics.insert(name.to_owned(), topic(name, now, before, queues));
+    }
+    topics
+}
+
+fn brokers(
+    metrics: &Metrics,
+    previous: Option<&Metrics>,
+    queues: &QueueSnapshot,
+) -> HashMap<String, Broker> {
+    let previous = previous.map(Metrics::brokers).unwrap_or_default();
+    let mut brokers = HashMap::new();
+    for now in metrics.brokers() {
+        // A broker's counts start again if it leaves the cluster and comes back.
+        let before = previous
+            .iter()
+            .find(|old| old.id() == now.id() && old.requests() <= now.requests());
+        let broker = broker(now, before, queues);
+        brokers.insert(broker.name.clone(), broker);
+    }
+    brokers
+}
+
+fn partitions_led_by(broker: i32, queues: &QueueSnapshot) -> HashMap<String, TopicPartition> {
+    let mut led = HashMap::new();
+    for (topic, entries) in &queues.partitions {
+        for entry in entries {
+            if entry.leader == Some(broker)
+                && let Some(partition) = entry.partition
+            {
+                let found = TopicPartition {
+                    topic: topic.to_string(),
+                    partition: partition as i32,
+                };
+                led.insert(format!("{topic}-{partition}"), found);
+            }
+        }
+    }
+    led
+}
+
 fn broker(now: &BrokerMetrics, before: Option<&BrokerMetrics>, queues: &QueueSnapshot) -> Broker {
-    let (link, id) = (now.link(), now.id());
+    let link = now.link();
+    let id = now.id();
     let unwritten = id
         .and_then(|id| queues.unwritten_records.get(&id))
         .copied()
         .unwrap_or(0);
-    let everything = queues
-        .partitions
-        .iter()
-        .flat_map(|(topic, all)| all.iter().map(move |one| (topic, one)));
-    let led = everything
-        .filter(|(_, one)| id.is_some() && one.leader == id)
-        .filter_map(|(topic, one)| {
-            let (topic, partition) = (topic.to_string(), one.partition? as i32);
-            Some((
-                format!("{topic}-{partition}"),
-                TopicPartition { topic, partition },
-            ))
-        });
-    let state = match (link.connected, link.connecting) {
-        (true, _) => "UP",
-        (_, true) => "CONNECT",
-        _ => "DOWN",
+    let state = if link.connected {
+        "UP"
+    } else if link.connecting {
+        "CONNECT"
+    } else {
+        "DOWN"
+    };
+    let source = if id.is_some() {
+        "learned"
+    } else {
+        "configured"
     };
     Broker {
         name: broker_name(now.address(), id),
         nodeid: id.unwrap_or(-1),
         nodename: now.address().to_owned(),
-        source: if id.is_some() {
-            "learned"
-        } else {
-            "configured"
-        }
-        .to_owned(),
+        source: source.to_owned(),
         state: state.to_owned(),
         outbuf_cnt: link.unwritten as i64,
         outbuf_msg_cnt: unwritten as i64,
@@ -176,7 +208,9 @@ fn broker(now: &BrokerMetrics, before: Option<&BrokerMetrics>, queues: &QueueSna
         outbuf_latency: Some(window(now, before, |of| &of.link().write_micros)),
         rtt: Some(window(now, before, BrokerMetrics::round_trip_micros)),
         throttle: Some(window(now, before, |of| &of.link().throttle_millis)),
-        toppars: led.collect(),
+        toppars: id
+            .map(|id| partitions_led_by(id, queues))
+            .unwrap_or_default(),
         txidle: -1,
         rxidle: -1,
         ..Broker::default()
@@ -233,25 +267,24 @@ fn partition(found: &PartitionSnapshot) -> Partition {
     }
 }
 
+/// What one distribution has gained since the last report.
 fn window<T>(now: &T, before: Option<&T>, pick: fn(&T) -> &Distribution) -> Window {
     let recent = before.map_or_else(|| pick(now).clone(), |before| pick(now).since(pick(before)));
-    let [min, p50, p75, p90, p95, p99, p99_99, max] =
-        [0.0, 50.0, 75.0, 90.0, 95.0, 99.0, 99.99, 100.0]
-            .map(|percent| recent.percentile(percent) as i64);
+    let percentile = |percent| recent.percentile(percent) as i64;
     Window {
-        min,
-        max,
+        min: percentile(0.0),
+        max: percentile(100.0),
         avg: recent.mean() as i64,
         sum: recent.sum() as i64,
         cnt: recent.count() as i64,
         stddev: recent.standard_deviation() as i64,
         hdrsize: recent.footprint() as i64,
-        p50,
-        p75,
-        p90,
-        p95,
-        p99,
-        p99_99,
+        p50: percentile(50.0),
+        p75: percentile(75.0),
+        p90: percentile(90.0),
+        p95: percentile(95.0),
+        p99: percentile(99.0),
+        p99_99: percentile(99.99),
         outofrange: 0,
     }
 }

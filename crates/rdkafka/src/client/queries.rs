@@ -1,0 +1,87 @@
+//! Queries about the cluster. Each is tried again until its timeout.
+
+use kurier::{Error, ErrorKind, Pending};
+use kurier_cluster::state::MetadataQuery;
+
+use super::Client;
+use crate::context::ClientContext;
+use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code, refuse_nul};
+use crate::metadata::Metadata;
+use crate::translate;
+use crate::util::Timeout;
+
+/// Whether the error means that no broker could be connected to, or logged in to.
+pub(crate) fn is_unreachable(error: &Error) -> bool {
+    use ErrorKind::{Authentication, Connection, Tls};
+    matches!(error.kind(), Connection | Tls | Authentication)
+}
+
+impl<C: ClientContext> Client<C> {
+    /// Asks about one topic, which the broker may create, or about all. A topic that is missing has
+    /// an error of its own in the answer.
+    pub fn fetch_metadata<T: Into<Timeout>>(
+        &self,
+        topic: Option<&str>,
+        timeout: T,
+    ) -> KafkaResult<Metadata> {
+        let query = match topic {
+            Some(name) => {
+                refuse_nul(name)?;
+                MetadataQuery {
+                    create_topics: self.backend.config().auto_create_topics,
+                    ..MetadataQuery::topics([name])
+                }
+            }
+            None => MetadataQuery::all_topics(),
+        };
+        let snapshot = self.query(timeout.into(), |client| client.metadata(query))?;
+        Ok(Metadata::new(&snapshot))
+    }
+
+    /// A partition's oldest offset, and the one that its next record will get.
+    pub fn fetch_watermarks<T: Into<Timeout>>(
+        &self,
+        topic: &str,
+        partition: i32,
+        timeout: T,
+    ) -> KafkaResult<(i64, i64)> {
+        refuse_nul(topic)?;
+        let offsets = self.query(timeout.into(), |client| {
+            client.offsets(topic, partition as u32)
+        })?;
+        Ok((offsets.start, offsets.end))
+    }
+
+    /// The cluster's id, if a broker gives one in time.
+    pub fn fetch_cluster_id<T: Into<Timeout>>(&self, timeout: T) -> Option<String> {
+        let snapshot = self.query(timeout.into(), |client| {
+            client.metadata(MetadataQuery::brokers())
+        });
+        Some(snapshot.ok()?.cluster_id?.to_string())
+    }
+
+    /// kurier's client, with calls that end after this timeout.
+    pub(crate) fn native_client(&self, timeout: Timeout) -> Result<kurier::Client, Error> {
+        Ok(self.backend.client()?.with_timeout(timeout.duration()))
+    }
+
+    fn query<T>(
+        &self,
+        timeout: Timeout,
+        call: impl FnOnce(&kurier::Client) -> Pending<T>,
+    ) -> KafkaResult<T> {
+        let client = self.native_client(timeout).map_err(query_error)?;
+        call(&client).wait().map_err(query_error)
+    }
+}
+
+fn query_error(error: Error) -> KafkaError {
+    KafkaError::MetadataFetch(match error.kind() {
+        ErrorKind::TimedOut => Code::OperationTimedOut,
+        ErrorKind::UnknownTopic => Code::UnknownPartition,
+        // `bootstrap.servers` is empty.
+        ErrorKind::Config => Code::BrokerTransportFailure,
+        _ if is_unreachable(&error) => Code::BrokerTransportFailure,
+        _ => translate::code(&error),
+    })
+}
