@@ -70,3 +70,29 @@ fn the_snapshot_agrees_with_what_the_broker_saw() {
         1
     );
 }
+
+#[test]
+fn sends_that_are_refused_are_counted() {
+    let test = backend().topic(1);
+    let (producer, topic) = test.producer(|b| b.set("queue.buffering.max.messages", "1"));
+    test.mock().pause_broker(1).unwrap();
+    let too_large = vec![0; 2 << 20];
+    let too_large = Record::new(&too_large);
+    topic.try_send(too_large).unwrap_err();
+    topic.send_blocking(too_large).unwrap_err();
+    topic.send_all_blocking(&[too_large]).unwrap_err();
+    topic.try_send(Record::new("accepted")).unwrap();
+    topic.try_send(Record::new("no room")).unwrap_err();
+    test.mock().resume_broker(1).unwrap();
+    producer.flush_blocking().unwrap();
+
+    let metrics = producer.metrics();
+    let (_, of_topic) = metrics.topics().next().unwrap();
+    for counts in [of_topic, metrics.total()] {
+        assert_eq!(counts.records_refused(), 4);
+        assert_eq!(
+            (counts.records_written(), counts.records_not_written()),
+            (1, 0)
+        );
+    }
+}

@@ -1,6 +1,7 @@
 //! The suite that Kafka, its Java client and kcat judge. `cargo xtask kafka test` runs it.
 
 mod command_line;
+mod fencing;
 mod java;
 mod kcat;
 mod keys;

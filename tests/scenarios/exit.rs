@@ -13,6 +13,7 @@ pub const EVERY_IO: [&str; 3] = ["own-thread", "current-thread", "multi-thread"]
 
 /// What a run of `tests/programs/ending.rs` came to.
 #[derive(Debug)]
+#[allow(dead_code, reason = "only the embedded suite reads every field")]
 pub struct Ended {
     pub status: Option<i32>,
     pub stdout: String,

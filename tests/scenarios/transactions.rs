@@ -97,7 +97,7 @@ fn a_record_that_is_refused_keeps_its_transaction_from_committing() {
     let writer = transactional(&test);
     for too_large in [vec![0; 2 << 20], vec![0; 2000]] {
         let transaction = storing(&writer, "spoiled");
-        let _ = writer.1.send_blocking(Record::new(&too_large));
+        let _ = transaction.send_blocking(&writer.1, Record::new(&too_large));
         let Err(CommitError::Aborted(cause)) = transaction.commit_blocking() else {
             panic!("it committed")
         };
@@ -150,6 +150,83 @@ fn the_plain_calls_can_be_repeated_and_refuse_what_is_out_of_turn() {
     assert!(is_misuse(
         test.producer(|b| b).0.init_transactions_blocking()
     ));
+}
+
+#[test]
+fn a_plain_send_is_refused_and_does_not_join_or_harm_an_open_transaction() {
+    let test = backend().topic(2);
+    let writer = transactional(&test);
+    let transaction = storing(&writer, "chosen");
+    let stray = Record::new("stray").partition(0);
+    let too_large = vec![0; 2 << 20];
+    // This leaves a batch open for the stray record to slip into.
+    let lingering = transaction.send_blocking(&writer.1, Record::new("last").partition(0));
+    lingering.unwrap();
+    let refusals = [
+        writer.1.try_send(stray).unwrap_err(),
+        writer.1.send_blocking(stray).unwrap_err(),
+        writer.1.send_all_blocking(&[stray]).unwrap_err().into(),
+        writer.1.try_send(Record::new(&too_large)).unwrap_err(),
+    ];
+    for refusal in refusals {
+        assert_eq!(refusal.kind(), ErrorKind::TransactionState);
+        assert_mentions(refusal, &["Transaction::send"]);
+    }
+    let offsets = GroupOffsets::new(&test.name).offset(&test.name, 0, 1);
+    let stray_offsets = writer.0.send_offsets_to_transaction_blocking(offsets);
+    assert_eq!(stray_offsets.unwrap_err().recovery(), Recovery::Misuse);
+    transaction.commit_blocking().unwrap();
+    wait_until("the commit is visible", || test.values().len() >= 3);
+    assert_eq!(test.values(), ["chosen", "last", "chosen"]);
+}
+
+#[test]
+fn transactions_wait_their_turn() {
+    let test = backend().topic(2);
+    let writer = transactional(&test);
+    std::thread::scope(|scope| {
+        for value in ["a", "b", "c", "d"] {
+            scope.spawn(|| storing(&writer, value).commit_blocking().unwrap());
+        }
+    });
+    wait_until("all are visible", || test.values().len() == 8);
+    let values = test.values();
+    assert_eq!(values[..4], values[4..], "both partitions have one order");
+}
+
+/// Kafka looks for such transactions every 10 s.
+#[test]
+fn a_transaction_that_timed_out_says_so() {
+    let test = backend().topic(2);
+    let settings = |b: kurier::Builder, id: &str| {
+        b.transactional_id(format!("{}-{id}", test.name))
+            .set("transaction.timeout.ms", "3000")
+            .delivery_timeout(PATIENCE)
+    };
+    let writers = ["commits", "sends"].map(|id| test.producer(|b| settings(b, id)));
+    for (producer, _) in &writers {
+        let is_ready = || producer.init_transactions_blocking().is_ok();
+        wait_until("the producer has its id", is_ready);
+    }
+    let [commits, sends] = writers.each_ref().map(|writer| storing(writer, "late"));
+    let (_plain, topic) = test.producer(|b| b);
+    for partition in 0..2 {
+        let behind = topic.send_blocking(Record::new("behind").partition(partition));
+        behind.unwrap().wait().unwrap();
+    }
+    wait_until("both transactions have timed out", || {
+        if let kurier_tests::Backend::Embedded(cluster) = &test.backend {
+            std::thread::sleep(millis(3100));
+            cluster.model().expire_transactions(i64::MAX);
+        }
+        test.values() == ["behind"; 2]
+    });
+
+    let words = ["timed out", "3s (transaction.timeout.ms)"];
+    assert_mentions(commits.commit_blocking().unwrap_err(), &words);
+    let record = sends.send_blocking(&writers[1].1, Record::new("later"));
+    assert_mentions(failure(record.unwrap()), &words);
+    assert_mentions(sends.commit_blocking().unwrap_err(), &words);
 }
 
 #[test]

@@ -54,6 +54,14 @@ impl DeadlockDetector {
         self.is_on.store(false, Relaxed);
     }
 
+    /// Fails if this thread is known to be the only one that can run the I/O task.
+    pub(crate) fn check_thread(&self) -> Result<(), Error> {
+        if self.is_on.load(Relaxed) && *self.thread.lock() == Some(thread::current().id()) {
+            return Err(deadlock_error());
+        }
+        Ok(())
+    }
+
     fn may_be_blocked_by_this_thread(&self) -> bool {
         if !self.is_on.load(Relaxed) {
             return false;
@@ -91,15 +99,16 @@ pub(crate) fn block_on<F: Future>(
             (watch.since, watch.probes) = (now, watch.probes + 1);
             deadlock_detector.inbox.wake();
         }
-        if watch.probes > UNANSWERED_PROBES
-            || *deadlock_detector.thread.lock() == Some(thread::current().id())
-        {
-            return Err(Error::new(
-                ErrorKind::WouldDeadlock,
-                "the producer's runtime cannot run while this thread blocks; use the async call, \
-                 or build the producer without .runtime()",
-            ));
+        deadlock_detector.check_thread()?;
+        if watch.probes > UNANSWERED_PROBES {
+            return Err(deadlock_error());
         }
         Ok(Some(PROBE_INTERVAL))
     })
+}
+
+fn deadlock_error() -> Error {
+    let message = "the producer's runtime cannot run while this thread blocks; use the async call, \
+                   or build the producer without .runtime()";
+    Error::new(ErrorKind::WouldDeadlock, message)
 }

@@ -74,10 +74,11 @@ pub(crate) fn register(
     registry
         .producers
         .retain(|listed| listed.losses.is_pending());
+    let has_listener = accumulator.has_hook() || accumulator.transactions.is_some();
     registry.producers.push(Listed {
         accumulator: Arc::downgrade(accumulator),
         guest,
-        losses: accumulator.failures.report_losses(accumulator.has_hook()),
+        losses: accumulator.failures.report_losses(has_listener),
     });
     Ok(())
 }

@@ -23,7 +23,7 @@ const ORPHAN_TIMEOUT: Duration = Duration::from_secs(120);
 /// standard error.
 pub struct Producer {
     handle: Arc<Handle>,
-    reported: FailureCursor,
+    pub(crate) reported: FailureCursor,
 }
 
 /// What callers hold. The core holds the accumulator alone, so this one's drop is the callers' last.

@@ -5,7 +5,7 @@ use kurier_admin::Pending;
 use kurier_cluster::Error;
 use kurier_protocol::Record;
 
-use crate::accumulator::{RecordAccumulator, TopicBuffer};
+use crate::accumulator::{Destination, RecordAccumulator, TopicBuffer, TransactionNumber};
 use crate::producer::Handle;
 use crate::{KeyLoad, Producer, Receipt, Receipts, SendAllError, Stop, blocking, keys};
 
@@ -18,11 +18,32 @@ use crate::{KeyLoad, Producer, Receipt, Receipts, SendAllError, Stop, blocking, 
 pub struct Topic {
     handle: Arc<Handle>,
     buffer: Arc<TopicBuffer>,
+    /// Set for a handle from [`Transaction::topic`](crate::Transaction::topic).
+    transaction: TransactionNumber,
 }
 
 impl Topic {
     pub(crate) fn new(handle: Arc<Handle>, buffer: Arc<TopicBuffer>) -> Self {
-        Self { handle, buffer }
+        Self {
+            handle,
+            buffer,
+            transaction: TransactionNumber::NONE,
+        }
+    }
+
+    pub(crate) fn in_transaction(self, transaction: TransactionNumber) -> Self {
+        Self {
+            transaction,
+            ..self
+        }
+    }
+
+    #[inline]
+    pub(crate) fn destination(&self) -> Destination<'_> {
+        Destination {
+            topic: &self.buffer,
+            transaction: self.transaction,
+        }
     }
 
     /// The topic's name.
@@ -87,15 +108,14 @@ impl Topic {
         &'a self,
         record: Record<'a>,
     ) -> impl Future<Output = Result<Receipt, Error>> + Send + 'a {
-        self.accumulator().send(&self.buffer, record)
+        self.accumulator().send(self.destination(), record)
     }
 
     /// The blocking twin of [`Topic::send`].
     pub fn send_blocking(&self, record: Record<'_>) -> Result<Receipt, Error> {
-        blocking::block_on(
-            self.accumulator().deadlock_detector.as_deref(),
-            self.send(record),
-        )?
+        let accumulator = self.accumulator();
+        blocking::block_on(accumulator.deadlock_detector.as_deref(), self.send(record))
+            .map_err(|error| accumulator.note_refusal(self.destination(), error))?
     }
 
     /// Queues a record if there is room now, and nobody is waiting for it.
@@ -118,9 +138,10 @@ impl Topic {
         let mut receipts = Receipts::with_capacity(records.len());
         let sent = self
             .accumulator()
-            .send_all(&self.buffer, records, &mut receipts)
+            .send_all(self.destination(), records, &mut receipts)
             .await;
-        self.accumulator().bulk_result(receipts, sent)
+        self.accumulator()
+            .bulk_result(self.destination(), receipts, sent)
     }
 
     /// The blocking twin of [`Topic::send_all`].
@@ -128,10 +149,11 @@ impl Topic {
         let mut receipts = Receipts::with_capacity(records.len());
         let sending = self
             .accumulator()
-            .send_all(&self.buffer, records, &mut receipts);
+            .send_all(self.destination(), records, &mut receipts);
         let sent =
             blocking::block_on(self.accumulator().deadlock_detector.as_deref(), sending).flatten();
-        self.accumulator().bulk_result(receipts, sent)
+        self.accumulator()
+            .bulk_result(self.destination(), receipts, sent)
     }
 
     /// Checks now what a send would find out later: that the cluster can be reached, as in
@@ -161,7 +183,7 @@ impl Topic {
     #[inline]
     pub fn try_send_timed(&self, record: Record<'_>) -> Result<(Receipt, i64), Error> {
         self.accumulator()
-            .try_send(&self.buffer, &record, 0, Receipt::issue)
+            .try_send(self.destination(), &record, 0, Receipt::issue)
     }
 
     /// [`Topic::try_send`] with, in place of a receipt, a number that the completion hook gets back.
@@ -169,7 +191,7 @@ impl Topic {
     #[inline]
     pub fn try_send_with_token(&self, record: Record<'_>, token: u64) -> Result<(), Error> {
         self.accumulator()
-            .try_send(&self.buffer, &record, token, |_, _: &_, _| ())
+            .try_send(self.destination(), &record, token, |_, _: &_, _| ())
             .map(drop)
     }
 

@@ -12,7 +12,7 @@ use super::batch::{BatchInfo, Incoming, OpenBatch};
 use super::budget::{Need, Shortage};
 use super::keyless::Caller;
 use super::locks::{Locked, Locks};
-use super::{Account, PartitionBuffer, RecordAccumulator, STAGING, TopicBuffer};
+use super::{Account, PartitionBuffer, RecordAccumulator, STAGING, TopicBuffer, TransactionNumber};
 use crate::keys::KeyRules;
 use crate::outcome::OutcomeCell;
 use crate::{KeylessStrategy, Partitioner, TopicView};
@@ -49,6 +49,7 @@ pub(super) struct Append<'a, 'r, 'b> {
     pub(super) topic: &'a TopicBuffer,
     pub(super) incoming: &'r Incoming<'r, 'b>,
     pub(super) origin: Origin<'r>,
+    pub(super) transaction: TransactionNumber,
     /// The wall clock, if the keyless strategy needs it.
     pub(super) now_millis: i64,
 }
@@ -333,7 +334,8 @@ impl<'a> Append<'a, '_, '_> {
 
     #[inline]
     fn is_easy(&self, slot: &PartitionBuffer, open: &OpenBatch) -> bool {
-        self.accumulator.is_easy(slot, open, self.incoming)
+        self.accumulator
+            .is_easy(slot, open, self.incoming, self.transaction)
             && !matches!(self.origin, Origin::Staged(_))
     }
 
@@ -359,6 +361,13 @@ impl<'a> Append<'a, '_, '_> {
         sticky: bool,
         accepted: &mut impl Accepted<T>,
     ) -> Result<T, Refusal> {
+        if !matches!(self.origin, Origin::Staged(_))
+            && !self.accumulator.gate.admits(self.transaction)
+        {
+            return Err(Refusal::Invalid(
+                self.accumulator.gate_error(self.transaction),
+            ));
+        }
         // A stop leaves no batch open, so the easy path never needs to ask.
         if self.accumulator.config.stop_on_failure {
             self.topic
@@ -460,9 +469,9 @@ impl<'a> Append<'a, '_, '_> {
         let (lease, created_at) = match self.origin {
             Origin::Staged(staged) => (staged.lease.clone(), staged.created_at),
             _ => (
-                incomplete
-                    .lease()
-                    .ok_or_else(|| Refusal::Invalid(self.accumulator.shut_error()))?,
+                incomplete.lease(self.transaction).ok_or_else(|| {
+                    Refusal::Invalid(self.accumulator.gate_error(self.transaction))
+                })?,
                 clock.now(),
             ),
         };

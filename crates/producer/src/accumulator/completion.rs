@@ -113,6 +113,12 @@ impl RecordAccumulator {
         fate: Fate,
         cause: Error,
     ) {
+        let cause = match &self.transactions {
+            Some(shared) if cause.kind() != ErrorKind::Aborted => {
+                shared.explain_timeout(self, cause)
+            }
+            _ => cause,
+        };
         let BatchInfo { header, pins, .. } = &batch.info;
         Meter::settled(topic, header.count, Some(fate));
         // An abort was asked for, or follows a failure that has been reported.

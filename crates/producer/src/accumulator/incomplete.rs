@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 
-use super::Inbox;
+use super::{Inbox, TransactionNumber};
 use crate::sync::Mutex;
 
 pub(crate) struct IncompleteBatches {
@@ -29,8 +29,8 @@ struct State {
     flushes: BTreeMap<Generation, Waker>,
     closes: BTreeMap<Generation, Waker>,
     closed: bool,
-    /// No transaction is open.
-    paused: bool,
+    /// Whose records may open a batch. It is `None` between transactions.
+    admitted: Option<TransactionNumber>,
     finished: bool,
 }
 
@@ -44,9 +44,9 @@ pub(super) struct Lease {
 }
 
 impl IncompleteBatches {
-    pub(super) fn new(inbox: Arc<Inbox>, paused: bool) -> Self {
+    pub(super) fn new(inbox: Arc<Inbox>, admitted: Option<TransactionNumber>) -> Self {
         let state = State {
-            paused,
+            admitted,
             ..State::default()
         };
         Self {
@@ -56,11 +56,14 @@ impl IncompleteBatches {
         }
     }
 
-    /// `None` while closed or paused. So a record is either refused, or in a batch that a close or a
+    /// `None` unless the sender is admitted. So a record is either refused, or in a batch that a close or a
     /// commit waits for.
-    pub(super) fn lease(self: &Arc<Self>) -> Option<Lease> {
+    pub(super) fn lease(self: &Arc<Self>, transaction: TransactionNumber) -> Option<Lease> {
         let mut state = self.state.lock();
-        let generation = Some(state.current).filter(|_| !state.closed && !state.paused)?;
+        if state.closed || state.admitted != Some(transaction) {
+            return None;
+        }
+        let generation = state.current;
         *state.unfinished.entry(generation).or_default() += 1;
         Some(Lease {
             incomplete: self.clone(),
@@ -96,8 +99,8 @@ impl IncompleteBatches {
         self.state.lock().closed = true;
     }
 
-    pub(super) fn set_paused(&self, paused: bool) {
-        self.state.lock().paused = paused;
+    pub(super) fn admit(&self, transaction: Option<TransactionNumber>) {
+        self.state.lock().admitted = transaction;
     }
 
     pub(super) fn finish(&self) {
@@ -238,7 +241,7 @@ impl Drop for Lease {
         let oldest = state.oldest();
         let later = state.flushes.split_off(&oldest);
         let done = std::mem::replace(&mut state.flushes, later);
-        let drained = (state.closed || state.paused) && state.unfinished.is_empty();
+        let drained = (state.closed || state.admitted.is_none()) && state.unfinished.is_empty();
         drop(state);
         done.into_values().for_each(Waker::wake);
         if drained {

@@ -7,6 +7,7 @@ mod append;
 mod batch;
 mod budget;
 mod completion;
+mod gate;
 mod inbox;
 mod incomplete;
 mod keyless;
@@ -21,7 +22,7 @@ mod topic;
 mod wait_queue;
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use kurier_cluster::{Error, ErrorKind, Time};
@@ -32,9 +33,11 @@ pub(crate) use batch::SealedBatch;
 pub(crate) use budget::{Account, Budget};
 pub use completion::CompletedBatch;
 pub(crate) use completion::CompletionHook;
+pub(crate) use gate::TransactionNumber;
 pub(crate) use inbox::{Command, Inbox, Mail};
 pub(crate) use incomplete::IncompleteBatches;
 pub(crate) use partition::PartitionBuffer;
+pub(crate) use send::Destination;
 pub use stops::Stop;
 pub(crate) use stops::stopped_error;
 pub(crate) use topic::{PartitionId, STAGING, TopicBuffer};
@@ -43,7 +46,7 @@ use crate::blocking::DeadlockDetector;
 use crate::config::Config;
 use crate::metrics::Meter;
 use crate::outcome::FailureLog;
-use crate::sync::{AtomicBool, Mutex};
+use crate::sync::Mutex;
 use crate::transaction::SharedTransaction;
 use crate::{FlushError, callback};
 use kurier_cluster::Clock;
@@ -64,9 +67,7 @@ pub(crate) struct RecordAccumulator {
     pub(crate) unavailable_brokers: Mutex<Vec<i32>>,
     pub(crate) meter: Meter,
     pub(crate) transactions: Option<Arc<SharedTransaction>>,
-    /// Whether it is closed, or between transactions. It is read for every record; [`IncompleteBatches`] has the
-    /// flags that settle a race.
-    shut: AtomicBool,
+    gate: gate::Gate,
     /// See [`RecordAccumulator::note_progress`].
     progress: AtomicU64,
     hook: Mutex<Option<CompletionHook>>,
@@ -78,18 +79,19 @@ impl RecordAccumulator {
     pub(crate) fn new(config: Config, clock: Clock, runtime: Option<&Handle>, seed: u64) -> Self {
         let inbox = Arc::new(Inbox::new(&config));
         let transactional = config.transactional_id.is_some();
+        let admitted = (!transactional).then_some(TransactionNumber::NONE);
         Self {
             meter: Meter::default(),
             failures: FailureLog::new(),
             first_failure: OnceLock::new(),
             transactions: transactional.then(Arc::default),
             budget: Arc::new(Budget::new(&config)),
-            incomplete: Arc::new(IncompleteBatches::new(inbox.clone(), transactional)),
+            incomplete: Arc::new(IncompleteBatches::new(inbox.clone(), admitted)),
             topics: registry::Registry::new(seed),
             deadlock_detector: runtime
                 .map(|runtime| Arc::new(DeadlockDetector::new(runtime, inbox.clone()))),
             unavailable_brokers: Mutex::default(),
-            shut: AtomicBool::new(transactional),
+            gate: gate::Gate::new(admitted),
             progress: AtomicU64::new(0),
             hook: Mutex::default(),
             full_error: Error::new(
@@ -127,42 +129,49 @@ impl RecordAccumulator {
             .transactions
             .as_ref()
             .is_some_and(|shared| shared.close(self));
-        self.shut.store(true, SeqCst);
+        self.gate.set(None);
         self.incomplete.close();
         self.budget.wait_queue.dismiss(Time::NEVER, closed_error);
         in_transaction
     }
 
-    /// Lets records in for a transaction, or keeps them out for this reason.
-    pub(crate) fn set_gate(&self, refusal: Option<Error>) {
-        self.shut.store(refusal.is_some(), SeqCst);
-        self.incomplete.set_paused(refusal.is_some());
-        refusal
-            .into_iter()
-            .for_each(|error| self.budget.wait_queue.dismiss(Time::NEVER, || error));
+    /// Lets in the records of this transaction.
+    pub(crate) fn open_gate(&self, transaction: TransactionNumber) {
+        self.incomplete.admit(Some(transaction));
+        self.gate.set(Some(transaction));
     }
 
-    /// Why it is shut.
-    #[cold]
-    fn shut_error(&self) -> Error {
-        self.transactions
-            .as_ref()
-            .map_or_else(closed_error, |shared| shared.lock().refusal())
+    /// Keeps all records out, and sends the senders who wait for room away with `reason`.
+    pub(crate) fn shut_gate(&self, reason: Error) {
+        self.gate.set(None);
+        self.incomplete.admit(None);
+        self.budget.wait_queue.dismiss(Time::NEVER, || reason);
     }
 
-    /// A transaction that lacks one of its records must not commit.
+    /// Why the gate does not admit a sender.
     #[cold]
-    pub(crate) fn note_refusal(&self, error: Error) -> Error {
-        // One that met a shut gate is no part of a transaction that has begun since.
-        let was_shut = matches!(
+    fn gate_error(&self, transaction: TransactionNumber) -> Error {
+        match &self.transactions {
+            Some(shared) => shared.lock().refusal_for(transaction),
+            None => closed_error(),
+        }
+    }
+
+    /// Counts a send that was refused. A transaction that lacks one of its records must not commit.
+    #[cold]
+    pub(crate) fn note_refusal(&self, to: Destination<'_>, error: Error) -> Error {
+        to.topic.meter.lock().refused += 1;
+        // A send that met a shut gate is no part of a transaction that has begun since.
+        let was_shut_out = matches!(
             error.kind(),
             ErrorKind::TransactionState | ErrorKind::Aborted
         );
-        let spoils = self.config.refusals_spoil_transactions && !was_shut;
-        let shared = self.transactions.as_ref().filter(|_| spoils);
-        shared
-            .into_iter()
-            .for_each(|shared| shared.spoil_open(self, &error));
+        if self.config.refusals_spoil_transactions
+            && !was_shut_out
+            && let Some(shared) = &self.transactions
+        {
+            shared.spoil_open(self, to.transaction, &error);
+        }
         error
     }
 

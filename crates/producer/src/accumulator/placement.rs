@@ -48,6 +48,7 @@ impl RecordAccumulator {
                 topic,
                 incoming,
                 origin,
+                transaction: super::TransactionNumber::NONE,
                 now_millis,
             };
             let mut accepted = |_, cell: &Arc<OutcomeCell>, index| forwarding.push(cell, index);

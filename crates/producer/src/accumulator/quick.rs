@@ -10,7 +10,7 @@ use super::append::Accepted;
 use super::batch::{Incoming, OpenBatch};
 use super::keyless::Caller;
 use super::partition::Batches;
-use super::{PartitionBuffer, RecordAccumulator, TopicBuffer};
+use super::{Destination, PartitionBuffer, RecordAccumulator, TopicBuffer, TransactionNumber};
 use crate::KeylessStrategy;
 use crate::cache::prefetch_whole;
 
@@ -68,9 +68,7 @@ impl RecordAccumulator {
         now_millis: i64,
     ) -> Option<Route<'t>> {
         let config = &self.config;
-        let must_wait = self.shut.load(Relaxed)
-            | self.budget.wait_queue.is_busy()
-            | (topic.staging.held.load(Relaxed) > 0);
+        let must_wait = self.budget.wait_queue.is_busy() | (topic.staging.held.load(Relaxed) > 0);
         let is_invalid = record.timestamp_millis().is_some_and(i64::is_negative)
             || config.doubts_partition_of(record);
         if must_wait | config.partitioner.is_some() | is_invalid {
@@ -116,14 +114,16 @@ impl RecordAccumulator {
     #[inline(always)]
     pub(super) fn quick_push<T>(
         &self,
-        topic: &TopicBuffer,
-        (route, state): (Route<'_>, &mut Batches),
+        to: Destination<'_>,
+        route: Route<'_>,
+        state: &mut Batches,
         incoming: &Incoming<'_, '_>,
         accepted: &mut impl Accepted<T>,
     ) -> Option<T> {
+        let topic = to.topic;
         let open = state.open.as_mut()?;
         open.prefetch_room();
-        if !self.is_easy(route.slot, open, incoming)
+        if !self.is_easy(route.slot, open, incoming, to.transaction)
             || matches!(route.reason, Reason::Turn(turn) if !topic.keyless.take_turn(turn))
             || !self.budget.take_record()
         {
@@ -144,16 +144,19 @@ impl RecordAccumulator {
         Some(made)
     }
 
-    /// Whether the record surely needs no more memory, leaves the batch open, and passes nobody.
+    /// Whether the record is admitted, surely needs no more memory, leaves the batch open, and
+    /// passes no sender who waits.
     #[inline(always)]
     pub(super) fn is_easy(
         &self,
         slot: &PartitionBuffer,
         open: &OpenBatch,
         incoming: &Incoming<'_, '_>,
+        transaction: TransactionNumber,
     ) -> bool {
         (open.len() + incoming.record.longest_len() < open.easy_until)
             & (open.count() + 1 < self.config.batch_records)
             & (slot.held.load(Relaxed) == 0)
+            & self.gate.admits(transaction)
     }
 }

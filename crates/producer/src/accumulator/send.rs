@@ -2,7 +2,6 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::Poll;
 
 use kurier_cluster::{Error, ErrorKind};
@@ -12,39 +11,50 @@ use super::append::{Accepted, Append, Origin, Refusal};
 use super::batch::Incoming;
 use super::locks::Locks;
 use super::wait_queue::Turn;
-use super::{RecordAccumulator, TopicBuffer};
+use super::{RecordAccumulator, TopicBuffer, TransactionNumber};
+use crate::callback;
 use crate::outcome::{OutcomeCell, Receipt, Receipts, SendAllError};
-use crate::{KeylessStrategy, callback};
+use crate::partitioner::KeylessStrategy;
 
-/// How many slot locks `send_all` holds at once, and for how many records.
+/// How many partition locks `send_all` holds at once.
 const BULK_LOCKS: usize = 16;
+/// After this many records `send_all` releases its locks.
 const BULK_RUN: usize = 256;
-/// How many records ahead `send_all` asks for memory.
+/// How many records ahead `send_all` prefetches.
 const BULK_AHEAD: usize = 2;
+
+/// The topic that a sender's records go to, and the transaction that they join.
+#[derive(Clone, Copy)]
+pub(crate) struct Destination<'a> {
+    pub(crate) topic: &'a Arc<TopicBuffer>,
+    pub(crate) transaction: TransactionNumber,
+}
 
 impl RecordAccumulator {
     /// Returns what `accepted` makes of the record's place, and the record's timestamp.
     #[inline]
     pub(crate) fn try_send<T>(
         &self,
-        topic: &TopicBuffer,
+        to: Destination<'_>,
         record: &Record<'_>,
         token: u64,
         accepted: impl Accepted<T> + Copy,
     ) -> Result<(T, i64), Error> {
-        match self.send_quickly(topic, record, token, accepted) {
+        match self.send_quickly(to, record, token, accepted) {
             Some(sent) => Ok(sent),
             None => self
-                .send_one(topic, (record, token), Origin::Newcomer, accepted)
-                .map_err(|why| self.explain(why)),
+                .send_one(to, record, token, Origin::Newcomer, accepted)
+                .map_err(|refusal| self.explain(to, refusal)),
         }
     }
 
     #[cold]
-    fn explain(&self, refusal: Refusal) -> Error {
+    fn explain(&self, to: Destination<'_>, refusal: Refusal) -> Error {
         match refusal {
-            Refusal::Invalid(error) => self.note_refusal(error),
+            Refusal::Invalid(error) => self.note_refusal(to, error),
+            // The caller is expected to try again, so its transaction can still commit.
             Refusal::Budget | Refusal::Partition(_) => {
+                to.topic.meter.lock().refused += 1;
                 self.inbox.hurry(self.clock.now());
                 self.full_error.clone()
             }
@@ -58,59 +68,60 @@ impl RecordAccumulator {
     )]
     pub(crate) fn send<'a>(
         &'a self,
-        topic: &'a Arc<TopicBuffer>,
+        to: Destination<'a>,
         record: Record<'a>,
     ) -> impl Future<Output = Result<Receipt, Error>> + Send + 'a {
         async move {
-            match self.issue_quickly(topic, &record) {
+            match self.issue_quickly(to, &record) {
                 Some((cell, index)) => Ok(Receipt::from_parts(cell, index)),
-                None => self.send_slowly(topic, &record).await,
+                None => self.send_slowly(to, &record).await,
             }
         }
     }
 
     async fn send_slowly(
         &self,
-        topic: &Arc<TopicBuffer>,
+        to: Destination<'_>,
         record: &Record<'_>,
     ) -> Result<Receipt, Error> {
         let attempt = |origin| {
-            self.send_one(topic, (record, 0), origin, Receipt::issue)
-                .map(|(receipt, _)| receipt)
+            let (receipt, _timestamp) = self.send_one(to, record, 0, origin, Receipt::issue)?;
+            Ok(receipt)
         };
-        match attempt(Origin::Newcomer) {
+        let sent = match attempt(Origin::Newcomer) {
             Ok(receipt) => return Ok(receipt),
-            Err(Refusal::Invalid(error)) => return Err(self.note_refusal(error)),
-            Err(Refusal::Budget | Refusal::Partition(_)) => {}
-        }
-        self.wait_for_room(topic, attempt)
-            .await
-            .map_err(|error| self.note_refusal(error))
+            Err(Refusal::Invalid(error)) => Err(error),
+            Err(Refusal::Budget | Refusal::Partition(_)) => self.wait_for_room(to, attempt).await,
+        };
+        sent.map_err(|error| self.note_refusal(to, error))
     }
 
     pub(crate) async fn send_all(
         &self,
-        topic: &Arc<TopicBuffer>,
+        to: Destination<'_>,
         records: &[Record<'_>],
         receipts: &mut Receipts,
     ) -> Result<(), Error> {
         let now_millis = self.clock.wall_millis();
         while receipts.len() < records.len() {
-            match self.send_run(topic, records, now_millis, Origin::Newcomer, receipts) {
+            match self.send_run(to, records, now_millis, Origin::Newcomer, receipts) {
                 Ok(()) => {}
                 Err(Refusal::Invalid(error)) => return Err(error),
                 Err(Refusal::Budget | Refusal::Partition(_)) => {
-                    let next = &records[..=receipts.len()];
-                    let send = |origin| self.send_run(topic, next, now_millis, origin, receipts);
-                    self.wait_for_room(topic, send).await?;
+                    // A turn in the wait queue is good for one record.
+                    let one_more = &records[..=receipts.len()];
+                    let send = |origin| self.send_run(to, one_more, now_millis, origin, receipts);
+                    self.wait_for_room(to, send).await?;
                 }
             }
         }
         Ok(())
     }
 
+    /// What the caller of [`RecordAccumulator::send_all`] gets.
     pub(crate) fn bulk_result(
         &self,
+        to: Destination<'_>,
         receipts: Receipts,
         sent: Result<(), Error>,
     ) -> Result<Receipts, SendAllError> {
@@ -118,14 +129,15 @@ impl RecordAccumulator {
             Ok(()) => Ok(receipts),
             Err(cause) => Err(SendAllError {
                 receipts,
-                cause: self.note_refusal(cause),
+                cause: self.note_refusal(to, cause),
             }),
         }
     }
 
+    /// Sends up to [`BULK_RUN`] of the records that have no receipt yet.
     fn send_run(
         &self,
-        topic: &TopicBuffer,
+        to: Destination<'_>,
         records: &[Record<'_>],
         now_millis: i64,
         origin: Origin<'_>,
@@ -137,25 +149,17 @@ impl RecordAccumulator {
         let mut accepted = |partition, cell: &_, index| receipts.push(partition, cell, index);
         for (at, record) in run.iter().enumerate().take(BULK_RUN) {
             if let Some(later) = run.get(at + BULK_AHEAD) {
-                self.prefetch_slot(topic, later);
+                self.prefetch_slot(to.topic, later);
             }
             let incoming = Incoming::new(record, now_millis, 0);
-            let route = self
-                .quick_route(topic, record, now_millis)
-                .filter(|_| is_newcomer);
-            let pushed = route.and_then(|route| {
-                let locked = locks.try_get(route.slot)?;
-                self.quick_push(topic, (route, locked), &incoming, &mut accepted)
-            });
-            if pushed.is_none() {
-                self.admit(
-                    topic,
-                    (&incoming, now_millis),
-                    origin,
-                    &mut locks,
-                    &mut accepted,
-                )?;
+            if is_newcomer
+                && let Some(route) = self.quick_route(to.topic, record, now_millis)
+                && let Some(batches) = locks.try_get(route.slot)
+                && let Some(()) = self.quick_push(to, route, batches, &incoming, &mut accepted)
+            {
+                continue;
             }
+            self.admit(to, &incoming, now_millis, origin, &mut locks, &mut accepted)?;
         }
         Ok(())
     }
@@ -166,6 +170,7 @@ impl RecordAccumulator {
         (self.config.keyless == KeylessStrategy::TimedSticky).then(|| self.clock.wall_millis())
     }
 
+    /// Gives the record a timestamp. The clock is read only if it has to be.
     #[inline(always)]
     fn stamp<'r, 'a>(
         &self,
@@ -174,96 +179,94 @@ impl RecordAccumulator {
         token: u64,
     ) -> Incoming<'r, 'a> {
         let known = record.timestamp_millis().or(now);
-        Incoming::new(
-            record,
-            known.unwrap_or_else(|| self.clock.wall_millis()),
-            token,
-        )
+        let timestamp = known.unwrap_or_else(|| self.clock.wall_millis());
+        Incoming::new(record, timestamp, token)
     }
 
     #[inline(always)]
     fn send_quickly<T>(
         &self,
-        topic: &TopicBuffer,
+        to: Destination<'_>,
         record: &Record<'_>,
         token: u64,
         mut accepted: impl Accepted<T>,
     ) -> Option<(T, i64)> {
         let now = self.now_for_routing();
-        let route = self.quick_route(topic, record, now.unwrap_or(0))?;
-        // The slot arrives while the clock is read.
+        let route = self.quick_route(to.topic, record, now.unwrap_or(0))?;
+        // The partition's state arrives in the cache while the clock is read.
         route.prefetch();
         let incoming = self.stamp(record, now, token);
-        let locked = (route, &mut *route.slot.state.try_lock()?);
-        Some((
-            self.quick_push(topic, locked, &incoming, &mut accepted)?,
-            incoming.timestamp,
-        ))
+        let mut batches = route.slot.state.try_lock()?;
+        let made = self.quick_push(to, route, &mut batches, &incoming, &mut accepted)?;
+        Some((made, incoming.timestamp))
     }
 
     /// The quick way for a receipt. It is one function, which returns in registers.
     #[inline(never)]
     fn issue_quickly(
         &self,
-        topic: &TopicBuffer,
+        to: Destination<'_>,
         record: &Record<'_>,
     ) -> Option<(Arc<OutcomeCell>, u32)> {
         let issue = |_, cell: &Arc<OutcomeCell>, index| (cell.clone(), index);
-        self.send_quickly(topic, record, 0, issue)
-            .map(|(parts, _)| parts)
+        let (parts, _timestamp) = self.send_quickly(to, record, 0, issue)?;
+        Some(parts)
     }
 
     #[inline(never)]
     fn send_one<T>(
         &self,
-        topic: &TopicBuffer,
-        (record, token): (&Record<'_>, u64),
+        to: Destination<'_>,
+        record: &Record<'_>,
+        token: u64,
         origin: Origin<'_>,
         mut accepted: impl Accepted<T>,
     ) -> Result<(T, i64), Refusal> {
         let now = self.now_for_routing();
-        let (incoming, mut locks) = (self.stamp(record, now, token), Locks::<1>::new());
-        self.admit(
-            topic,
-            (&incoming, now.unwrap_or(0)),
-            origin,
-            &mut locks,
-            &mut accepted,
-        )
-        .map(|made| (made, incoming.timestamp))
+        let incoming = self.stamp(record, now, token);
+        let mut locks = Locks::<1>::new();
+        let now_millis = now.unwrap_or(0);
+        let made = self.admit(to, &incoming, now_millis, origin, &mut locks, &mut accepted)?;
+        Ok((made, incoming.timestamp))
     }
 
     #[inline(never)]
     fn admit<'a, T, const N: usize>(
         &'a self,
-        topic: &'a TopicBuffer,
-        (incoming, now_millis): (&Incoming<'_, '_>, i64),
+        to: Destination<'a>,
+        incoming: &Incoming<'_, '_>,
+        now_millis: i64,
         origin: Origin<'_>,
         locks: &mut Locks<'a, N>,
         accepted: &mut impl Accepted<T>,
     ) -> Result<T, Refusal> {
-        if self.config.doubts_partition_of(incoming.record.record()) {
-            return Err(Refusal::Invalid(self.config.key_hash_refusal()));
+        if !self.gate.admits(to.transaction) {
+            return Err(Refusal::Invalid(self.gate_error(to.transaction)));
         }
-        let near_limit = incoming.record.longest_len() + BATCH_HEADER_LEN
-            > self.config.max_request_size.min(self.config.buffer_memory);
-        if near_limit || incoming.timestamp < 0 || self.shut.load(Relaxed) {
+        let size_limit = self.config.max_request_size.min(self.config.buffer_memory);
+        let may_be_too_large = incoming.record.longest_len() + BATCH_HEADER_LEN > size_limit;
+        if may_be_too_large || incoming.timestamp < 0 {
             self.check(incoming).map_err(Refusal::Invalid)?;
         }
-        let newcomer = matches!(origin, Origin::Newcomer);
-        if newcomer && self.budget.wait_queue.is_busy() || !self.budget.take_record() {
+        if matches!(origin, Origin::Newcomer) && self.budget.wait_queue.is_busy() {
+            return Err(Refusal::Budget);
+        }
+        if !self.budget.take_record() {
             return Err(Refusal::Budget);
         }
         let append = Append {
             accumulator: self,
-            topic,
+            topic: to.topic,
             incoming,
             origin,
+            transaction: to.transaction,
             now_millis,
         };
-        append
-            .run(locks, accepted)
-            .inspect_err(|_| self.budget.return_records(1))
+        let appended = append.run(locks, accepted);
+        if appended.is_err() {
+            self.budget.return_records(1);
+        }
+        appended
     }
 
     #[cold]
@@ -275,9 +278,7 @@ impl RecordAccumulator {
             );
             Err(Error::new(ErrorKind::RecordTooLarge, message))
         };
-        if self.shut.load(Relaxed) {
-            Err(self.shut_error())
-        } else if incoming.timestamp < 0 {
+        if incoming.timestamp < 0 {
             let message = format!(
                 "the record's timestamp is {}; give milliseconds since 1970, or none for now",
                 incoming.timestamp
@@ -293,10 +294,10 @@ impl RecordAccumulator {
         }
     }
 
-    /// Stands in line and tries `attempt` on each turn. Dropped early, it has appended nothing.
+    /// Joins the wait queue and tries `attempt` on each turn. Dropped early, it has appended nothing.
     async fn wait_for_room<'o, T>(
         &self,
-        topic: &Arc<TopicBuffer>,
+        to: Destination<'_>,
         mut attempt: impl FnMut(Origin<'o>) -> Result<T, Refusal>,
     ) -> Result<T, Error> {
         let now = self.clock.now();
@@ -305,15 +306,13 @@ impl RecordAccumulator {
             return Err(self.full_error.clone());
         }
         callback::check_may_wait(self, "for room in the buffer")?;
-        let place = self
-            .budget
-            .wait_queue
-            .join(topic, now + self.config.max_block);
-        if self.shut.load(SeqCst) {
-            return Err(self.shut_error());
+        let deadline = now + self.config.max_block;
+        let place = self.budget.wait_queue.join(to.topic, deadline);
+        if !self.gate.still_admits(to.transaction) {
+            return Err(self.gate_error(to.transaction));
         }
         // The caller may have no timer, so the core ends the wait.
-        self.inbox.wake_by(now + self.config.max_block);
+        self.inbox.wake_by(deadline);
         poll_fn(|cx| {
             loop {
                 let held_at = match place.turn(cx.waker()) {
@@ -324,10 +323,18 @@ impl RecordAccumulator {
                 match attempt(Origin::Waiter(held_at)) {
                     Ok(done) => return Poll::Ready(Ok(done)),
                     Err(Refusal::Invalid(error)) => return Poll::Ready(Err(error)),
-                    Err(Refusal::Budget) => break place.await_budget(),
-                    // Those it was refused for may have left that line since, waking nobody.
-                    Err(Refusal::Partition(partition)) if place.await_slot(partition) => {}
-                    Err(Refusal::Partition(_)) => break,
+                    Err(Refusal::Budget) => {
+                        place.await_budget();
+                        break;
+                    }
+                    Err(Refusal::Partition(partition)) => {
+                        // In a new queue, try once more. The senders who were ahead in it may
+                        // have left since the attempt, and they woke nobody.
+                        let is_new_queue = place.await_slot(partition);
+                        if !is_new_queue {
+                            break;
+                        }
+                    }
                 }
             }
             self.inbox.hurry(self.clock.now());

@@ -89,6 +89,7 @@ impl RecordMetrics {
         self.written += other.written;
         self.not_written += other.not_written;
         self.maybe_written += other.maybe_written;
+        self.refused += other.refused;
         self.retries += other.retries;
         self.plain_bytes += other.plain_bytes;
         self.batch_bytes.merge(&other.batch_bytes);

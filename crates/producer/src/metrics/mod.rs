@@ -1,4 +1,4 @@
-//! What a producer has done. Everything is counted once a batch or once a request, never per record.
+//! What a producer has done. An accepted record is counted with its batch, never by itself.
 
 mod meter;
 
@@ -59,6 +59,7 @@ pub struct RecordMetrics {
     written: u64,
     not_written: u64,
     maybe_written: u64,
+    pub(crate) refused: u64,
     retries: u64,
     plain_bytes: u64,
     batch_size: usize,
@@ -75,6 +76,9 @@ impl RecordMetrics {
         records_not_written: u64 = |of| of.not_written;
         /// Records that failed as [maybe written](crate::Fate::MaybeWritten).
         records_maybe_written: u64 = |of| of.maybe_written;
+        /// Sends that returned an error and queued nothing, as for a record that is too large or a
+        /// full buffer. A `send_all` that stops early counts once.
+        records_refused: u64 = |of| of.refused;
         /// Times that a batch was sent again. The figures below count only its first time.
         retries: u64 = |of| of.retries;
         /// The size of the batches that were sent, before compression.

@@ -31,8 +31,8 @@ struct State {
     spans: BTreeMap<Position, Span>,
     /// Whether losses are still to be printed.
     owes_loss_report: bool,
-    /// Whether a callback hears of each failure.
-    has_callback: bool,
+    /// Whether each failure reaches the program anyway, by a callback or by failing a commit.
+    has_listener: bool,
     /// The losses, once the process is exiting. A receipt or a flush takes nothing from them,
     /// because its caller may not live to act on it.
     exit_losses: Option<Tally>,
@@ -80,7 +80,7 @@ impl FailureLog {
             reported: 0,
             spans: BTreeMap::new(),
             owes_loss_report: false,
-            has_callback: false,
+            has_listener: false,
             exit_losses: None,
         };
         state.add_cursor(0);
@@ -109,10 +109,10 @@ impl FailureLog {
     }
 
     /// Turns the loss report on.
-    pub(crate) fn report_losses(&self, has_callback: bool) -> LossReport {
+    pub(crate) fn report_losses(&self, has_listener: bool) -> LossReport {
         let mut state = self.state.lock();
         state.owes_loss_report = true;
-        state.has_callback = has_callback;
+        state.has_listener = has_listener;
         LossReport(self.state.clone())
     }
 
@@ -182,6 +182,11 @@ impl FailureCursor {
         self.log.state.lock().since(position).into_result()
     }
 
+    /// The caller is hearing of the failures so far in another way, so no flush needs to report them.
+    pub(crate) fn skip_to_end(&self) {
+        let _ = self.report_since(self);
+    }
+
     /// Reports the failures after `start`, and moves this cursor past them.
     pub(crate) fn report_since(&self, start: &Self) -> Result<(), FlushError> {
         let start = *start.position.lock();
@@ -222,7 +227,7 @@ impl LoggedFailure {
 
 impl State {
     fn unseen(&self) -> Tally {
-        if self.has_callback {
+        if self.has_listener {
             return Tally::default();
         }
         self.since(self.reported)
@@ -235,12 +240,11 @@ impl State {
         }
         let losses = self.exit_losses.take().unwrap_or_else(|| self.unseen());
         if let Err(lost) = losses.into_result() {
+            let count = lost.not_written + lost.maybe_written;
+            let noun = if count == 1 { "record" } else { "records" };
             kurier_exit::write_to_stderr(&format!(
-                "kurier: a producer lost {} records ({} not written, {} maybe written); the first: {}",
-                lost.not_written + lost.maybe_written,
-                lost.not_written,
-                lost.maybe_written,
-                lost.cause,
+                "kurier: a producer lost {count} {noun} ({} not written, {} maybe written); the first: {}",
+                lost.not_written, lost.maybe_written, lost.cause,
             ));
         }
     }

@@ -3,23 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kurier_cluster::{Error, ErrorKind, Stage};
+use kurier_cluster::{Error, ErrorKind, Stage, Time};
 use kurier_protocol::check_topic_name;
 
 use super::shared::{State, TransactionOutcome};
 use super::{
     Ending, GroupOffsets, OffsetsJob, Phase, Recovery, SharedTransaction, TransactionError,
 };
+use crate::accumulator::TransactionNumber;
 use crate::{Producer, blocking, callback};
 
 type Outcome<T = ()> = Result<T, TransactionError>;
 
 const NONE_OPEN: &str = "no transaction is open";
 
-/// Transactions, step by step. [`Producer::transaction`] wraps these calls in a guard.
+/// Transactions, step by step, as in the Java client. Such a transaction belongs to the whole
+/// producer, so one task should own all these calls. For a producer that tasks share, use
+/// [`Producer::transaction`].
 ///
-/// A call that has not ended within `transaction.timeout.ms` fails with [`Recovery::Retry`]. Each
-/// call is about the latest transaction, so one task should own them all; any may send.
+/// A call that has not ended within `transaction.timeout.ms` fails with [`Recovery::Retry`].
 impl Producer {
     /// Fences off earlier producers with this `transactional.id`, and ends the transaction that one
     /// may have left open. Call it once, before the first transaction.
@@ -32,10 +34,10 @@ impl Producer {
         self.block_on_transaction(self.init_transactions())
     }
 
-    /// Opens a transaction. Every record sent through any clone or topic of this producer is part of
-    /// it, until it is committed or aborted. Outside one, sends are refused.
+    /// Opens a transaction for the whole producer. Every record sent through any clone or topic
+    /// is part of it, until it is committed or aborted. Outside one, sends are refused.
     pub fn begin_transaction(&self) -> Outcome {
-        self.begin().map(drop)
+        self.ask(|state| self.begin(state, TransactionNumber::NONE))
     }
 
     /// Makes a consumer group's offsets part of the open transaction.
@@ -56,8 +58,9 @@ impl Producer {
 
     /// The blocking twin of [`Producer::commit_transaction`].
     pub fn commit_transaction_blocking(&self) -> Outcome {
+        let course = self.current()?;
         self.block_on_transaction(self.commit_transaction())
-            .map_err(unsettled_commit)
+            .map_err(|error| self.note_commit_under_way(&course, error))
     }
 
     /// Aborts. Records that were not sent yet fail with [`ErrorKind::Aborted`], which a flush does
@@ -104,8 +107,14 @@ impl Producer {
     }
 
     pub fn block_on_transaction<T>(&self, call: impl Future<Output = Outcome<T>>) -> Outcome<T> {
-        blocking::block_on(self.accumulator().deadlock_detector.as_deref(), call)
-            .map_err(|error| TransactionError::new(Recovery::Retry, error))?
+        let misuse = |error| TransactionError::new(Recovery::Misuse, error);
+        let detector = self.accumulator().deadlock_detector.as_deref();
+        // Asked first, so that a call that is sure to be refused starts nothing.
+        callback::check_may_wait(self.accumulator(), "for a transaction").map_err(misuse)?;
+        if let Some(detector) = detector {
+            detector.check_thread().map_err(misuse)?;
+        }
+        blocking::block_on(detector, call).map_err(misuse)?
     }
 }
 
@@ -114,7 +123,7 @@ impl Producer {
         self.config().transaction_timeout
     }
 
-    fn shared(&self) -> Outcome<&SharedTransaction> {
+    pub(super) fn shared(&self) -> Outcome<&SharedTransaction> {
         let plain =
             || TransactionError::misuse("the producer is not transactional; set transactional.id");
         self.accumulator().transactions.as_deref().ok_or_else(plain)
@@ -124,7 +133,7 @@ impl Producer {
         Ok(self.shared()?.lock().course.clone())
     }
 
-    fn ask<T>(&self, change: impl FnOnce(&mut State) -> Outcome<T>) -> Outcome<T> {
+    pub(super) fn ask<T>(&self, change: impl FnOnce(&mut State) -> Outcome<T>) -> Outcome<T> {
         self.shared()?.change(self.accumulator(), change)
     }
 
@@ -134,26 +143,45 @@ impl Producer {
         timeout: Duration,
         settled: impl FnMut(&State) -> Option<Outcome>,
     ) -> Outcome {
-        let (accumulator, retry) = (self.accumulator(), |e| {
-            TransactionError::new(Recovery::Retry, e)
-        });
-        callback::check_may_wait(accumulator, "for a transaction").map_err(retry)?;
+        let start = self.accumulator().clock.now();
+        self.wait_since(start, what, timeout, settled).await
+    }
+
+    /// Waits for `settled` to give an answer, until `timeout` after `start`.
+    pub(super) async fn wait_since(
+        &self,
+        start: Time,
+        what: &str,
+        timeout: Duration,
+        settled: impl FnMut(&State) -> Option<Outcome>,
+    ) -> Outcome {
+        let accumulator = self.accumulator();
+        callback::check_may_wait(accumulator, "for a transaction")
+            .map_err(|error| TransactionError::new(Recovery::Misuse, error))?;
         let waited = self
             .shared()?
-            .wait(accumulator, accumulator.clock.now() + timeout, settled)
+            .wait(accumulator, start + timeout, settled)
             .await;
         waited.map_err(|last_error| {
             let error = Error::new(ErrorKind::TimedOut, format!("after {timeout:?}, {what}"));
-            retry(error.caused_by(last_error).at(Stage::Transaction))
+            TransactionError::new(
+                Recovery::Retry,
+                error.caused_by(last_error).at(Stage::Transaction),
+            )
         })?
     }
 
-    pub(super) fn begin(&self) -> Outcome<Arc<TransactionOutcome>> {
-        self.ask(|state| match state.phase {
+    /// Opens a transaction that takes the records of senders who give `number`.
+    pub(super) fn begin(&self, state: &mut State, number: TransactionNumber) -> Outcome {
+        match state.phase {
             Phase::Ready if !state.closed => {
-                (state.phase, state.course, state.aborts_if_spoiled) =
-                    (Phase::Open, Arc::default(), false);
-                Ok(state.course.clone())
+                state.phase = Phase::Open;
+                state.number = number;
+                state.begun += 1;
+                state.begun_at = self.accumulator().clock.now();
+                state.course = Arc::default();
+                state.aborts_if_spoiled = false;
+                Ok(())
             }
             Phase::Ready | Phase::FatalError => Err(death(state)),
             Phase::Uninitialized | Phase::Initializing => Err(TransactionError::misuse(
@@ -162,7 +190,28 @@ impl Producer {
             _ => Err(TransactionError::misuse(
                 "the last transaction has not ended; a producer has one at a time",
             )),
-        })
+        }
+    }
+
+    /// A commit goes on in the background when its caller stops waiting for it.
+    pub(super) fn note_commit_under_way(
+        &self,
+        course: &Arc<TransactionOutcome>,
+        mut error: TransactionError,
+    ) -> TransactionError {
+        if error.recovery == Recovery::Retry {
+            error.may_have_committed = true;
+        } else if error.cause.kind() == ErrorKind::WouldDeadlock
+            && let Ok(shared) = self.shared()
+        {
+            let state = shared.lock();
+            error.may_have_committed = match course.ending.get() {
+                Some(Ok(ending)) => *ending == Ending::Committed,
+                Some(Err(death)) => death.may_have_committed,
+                None => state.phase == Phase::Committing,
+            };
+        }
+        error
     }
 
     /// With a `course`, only for that transaction.
@@ -177,7 +226,10 @@ impl Producer {
                 _ if course.is_some_and(|own| !Arc::ptr_eq(own, &state.course)) => {
                     Err(TransactionError::misuse(NONE_OPEN))
                 }
-                Phase::Open => Ok(()),
+                _ if course.is_none() && state.number != TransactionNumber::NONE => {
+ alive(state).and(Err(TransactionError::misuse("no transaction from begin_transaction is open; use Transaction::send_offsets")))
+}
+Phase::Open => Ok(()),
                 Phase::AbortableError => {
                     Err(TransactionError::new(Recovery::Abort, state.refusal()))
                 }
@@ -255,7 +307,7 @@ impl Producer {
         let waited = self
             .wait("the commit has not ended", timeout, |_| course.verdict())
             .await;
-        waited.map_err(unsettled_commit)
+        waited.map_err(|error| self.note_commit_under_way(course, error))
     }
 
     pub(super) fn start_abort(&self, course: &TransactionOutcome) -> Outcome {
@@ -299,15 +351,6 @@ impl TransactionOutcome {
             }
             (None, None) => None,
         }
-    }
-}
-
-/// A commit that is to be retried goes on in the background.
-fn unsettled_commit(error: TransactionError) -> TransactionError {
-    let may_have_committed = error.may_have_committed || error.recovery == Recovery::Retry;
-    TransactionError {
-        may_have_committed,
-        ..error
     }
 }
 

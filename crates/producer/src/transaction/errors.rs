@@ -6,14 +6,14 @@ use kurier_cluster::{Error, ErrorKind};
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 #[non_exhaustive]
 pub enum Recovery {
-    /// The work goes on in the background. Make the same call again to learn how it ends; or,
-    /// if the cause is [`ErrorKind::WouldDeadlock`], make it from where it can wait.
+    /// The work goes on in the background. Make the same call again to learn how it ends.
     Retry,
     /// The transaction cannot commit. Abort it, and the producer can begin another.
     Abort,
     /// The producer is finished, most often because a newer one has its `transactional.id`.
     GiveUp,
-    /// The call makes no sense now, and has changed nothing. Mend the program.
+    /// The call makes no sense now, or [cannot wait](ErrorKind::WouldDeadlock) where it was made.
+    /// Repeating it will not help: mend the program.
     Misuse,
 }
 
@@ -68,7 +68,8 @@ impl fmt::Display for TransactionError {
                 "the producer cannot go on, and its last transaction may have committed: "
             }
             (Recovery::GiveUp, false) => "the producer cannot go on: ",
-            (Recovery::Misuse, _) => "",
+            (Recovery::Misuse, true) => "the transaction may yet commit: ",
+            (Recovery::Misuse, false) => "",
         })?;
         self.cause.fmt(f)
     }

@@ -5,26 +5,55 @@ use kurier_cluster::{Error, ErrorKind};
 use kurier_protocol::Record;
 
 use super::shared::{State, TransactionOutcome};
-use super::{GroupOffsets, Phase, Recovery, TransactionError};
-use crate::{Producer, Receipt, Topic, blocking};
+use super::{GroupOffsets, Recovery, TransactionError};
+use crate::accumulator::{Destination, TransactionNumber};
+use crate::{Producer, Receipt, Topic, blocking, callback};
 
 impl Producer {
-    /// Begins a transaction. The first call also does [`Producer::init_transactions`], and a later
-    /// one waits for the last transaction's commit or abort to end.
+    /// Begins a transaction. The first call also does [`Producer::init_transactions`].
+    ///
+    /// A producer has one transaction at a time, so callers wait their turn, in the order in which
+    /// they came.
+    ///
+    /// # Errors
+    ///
+    /// With [`Recovery::Retry`], if one transaction has kept this call waiting for all of
+    /// `transaction.timeout.ms`.
     pub async fn transaction(&self) -> Result<Transaction, TransactionError> {
+        let called_at = self.accumulator().clock.now();
+        let shared = self.shared()?;
+        callback::check_may_wait(self.accumulator(), "for a transaction")
+            .map_err(|error| TransactionError::new(Recovery::Misuse, error))?;
         self.init_transactions().await?;
-        let is_ending = |state: &State| matches!(state.phase, Phase::Committing | Phase::Aborting);
-        let ended = |state: &State| (!is_ending(state)).then_some(Ok(()));
-        self.wait(
-            "the last transaction has not ended",
-            self.call_timeout(),
-            ended,
-        )
-        .await?;
-        Ok(Transaction {
-            course: self.begin()?,
-            producer: self.clone(),
-        })
+        let _turn = shared.next_in_turn.lock().await;
+        loop {
+            let start = called_at.max(shared.lock().begun_at);
+            let is_free = |state: &State| !state.is_in_transaction();
+            let settled = |state: &State| is_free(state).then_some(Ok(()));
+            self.wait_since(
+                start,
+                "the last transaction has not ended",
+                self.call_timeout(),
+                settled,
+            )
+            .await?;
+            let begun = self.ask(|state| {
+                // `begin_transaction` does not wait its turn, and may have come between.
+                if !is_free(state) {
+                    return Ok(None);
+                }
+                let number = TransactionNumber::nth(state.begun + 1);
+                self.begin(state, number)?;
+                Ok(Some((number, state.course.clone())))
+            })?;
+            if let Some((number, course)) = begun {
+                return Ok(Transaction {
+                    producer: self.clone(),
+                    number,
+                    course,
+                });
+            }
+        }
     }
 
     /// The blocking twin of [`Producer::transaction`].
@@ -36,39 +65,51 @@ impl Producer {
 /// An open transaction. Readers of committed records see all of it or none. Dropped before
 /// [`Transaction::commit`], it aborts.
 ///
-/// While it is open, sends through any [`Topic`] of its producer are part of it. An [`Ack`] then means
-/// that a record is stored, and not yet that it is committed.
+/// A record joins it only through [`Transaction::send`] or a handle from [`Transaction::topic`]. A
+/// plain send is refused. An [`Ack`] means that a record is stored, and not yet that it is committed.
 ///
 /// [`Ack`]: crate::Ack
 #[must_use = "it aborts when it is dropped"]
 pub struct Transaction {
     producer: Producer,
+    number: TransactionNumber,
     course: Arc<TransactionOutcome>,
 }
 
 impl Transaction {
-    /// [`Topic::send`], which cannot outlast the transaction. There is no need to await the receipt:
-    /// the commit fails if the record does.
+    /// [`Topic::send`], as part of this transaction. There is no need to await the receipt: the
+    /// commit fails if the record does.
     pub async fn send(&self, topic: &Topic, record: Record<'_>) -> Result<Receipt, Error> {
-        let accumulator = self.producer.accumulator();
-        if self.course.ending.get().is_some_and(Result::is_ok) {
-            return Err(Error::new(
-                ErrorKind::TransactionState,
-                "the transaction has ended",
-            ));
-        } else if !std::ptr::eq(topic.accumulator(), &**accumulator) {
+        let accumulator = &**self.producer.accumulator();
+        let to = self.destination(topic);
+        if !std::ptr::eq(topic.accumulator(), accumulator) {
             let message = "the topic is another producer's; take it from the transaction's own";
-            return Err(accumulator.note_refusal(Error::new(ErrorKind::InvalidTopic, message)));
+            return Err(accumulator.note_refusal(to, Error::new(ErrorKind::InvalidTopic, message)));
         }
-        topic.send(record).await
+        accumulator.send(to, record).await
+    }
+
+    /// [`Producer::topic`], for a handle whose every send is part of this transaction. Other tasks
+    /// can be given clones of it. Once the commit or the abort has begun, its sends are refused.
+    pub fn topic(&self, name: &str) -> Result<Topic, Error> {
+        Ok(self.producer.topic(name)?.in_transaction(self.number))
     }
 
     /// The blocking twin of [`Transaction::send`].
     pub fn send_blocking(&self, topic: &Topic, record: Record<'_>) -> Result<Receipt, Error> {
+        let accumulator = self.producer.accumulator();
         blocking::block_on(
-            self.producer.accumulator().deadlock_detector.as_deref(),
+            accumulator.deadlock_detector.as_deref(),
             self.send(topic, record),
-        )?
+        )
+        .map_err(|error| accumulator.note_refusal(self.destination(topic), error))?
+    }
+
+    fn destination<'a>(&self, topic: &'a Topic) -> Destination<'a> {
+        Destination {
+            transaction: self.number,
+            ..topic.destination()
+        }
     }
 
     /// Makes a consumer group's offsets part of the transaction.
@@ -93,6 +134,8 @@ impl Transaction {
     /// The blocking twin of [`Transaction::commit`].
     pub fn commit_blocking(self) -> Result<(), CommitError> {
         let outcome = self.producer.block_on_transaction(self.committing());
+        let outcome =
+            outcome.map_err(|error| self.producer.note_commit_under_way(&self.course, error));
         self.conclude(outcome)
     }
 
@@ -115,11 +158,18 @@ impl Transaction {
     }
 
     fn conclude(self, outcome: Result<(), TransactionError>) -> Result<(), CommitError> {
+        if let Err(error) = &outcome
+            && error.recovery == Recovery::Abort
+        {
+            self.producer.reported.skip_to_end();
+        }
         outcome.map_err(|error| match error.recovery {
             Recovery::Retry => CommitError::Unknown(UnknownCommit {
                 transaction: Box::new(self),
                 cause: error.cause,
             }),
+            // `Unknown` would have the caller retry for ever from where it cannot wait.
+            Recovery::Misuse if error.may_have_committed => CommitError::Fatal(error),
             Recovery::Abort | Recovery::Misuse => CommitError::Aborted(error.cause),
             Recovery::GiveUp => CommitError::Fatal(error),
         })
@@ -149,7 +199,8 @@ pub enum CommitError {
     Aborted(Error),
     /// The outcome is not known yet. Doing the work again could double it.
     Unknown(UnknownCommit),
-    /// The producer is finished. See [`TransactionError::may_have_committed`].
+    /// The producer is finished, or the call could not wait for a commit that is under way. See
+    /// [`TransactionError::may_have_committed`].
     Fatal(TransactionError),
 }
 

@@ -2,6 +2,9 @@ use std::collections::BTreeMap;
 
 /// A consumer group's progress, to be committed with a transaction. It is plain data, so it can come
 /// from any consumer.
+///
+/// A consumer that has joined the group must name itself with [`GroupOffsets::member`]. Offsets that
+/// name no member are for a group that has none, and Kafka 3.8 and later refuse them otherwise.
 #[derive(Clone, Debug, Eq, PartialEq)]
 #[must_use]
 pub struct GroupOffsets {
@@ -33,6 +36,10 @@ impl GroupOffsets {
             member: member.into(),
             ..self
         }
+    }
+
+    pub(crate) fn is_anonymous(&self) -> bool {
+        self.member.is_empty() && self.generation < 0
     }
 
     /// The consumer's `group.instance.id`.

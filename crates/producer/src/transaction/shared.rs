@@ -10,9 +10,10 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
 use kurier_cluster::{Error, ErrorKind, Time};
+use kurier_protocol::ErrorCode;
 
 use super::{GroupOffsets, Recovery, TransactionError};
-use crate::accumulator::{RecordAccumulator, closed_error};
+use crate::accumulator::{RecordAccumulator, TransactionNumber, closed_error};
 use crate::sync::{Mutex, MutexGuard};
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -57,6 +58,13 @@ pub(crate) struct State {
     pub(crate) commit_in_doubt: bool,
     /// Why the coordinator is not getting on.
     pub(crate) last_error: Option<Error>,
+    /// Whose records the latest transaction takes.
+    pub(super) number: TransactionNumber,
+    /// How many transactions have begun, and when the latest did.
+    pub(super) begun: u64,
+    pub(super) begun_at: Time,
+    /// When the coordinator could first know of the open transaction. Its timeout runs from then.
+    pub(crate) announced_at: Option<Time>,
     pub(super) course: Arc<TransactionOutcome>,
     /// No caller is left to abort it.
     pub(super) aborts_if_spoiled: bool,
@@ -67,6 +75,26 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// Why a record of `transaction` is not taken.
+    pub(crate) fn refusal_for(&self, transaction: TransactionNumber) -> Error {
+        let is_finished = self.closed || self.phase == Phase::FatalError;
+        let is_latest = transaction == self.number;
+        let message = if is_finished {
+            return self.refusal();
+        } else if transaction == TransactionNumber::NONE {
+            if is_latest {
+                return self.refusal();
+            }
+            "transactional.id is set, and this send is part of no transaction; use \
+             Transaction::send, or a handle from Transaction::topic"
+        } else if is_latest && matches!(self.phase, Phase::AbortableError | Phase::Aborting) {
+            return self.refusal();
+        } else {
+            "the transaction has ended, and takes no more records"
+        };
+        Error::new(ErrorKind::TransactionState, message)
+    }
+
     /// Why a record is not taken, or will not be sent.
     pub(crate) fn refusal(&self) -> Error {
         let (kind, message) = match self.phase {
@@ -93,6 +121,26 @@ impl State {
         Error::new(kind, message).caused_by(cause.cloned())
     }
 
+    /// Whether a transaction has begun and not ended.
+    pub(super) fn is_in_transaction(&self) -> bool {
+        matches!(
+            self.phase,
+            Phase::Open | Phase::Committing | Phase::AbortableError | Phase::Aborting
+        )
+    }
+
+    fn spoil(&mut self, cause: &Error) {
+        if self.commit_in_doubt {
+            return;
+        }
+        self.course.spoiled.get_or_init(|| cause.clone());
+        self.phase = if self.aborts_if_spoiled {
+            Phase::Aborting
+        } else {
+            Phase::AbortableError
+        };
+    }
+
     pub(crate) fn next_deadline(&self) -> Time {
         self.waiters
             .first_key_value()
@@ -102,11 +150,16 @@ impl State {
 
 /// Its lock comes after the slots' and before the incomplete's.
 #[derive(Default)]
-pub(crate) struct SharedTransaction(Mutex<State>);
+pub(crate) struct SharedTransaction {
+    state: Mutex<State>,
+    /// Held by the first of the callers who wait to begin a transaction. It is fair, so they go
+    /// in the order in which they came.
+    pub(super) next_in_turn: tokio::sync::Mutex<()>,
+}
 
 impl SharedTransaction {
     pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock()
+        self.state.lock()
     }
 
     /// Lets `change` look at the state, and then tells everyone of a new phase.
@@ -120,7 +173,11 @@ impl SharedTransaction {
         let result = change(&mut state);
         if state.phase != before {
             let after = state.phase;
-            accumulator.set_gate((state.phase != Phase::Open).then(|| state.refusal()));
+            if after == Phase::Open {
+                accumulator.open_gate(state.number);
+            } else {
+                accumulator.shut_gate(state.refusal());
+            }
             if !matches!(state.phase, Phase::Open | Phase::Committing) {
                 state.jobs.clear();
             }
@@ -134,25 +191,48 @@ impl SharedTransaction {
 
     /// A record, or a request of the transaction's, has failed.
     pub(crate) fn spoil(&self, accumulator: &RecordAccumulator, cause: &Error) {
-        self.spoil_in(&[Phase::Open, Phase::Committing], accumulator, cause);
-    }
-
-    /// A send was refused. One that came after the commit was no part of the transaction.
-    pub(crate) fn spoil_open(&self, accumulator: &RecordAccumulator, cause: &Error) {
-        self.spoil_in(&[Phase::Open], accumulator, cause);
-    }
-
-    fn spoil_in(&self, phases: &[Phase], accumulator: &RecordAccumulator, cause: &Error) {
         self.change(accumulator, |state| {
-            if phases.contains(&state.phase) && !state.commit_in_doubt {
-                state.course.spoiled.get_or_init(|| cause.clone());
-                state.phase = if state.aborts_if_spoiled {
-                    Phase::Aborting
-                } else {
-                    Phase::AbortableError
-                };
+            if matches!(state.phase, Phase::Open | Phase::Committing) {
+                state.spoil(cause);
             }
         });
+    }
+
+    /// A send was refused. It counts only against its own transaction, and only before the commit.
+    pub(crate) fn spoil_open(
+        &self,
+        accumulator: &RecordAccumulator,
+        transaction: TransactionNumber,
+        cause: &Error,
+    ) {
+        self.change(accumulator, |state| {
+            if state.phase == Phase::Open && state.number == transaction {
+                state.spoil(cause);
+            }
+        });
+    }
+
+    /// A coordinator that times a transaction out tells nobody, and later requests draw errors
+    /// that do not say so. This adds the likely reason to such an error.
+    pub(crate) fn explain_timeout(&self, accumulator: &RecordAccumulator, error: Error) -> Error {
+        let is_symptom = matches!(
+            error.code(),
+            Some(
+                ErrorCode::INVALID_TXN_STATE
+                    | ErrorCode::INVALID_PRODUCER_EPOCH
+                    | ErrorCode::PRODUCER_FENCED
+                    | ErrorCode::TRANSACTION_ABORTABLE
+            )
+        );
+        let timeout = accumulator.config.transaction_timeout;
+        let announced_at = self.lock().announced_at;
+        let is_overdue = announced_at.is_some_and(|at| at + timeout <= accumulator.clock.now());
+        if !is_symptom || !is_overdue {
+            return error;
+        }
+        error.within(format_args!(
+            "the transaction timed out, as it was open for more than {timeout:?} (transaction.timeout.ms)"
+        ))
     }
 
     pub(crate) fn initialized(&self, accumulator: &RecordAccumulator) {
@@ -174,7 +254,9 @@ impl SharedTransaction {
         self.change(accumulator, |state| {
             if state.phase != Phase::FatalError {
                 state.course.ending.get_or_init(|| Ok(ending));
-                (state.phase, state.commit_in_doubt) = (Phase::Ready, false);
+                state.phase = Phase::Ready;
+                state.commit_in_doubt = false;
+                state.announced_at = None;
             }
         });
     }

@@ -118,6 +118,14 @@ impl TransactionManager {
         })
     }
 
+    /// A request that tells the coordinator of the open transaction is about to leave.
+    fn announce(&mut self, now: Time) {
+        if !self.progress.touched {
+            self.progress.touched = true;
+            self.shared.lock().announced_at = Some(now);
+        }
+    }
+
     fn conclude(&mut self, ending: Ending) {
         self.needs_epoch |= std::mem::take(&mut self.epoch_is_tainted) && !self.has_kip_890;
         self.progress = Progress::default();
@@ -135,7 +143,7 @@ impl Sequencing for TransactionManager {
         &mut self,
         (topic, partition): (&Arc<str>, u32),
         sequence_state: SequenceState,
-        _: Time,
+        now: Time,
     ) -> SendDecision {
         let Some(id_and_epoch) = self.id_and_epoch.filter(|_| !self.needs_epoch) else {
             return SendDecision::Wait;
@@ -154,7 +162,7 @@ impl Sequencing for TransactionManager {
                 .get(topic)
                 .is_some_and(|all| all.contains(&partition))
         {
-            self.progress.touched = true;
+            self.announce(now);
             return SendDecision::Stamped(id_and_epoch);
         }
         self.progress

@@ -21,6 +21,14 @@ const KIP_890_SINCE: i16 = 5;
 /// The first InitProducerId version that can bump an epoch without fencing a newer producer off.
 const BUMP_SINCE: i16 = 3;
 
+/// A coordinator does not check offsets that name no member, so a consumer that has lost its
+/// partitions could commit them. Under this id, which no member has, it takes them only while the
+/// group is empty.
+const NO_MEMBER: &str = "kurier-no-member";
+/// Older coordinators may refuse an unknown member even if the group is empty. This version of
+/// TxnOffsetCommit came with Kafka 3.8.
+const SPARES_EMPTY_GROUPS_SINCE: i16 = 4;
+
 fn text(text: &str) -> StrBytes {
     text.to_owned().into()
 }
@@ -76,7 +84,9 @@ impl TransactionManager {
         } else {
             0..=KIP_890_SINCE - 1
         };
-        self.progress.touched |= !matches!(ask, TransactionRequest::Init);
+        if !matches!(ask, TransactionRequest::Init) {
+            self.announce(now);
+        }
         match ask {
             TransactionRequest::Init => {
                 let Some(offered) = cluster.versions(peer) else {
@@ -149,7 +159,10 @@ impl TransactionManager {
                 );
             }
             TransactionRequest::StoreOffsets(job) => {
-                let request = offsets_request(&job.offsets)
+                let version = cluster.version::<TxnOffsetCommitRequest>(peer);
+                let spares_empty_groups =
+                    version.is_ok_and(|version| version >= SPARES_EMPTY_GROUPS_SINCE);
+                let request = offsets_request(&job.offsets, spares_empty_groups)
                     .with_transactional_id(id)
                     .with_producer_id(producer_id)
                     .with_producer_epoch(epoch);
@@ -198,7 +211,12 @@ fn send<A: Api + 'static>(
     });
 }
 
-fn offsets_request(offsets: &GroupOffsets) -> TxnOffsetCommitRequest {
+fn offsets_request(offsets: &GroupOffsets, spares_empty_groups: bool) -> TxnOffsetCommitRequest {
+    let member = if spares_empty_groups && offsets.is_anonymous() {
+        NO_MEMBER
+    } else {
+        &offsets.member
+    };
     let partition = |(&index, &next): (&u32, &i64)| {
         TxnOffsetCommitRequestPartition::default()
             .with_partition_index(index as i32)
@@ -212,7 +230,7 @@ fn offsets_request(offsets: &GroupOffsets) -> TxnOffsetCommitRequest {
     TxnOffsetCommitRequest::default()
         .with_group_id(text(&offsets.group).into())
         .with_generation_id(offsets.generation)
-        .with_member_id(text(&offsets.member))
+        .with_member_id(text(member))
         .with_group_instance_id(offsets.instance.as_deref().map(text))
         .with_topics(topics.collect())
 }

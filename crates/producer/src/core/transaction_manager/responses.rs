@@ -81,6 +81,9 @@ impl TransactionManager {
     ) -> Remedy {
         tracing::debug!(%error, "a coordinator's request failed");
         let remedy = self.remedy(ask, &error, now);
+        let error = self
+            .shared
+            .explain_timeout(&self.accumulator, explain_missing_member(ask, error));
         match remedy {
             Remedy::GiveUp => self.shared.die(&self.accumulator, explain_fencing(error)),
             Remedy::Abort => self.shared.spoil(&self.accumulator, &error),
@@ -263,6 +266,18 @@ fn check(what: impl std::fmt::Display, codes: impl IntoIterator<Item = i16>) -> 
 
 fn unsound(message: &str) -> Error {
     Error::new(ErrorKind::Protocol, message)
+}
+
+fn explain_missing_member(request: &TransactionRequest, error: Error) -> Error {
+    if let TransactionRequest::StoreOffsets(job) = request
+        && job.offsets.is_anonymous()
+        && error.code() == Some(Code::UNKNOWN_MEMBER_ID)
+    {
+        return error.advising(
+            "the group has members, so say which of them read the records, with GroupOffsets::member",
+        );
+    }
+    error
 }
 
 fn explain_fencing(error: Error) -> Error {
