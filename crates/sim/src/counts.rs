@@ -1,17 +1,11 @@
 //! What runs have reached, so that a pass cannot be for want of trying.
 
+use std::any::type_name;
 use std::collections::BTreeMap;
-use std::fmt;
+use std::fmt::{self, Debug};
 use std::ops::AddAssign;
 
-use kurier::ErrorCode;
-use kurier_checker::{Excuse, Promise};
-use kurier_producer::internal::RecoveryPath;
-
-use crate::clerk::Transacted;
-use crate::faults::{AFTER_APPEND, BEFORE_APPEND, ClusterFault, RequestFault};
-
-/// An enum with a list of its variants.
+/// Declares an enum with a list of its variants, `ALL`.
 macro_rules! listed {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
         $(#[$doc])*
@@ -27,106 +21,65 @@ macro_rules! listed {
 }
 pub(crate) use listed;
 
-listed! {
-    /// Something that came about, though no one fault orders it.
-    Seen {
-        RecordWritten,
-        RecordNotWritten,
-        RecordMaybeWritten,
-        Request,
-        RequestOutlivedItsConnection,
-        RequestCutUnsent,
-        UnreplicatedBatchLost,
-        SequenceWrapped,
-        BufferFull,
-        SendWaited,
-        SendCancelled,
-        Flush,
-        FlushCancelled,
-        CloseInStorm,
-        DropInStorm,
-        Purge,
-        PartitionStopped,
-        LoginRenewed,
-        Recovered,
+/// A value that is counted, by the names of its type and its variant.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+struct Name {
+    kind: &'static str,
+    variant: String,
+}
+
+impl Name {
+    fn of<T: Debug>(what: &T) -> Self {
+        Self {
+            kind: type_name::<T>(),
+            variant: format!("{what:?}"),
+        }
     }
 }
 
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Count {
-    Promise(Promise),
-    Seen(Seen),
-    Cluster(ClusterFault),
-    Request(RequestFault),
-    BeforeAppend(ErrorCode),
-    AfterAppend(ErrorCode),
-    Recovery(RecoveryPath),
-    Transacted(Transacted),
-    Excused(Excuse),
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = self.kind.rsplit("::").next().unwrap_or_default();
+        write!(f, "{kind}::{}", self.variant)
+    }
 }
 
 /// How often each fault struck and each way of recovering was taken.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
-pub struct Counts(BTreeMap<Count, u64>);
+pub struct Counts(BTreeMap<Name, u64>);
 
 impl Counts {
-    pub(crate) fn add(&mut self, what: Count, times: u64) {
+    pub(crate) fn add(&mut self, what: impl Debug, times: u64) {
         if times > 0 {
-            *self.0.entry(what).or_default() += times;
+            *self.0.entry(Name::of(&what)).or_default() += times;
         }
     }
 
-    pub(crate) fn note(&mut self, what: Seen) {
-        self.add(Count::Seen(what), 1);
+    pub(crate) fn note(&mut self, what: impl Debug) {
+        self.add(what, 1);
     }
 
-    pub(crate) fn of(&self, what: Seen) -> u64 {
-        self.0.get(&Count::Seen(what)).copied().unwrap_or(0)
-    }
-
-    /// The faults and the ways of recovering that never came up.
-    pub fn missed(&self, transactions: bool) -> Vec<String> {
-        let of_transactions = Transacted::ALL.iter().copied().map(Count::Transacted);
-        let (cluster, request) = (
-            ClusterFault::all(transactions),
-            RequestFault::all(transactions),
-        );
-        let plain = (Seen::ALL.iter().copied().map(Count::Seen))
-            .chain(
-                BEFORE_APPEND
-                    .iter()
-                    .map(|&code| Count::BeforeAppend(ErrorCode::new(code))),
-            )
-            .chain(
-                AFTER_APPEND
-                    .iter()
-                    .map(|&code| Count::AfterAppend(ErrorCode::new(code))),
-            )
-            .chain(RecoveryPath::ALL.iter().copied().map(Count::Recovery));
-        (plain
-            .filter(|_| !transactions)
-            .chain(of_transactions.filter(|_| transactions)))
-        .chain(cluster.map(Count::Cluster))
-        .chain(request.map(Count::Request))
-        .filter(|count| !self.0.contains_key(count))
-        .map(|count| format!("{count:?}"))
-        .collect()
+    /// The names of those of `expected` that never came up.
+    pub(crate) fn missing<T: Debug>(&self, expected: impl IntoIterator<Item = T>) -> Vec<String> {
+        let names = expected.into_iter().map(|what| Name::of(&what));
+        let missing = names.filter(|name| !self.0.contains_key(name));
+        missing.map(|name| name.to_string()).collect()
     }
 }
 
 impl AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
-        other
-            .0
-            .into_iter()
-            .for_each(|(what, times)| self.add(what, times));
+        for (name, times) in other.0 {
+            *self.0.entry(name).or_default() += times;
+        }
     }
 }
 
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0
-            .iter()
-            .try_for_each(|(what, times)| writeln!(f, "{times:>12}  {what:?}"))
+        for (name, times) in &self.0 {
+            writeln!(f, "{times:>12}  {name}")?;
+        }
+        Ok(())
     }
 }

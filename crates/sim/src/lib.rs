@@ -1,29 +1,57 @@
-//! Runs the real accumulator and core against the embedded cluster's broker model, on virtual time.
+//! Runs the clients' real cores against the embedded cluster's broker model, on virtual time.
 //!
-//! A seed picks the settings, the load and the faults. Each run has a storm, a recovery, an idle
-//! spell and a close, and `kurier-checker` then judges it. The same seed always gives the same run.
+//! A seed picks the settings, the load and the faults. Each run has a storm of faults, a recovery,
+//! an idle spell and a close, and is then judged by the brokers' logs. The same seed always gives
+//! the same run.
+//!
+//! `net` has the time, the connections, the brokers and the faults, and knows no kind of client.
+//! `producer` is a program that uses a producer, with the checks of what it is told.
 
 #![forbid(unsafe_code)]
 
-mod agenda;
-mod audit;
-mod brokers;
-mod caller;
-mod clerk;
 mod counts;
-mod faults;
-mod network;
-mod plan;
-mod story;
-mod world;
+mod net;
+mod producer;
 
 use std::panic::catch_unwind;
 
 use anyhow::{Result, anyhow};
 
 pub use counts::Counts;
+use net::Net;
+use producer::{Plan, ProducerProgram, Story};
 
-/// Plays one seed, and says what it reached. With `transactions` the producer is transactional.
-pub fn run(seed: u64, transactions: bool) -> Result<Counts> {
-    catch_unwind(|| story::play(seed, transactions)).unwrap_or_else(|_| Err(anyhow!("it panicked")))
+/// Which clients a run has.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mode {
+    /// Whether the producer is transactional.
+    pub transactions: bool,
+}
+
+impl Mode {
+    /// The faults and the ways of recovering that runs in this mode should reach, and have not.
+    pub fn missed(self, counts: &Counts) -> Vec<String> {
+        producer::missed(counts, self.transactions)
+    }
+}
+
+/// Plays one seed, and says what it reached.
+pub fn run(seed: u64, mode: Mode) -> Result<Counts> {
+    catch_unwind(|| play(seed, mode)).unwrap_or_else(|_| Err(anyhow!("it panicked")))
+}
+
+fn play(seed: u64, mode: Mode) -> Result<Counts> {
+    let mut random = fastrand::Rng::with_seed(seed).fork();
+    let plan = Plan::new(&mut random, mode.transactions);
+    let settings = plan.settings(&mut random);
+    let mut net = Net::new(plan.cluster.clone(), random);
+    let mut producer = ProducerProgram::start(plan, settings, seed, &mut net)?;
+    let mut story = Story {
+        net: &mut net,
+        producer: &mut producer,
+        beside: &mut (),
+    };
+    story.storm_and_recover()?;
+    story.close_and_judge()?;
+    Ok(net.scheduler.counts)
 }

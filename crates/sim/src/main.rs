@@ -1,13 +1,14 @@
 //! `cargo xtask simulate`
 
 use std::num::NonZero;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
-use kurier_sim::Counts;
+use kurier_sim::{Counts, Mode};
 
 /// Fewer seeds than this can miss a rare path by chance.
 const SEEDS_TO_REACH_ALL: u64 = 5000;
@@ -31,51 +32,73 @@ struct Arguments {
 }
 
 fn main() -> Result<()> {
-    let Arguments {
-        seeds,
-        from,
-        seed,
-        transactions,
-    } = Arguments::parse();
-    let flag = if transactions { " --transactions" } else { "" };
-    if let Some(seed) = seed {
-        let log = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
-        log.without_time()
-            .with_level(false)
-            .with_target(false)
-            .init();
-        return kurier_sim::run(seed, transactions).map(|_| println!("Seed {seed} passed."));
-    }
-    let (started, next, end) = (
-        Instant::now(),
-        AtomicU64::new(from),
-        from.saturating_add(seeds),
-    );
-    let work = || {
-        let mut counts = Counts::default();
-        while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|&seed| seed < end) {
-            counts += (kurier_sim::run(seed, transactions)
-                .inspect_err(|_| next.store(end, Relaxed)))
-            .with_context(|| format!("replay with `cargo xtask simulate{flag} --seed {seed}`"))?;
-        }
-        anyhow::Ok(counts)
+    let arguments = Arguments::parse();
+    let mode = Mode {
+        transactions: arguments.transactions,
     };
-    let mut counts = Counts::default();
-    thread::scope(|scope| {
-        let cores = thread::available_parallelism().map_or(1, NonZero::get);
-        for worker in (0..cores).map(|_| scope.spawn(work)).collect::<Vec<_>>() {
-            counts += worker.join().map_err(|_| anyhow!("a worker panicked"))??;
-        }
-        anyhow::Ok(())
-    })?;
+    if let Some(seed) = arguments.seed {
+        return replay(seed, mode);
+    }
+    let Arguments { seeds, from, .. } = arguments;
+    let started = Instant::now();
+    let counts = run_on_all_cores(from..from.saturating_add(seeds), mode)?;
     println!(
         "{counts}\n{seeds} seeds passed in {:.0?}.",
         started.elapsed()
     );
-    let missed = counts.missed(transactions);
+    let missed = mode.missed(&counts);
     ensure!(
         seeds < SEEDS_TO_REACH_ALL || missed.is_empty(),
         "never reached: {missed:?}"
     );
     Ok(())
+}
+
+fn replay(seed: u64, mode: Mode) -> Result<()> {
+    let log = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
+    log.without_time()
+        .with_level(false)
+        .with_target(false)
+        .init();
+    kurier_sim::run(seed, mode)?;
+    println!("Seed {seed} passed.");
+    Ok(())
+}
+
+/// Stops at the first seed that fails.
+fn run_on_all_cores(seeds: Range<u64>, mode: Mode) -> Result<Counts> {
+    let next = AtomicU64::new(seeds.start);
+    let work = || {
+        let mut counts = Counts::default();
+        loop {
+            let seed = next.fetch_add(1, Relaxed);
+            if seed >= seeds.end {
+                return Ok(counts);
+            }
+            match kurier_sim::run(seed, mode) {
+                Ok(reached) => counts += reached,
+                Err(error) => {
+                    next.store(seeds.end, Relaxed);
+                    return Err(error.context(format!("replay with `{}`", command(seed, mode))));
+                }
+            }
+        }
+    };
+    thread::scope(|scope| {
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
+        let mut counts = Counts::default();
+        for worker in workers {
+            counts += worker.join().map_err(|_| anyhow!("a worker panicked"))??;
+        }
+        Ok(counts)
+    })
+}
+
+fn command(seed: u64, mode: Mode) -> String {
+    let mut command = format!("cargo xtask simulate --seed {seed}");
+    if mode.transactions {
+        command += " --transactions";
+    }
+    command
 }

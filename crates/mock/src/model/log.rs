@@ -187,6 +187,11 @@ impl Log {
         self.unreplicated.retain(|&(at, _)| at > offset);
     }
 
+    /// The offset of the first batch that no follower has yet.
+    pub fn first_unreplicated_offset(&self) -> Option<i64> {
+        self.unreplicated.front().map(|&(offset, _)| offset)
+    }
+
     /// A follower that lacks the unreplicated batches takes over. Returns whether any were lost.
     pub fn lose_unreplicated(&mut self) -> bool {
         let Some((offset, producers)) = self.unreplicated.drain(..).next() else {
@@ -216,6 +221,13 @@ impl Log {
         self.unreplicated.clear();
     }
 
+    /// Hides the replicated records before `offset` from clients, as DeleteRecords does. Their
+    /// batches stay stored, so [`Log::for_each_record`] still shows them.
+    pub fn advance_start(&mut self, offset: i64) {
+        let replicated_end = self.first_unreplicated_offset().unwrap_or(self.end_offset);
+        self.start_offset = self.start_offset.max(offset.min(replicated_end));
+    }
+
     /// Drops the oldest batches, never the last, until `bytes` are freed. Returns what was.
     pub(super) fn trim(&mut self, bytes: usize) -> usize {
         let before = self.stored_bytes;
@@ -223,7 +235,7 @@ impl Log {
             && self.batches.len() > 1
             && let Some(oldest) = self.batches.pop_front()
         {
-            self.start_offset = oldest.end_offset;
+            self.start_offset = self.start_offset.max(oldest.end_offset);
             self.stored_bytes -= oldest.bytes.len();
         }
         self.aborted = self.aborted.split_off(&self.start_offset);
@@ -231,7 +243,7 @@ impl Log {
     }
 
     /// The batches from the one that holds the first of these offsets.
-    pub(super) fn batches_in(&self, offsets: Range<i64>) -> impl Iterator<Item = &Bytes> {
+    pub fn batches_in(&self, offsets: Range<i64>) -> impl Iterator<Item = &Bytes> {
         let first = self
             .batches
             .partition_point(|batch| batch.end_offset <= offsets.start);
@@ -266,14 +278,20 @@ impl Log {
     /// The offset and time of the first record at or after `millis`.
     pub(super) fn first_at(&self, millis: i64) -> Option<(i64, i64)> {
         let mut found = None;
-        let batch = self
-            .batches
-            .iter()
-            .find(|batch| batch.max_timestamp >= millis)?;
-        batch.for_each_record(&mut |offset, record| {
-            let time = record.timestamp_millis().filter(|&time| time >= millis);
-            found = found.or(time.map(|time| (offset, time)));
-        });
+        for batch in &self.batches {
+            if batch.max_timestamp < millis {
+                continue;
+            }
+            batch.for_each_record(&mut |offset, record| {
+                let time = record.timestamp_millis().unwrap_or(-1);
+                if found.is_none() && offset >= self.start_offset && time >= millis {
+                    found = Some((offset, time));
+                }
+            });
+            if found.is_some() {
+                break;
+            }
+        }
         found
     }
 

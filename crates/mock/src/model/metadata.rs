@@ -42,6 +42,12 @@ impl Model {
         Ok(())
     }
 
+    /// Whether [`Model::freeze_metadata`] holds this broker back.
+    pub fn has_frozen_metadata(&self, broker: i32) -> bool {
+        let broker = self.brokers.get(&broker);
+        broker.is_some_and(|broker| broker.frozen.is_some())
+    }
+
     fn topic_seen_by(&self, broker: i32, name: &str) -> Option<(Uuid, Vec<Leader>)> {
         match &self.brokers.get(&broker)?.frozen {
             Some(view) => view.0.get(name).cloned(),

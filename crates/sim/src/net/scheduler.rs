@@ -5,27 +5,28 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use kurier_cluster::Time;
-use kurier_cluster::machine::{ConnectionId, Input, Job};
+use kurier_cluster::machine::{Input, Job};
 
+use super::client::{ClientId, Socket};
+use super::faults::Repair;
 use crate::counts::Counts;
-use crate::faults::Repair;
 
 pub enum Event {
-    /// Something reaches the producer's socket.
-    Deliver(ConnectionId, Input),
+    /// Something reaches a client's socket.
+    Deliver(Socket, Input),
     /// A broker may read its next request from this connection.
-    Serve(ConnectionId),
-    /// The producer's socket has room again.
-    Unclog(ConnectionId),
+    Serve(Socket),
+    /// A client's socket has room again.
+    Unclog(Socket),
     Job(Job),
-    /// The application makes its next call.
-    Call,
+    /// The program that uses this client takes its next step.
+    Call(ClientId),
     /// The next fault strikes.
     Strike,
     Repair(Repair),
 }
 
-pub struct Agenda {
+pub struct Scheduler {
     pub now: Time,
     pub random: fastrand::Rng,
     pub counts: Counts,
@@ -34,14 +35,13 @@ pub struct Agenda {
     added: u64,
 }
 
-impl Agenda {
+impl Scheduler {
     pub fn new(random: fastrand::Rng) -> Self {
-        let (counts, events) = Default::default();
         Self {
             now: Time::ZERO,
             random,
-            counts,
-            events,
+            counts: Counts::default(),
+            events: BTreeMap::new(),
             added: 0,
         }
     }
@@ -62,10 +62,10 @@ impl Agenda {
     }
 
     pub fn pop_due(&mut self) -> Option<Event> {
-        self.events
-            .first_entry()
-            .filter(|first| first.key().0 <= self.now)
-            .map(|due| due.remove())
+        if self.next_due() > self.now {
+            return None;
+        }
+        self.events.pop_first().map(|(_, event)| event)
     }
 
     pub fn one_in(&mut self, chances: u32) -> bool {

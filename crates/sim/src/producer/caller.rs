@@ -5,41 +5,21 @@
 use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use kurier::{Builder, Error, ErrorKind, Fate, FlushError, Producer, Receipt, Record, Topic};
-use kurier_checker::{History, Id, Outcome};
+use kurier::{Error, ErrorKind, Fate, FlushError, Producer, Receipt, Record, Topic};
+use kurier_checker::{History, Id};
 use kurier_cluster::Time;
 
-use crate::agenda::{Agenda, pick};
-use crate::audit::{label, read_label};
-use crate::clerk::{Answer, Clerk, Stage, Step};
-use crate::counts::Seen;
-use crate::plan::{Plan, TOPICS};
-
-/// A waker that remembers being called.
-#[derive(Default)]
-pub struct Bell(AtomicBool);
-
-impl Bell {
-    pub fn rung() -> Arc<Self> {
-        Arc::new(Self(AtomicBool::new(true)))
-    }
-
-    pub fn take(&self) -> bool {
-        self.0.swap(false, Relaxed)
-    }
-}
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Relaxed);
-    }
-}
+use super::audit::Label;
+use super::plan::Plan;
+use super::reached::Seen;
+use super::reports::HookedOutcomes;
+use super::transactions::{Answer, Stage, Step, TransactionCaller};
+use crate::net::{Scheduler, TOPICS, WakeFlag, pick};
 
 /// A record that owns its bytes.
 struct Draft {
@@ -75,24 +55,8 @@ enum Kind {
 struct Call {
     kind: Kind,
     future: Pin<Box<dyn Future<Output = Done>>>,
-    bell: Arc<Bell>,
+    woken: Arc<WakeFlag>,
     deadline: Time,
-}
-
-pub type Hooked = mpsc::Receiver<(Id, Outcome)>;
-
-/// Has each outcome reported a second way, to be compared with the receipts.
-pub fn hook(builder: Builder) -> (Builder, Option<Hooked>) {
-    let (sender, outcomes) = mpsc::channel();
-    let builder = builder.on_batch(move |batch| {
-        for index in 0..batch.len() {
-            let _ = sender.send((
-                read_label(&batch.record(index)).0,
-                batch.outcome(index).into(),
-            ));
-        }
-    });
-    (builder, Some(outcomes))
 }
 
 pub struct Caller {
@@ -100,19 +64,19 @@ pub struct Caller {
     handles: Option<(Rc<Producer>, Vec<Topic>)>,
     calls: Vec<Call>,
     receipts: BTreeMap<Id, Receipt>,
-    receipts_bell: Arc<Bell>,
+    receipts_woken: Arc<WakeFlag>,
     /// Failures by receipts, less those that flush and close have reported: not and maybe written.
     unreported: [i64; 2],
     /// Flushes that wait together may each report the same failure.
     had_overlapping_flushes: bool,
     outcomes: usize,
     largest_value: usize,
-    pub clerk: Option<Clerk>,
+    pub transactions: Option<TransactionCaller>,
 }
 
 impl Caller {
     pub fn new(producer: Producer, plan: &Plan) -> Result<Self> {
-        let topics = TOPICS[..plan.topics.len()]
+        let topics = TOPICS[..plan.cluster.topics.len()]
             .iter()
             .map(|name| producer.topic(name));
         let topics = topics.collect::<Result<_, _>>()?;
@@ -120,14 +84,14 @@ impl Caller {
             handles: Some((Rc::new(producer), topics)),
             calls: Vec::new(),
             receipts: BTreeMap::new(),
-            receipts_bell: Bell::rung(),
+            receipts_woken: WakeFlag::new(),
             unreported: [0; 2],
             had_overlapping_flushes: false,
             outcomes: 0,
             largest_value: plan.largest_value,
-            clerk: plan
+            transactions: plan
                 .transactions
-                .then(|| Clerk::new(plan.request_faults.iter().any(|f| f.may_be_fatal()))),
+                .then(|| TransactionCaller::new(plan.has_fatal_faults())),
         })
     }
 
@@ -141,9 +105,14 @@ impl Caller {
             .map_or(0, |(producer, _)| producer.buffered_bytes())
     }
 
-    fn draft(&self, topic: usize, agenda: &mut Agenda, history: &mut History) -> Draft {
-        let (id, random) = (history.offer(topic as u32), &mut agenda.random);
-        let mut value = label(id, topic);
+    fn draft(&self, topic: usize, scheduler: &mut Scheduler, history: &mut History) -> Draft {
+        let id = history.offer(topic as u32);
+        let random = &mut scheduler.random;
+        let mut value = Label {
+            id,
+            topic: topic as u8,
+        }
+        .to_bytes();
         value.resize(value.len() + random.usize(..=self.largest_value), id as u8);
         let key = (random.u8(..4) > 0).then(|| [random.u8(..6)]);
         let partition =
@@ -160,53 +129,63 @@ impl Caller {
         self.calls.push(Call {
             kind,
             future: Box::pin(future),
-            bell: Bell::rung(),
+            woken: WakeFlag::new(),
             deadline,
         });
     }
 
-    pub fn call(&mut self, plan: &Plan, agenda: &mut Agenda, history: &mut History) -> Result<()> {
-        // Its records are accepted unseen, so nothing may come between them.
+    pub fn call(
+        &mut self,
+        plan: &Plan,
+        scheduler: &mut Scheduler,
+        history: &mut History,
+    ) -> Result<()> {
+        // The records of a `send_all` are accepted unseen, so nothing may come between them.
         let in_bulk = self.calls.iter().any(|call| call.kind == Kind::SendAll);
-        let Some((producer, topics)) = self.handles.clone().filter(|_| !in_bulk) else {
+        if in_bulk {
+            return Ok(());
+        }
+        let Some((producer, topics)) = self.handles.clone() else {
             return Ok(());
         };
-        if self.clerk.is_some() {
+        if self.transactions.is_some() {
             let steps = [Step::Commit, Step::Commit, Step::Abort, Step::SendOffsets];
-            let wish = agenda.one_in(4).then(|| pick(&mut agenda.random, &steps));
+            let wanted = scheduler
+                .one_in(4)
+                .then(|| pick(&mut scheduler.random, &steps));
             self.begin(history);
-            self.transact(wish, agenda, history)?;
+            self.transact(wanted, scheduler, history)?;
         }
-        let index = agenda.random.usize(..topics.len());
+        let index = scheduler.random.usize(..topics.len());
         let topic = topics[index].clone();
-        match agenda.random.u8(..40) {
+        match scheduler.random.u8(..40) {
             0..16 => {
-                for _ in 0..pick(&mut agenda.random, &[1, 1, 2, 8]) {
-                    let draft = self.draft(index, agenda, history);
+                for _ in 0..pick(&mut scheduler.random, &[1, 1, 2, 8]) {
+                    let draft = self.draft(index, scheduler, history);
                     let sent = topic.try_send(draft.record());
-                    self.finish(single(draft.id, sent), agenda, history)?;
+                    self.finish(single(draft.id, sent), scheduler, history)?;
                 }
             }
             16..29 => {
-                let draft = self.draft(index, agenda, history);
+                let draft = self.draft(index, scheduler, history);
                 self.start(
                     Kind::Send,
-                    agenda.now + producer.config().max_block,
+                    scheduler.now + producer.config().max_block,
                     async move { single(draft.id, topic.send(draft.record()).await) },
                 );
-                self.poll(agenda, history)?;
+                self.poll(scheduler, history)?;
                 if self
                     .calls
                     .last()
                     .is_some_and(|call| call.kind == Kind::Send)
                 {
-                    agenda.counts.note(Seen::SendWaited);
+                    scheduler.counts.note(Seen::SendWaited);
                 }
             }
             29..32 if self.calls.is_empty() => {
-                let count = agenda.random.usize(..12);
+                let count = scheduler.random.usize(..12);
                 let drafts: Vec<_> = (0..count)
-                    .map(|_| self.draft(index, agenda, history))
+                    .map(|_| self.draft(index, scheduler, history))
                     .collect();
                 self.start(Kind::SendAll, Time::NEVER, async move {
                     let records: Vec<_> = drafts.iter().map(Draft::record).collect();
@@ -227,10 +206,12 @@ impl Caller {
                         .iter()
                         .all(|c| !matches!(c.kind, Kind::Close | Kind::Transact)) =>
             {
-                let call = self.calls.remove(agenda.random.usize(..self.calls.len()));
+                let call = self
+                    .calls
+                    .remove(scheduler.random.usize(..self.calls.len()));
                 tracing::trace!("CALL cancels a {:?}", call.kind);
                 let sending = call.kind == Kind::Send;
-                agenda.counts.note(if sending {
+                scheduler.counts.note(if sending {
                     Seen::SendCancelled
                 } else {
                     Seen::FlushCancelled
@@ -238,7 +219,7 @@ impl Caller {
             }
             35 | 36 => {
                 tracing::trace!("CALL flush");
-                agenda.counts.note(Seen::Flush);
+                scheduler.counts.note(Seen::Flush);
                 let earlier = self.receipts.keys().copied().collect();
                 self.start(Kind::Flush, Time::NEVER, async move {
                     Done::Flushed(earlier, producer.flush().await)
@@ -246,46 +227,51 @@ impl Caller {
             }
             37 if plan.purges => {
                 tracing::trace!("CALL purge");
-                agenda.counts.note(Seen::Purge);
-                producer.purge(agenda.random.bool());
+                scheduler.counts.note(Seen::Purge);
+                producer.purge(scheduler.random.bool());
             }
-            _ => self.resume(agenda, history),
+            _ => self.resume(scheduler, history),
         }
         Ok(())
     }
 
     pub fn stage(&self) -> Option<Stage> {
-        self.clerk.as_ref().map(|clerk| clerk.stage)
+        self.transactions
+            .as_ref()
+            .map(|transactions| transactions.stage)
     }
 
     pub fn begin(&mut self, history: &mut History) {
-        if let Some((clerk, (producer, _))) = self.clerk.as_mut().zip(self.handles.as_ref()) {
-            clerk.begin(producer, history);
+        if let Some(transactions) = &mut self.transactions
+            && let Some((producer, _)) = &self.handles
+        {
+            transactions.begin(producer, history);
         }
     }
 
-    /// See [`Clerk::call`].
+    /// See [`TransactionCaller::call`].
     pub fn transact(
         &mut self,
-        wish: Option<Step>,
-        agenda: &mut Agenda,
+        wanted: Option<Step>,
+        scheduler: &mut Scheduler,
         history: &mut History,
     ) -> Result<()> {
-        if let Some((clerk, (producer, _))) = self.clerk.as_mut().zip(self.handles.clone())
-            && let Some((limit, call)) = clerk.call((producer, wish), agenda, history)
+        if let Some(transactions) = &mut self.transactions
+            && let Some((producer, _)) = self.handles.clone()
+            && let Some((limit, call)) = transactions.call(producer, wanted, scheduler, history)
         {
-            self.start(Kind::Transact, agenda.now + limit, async {
+            self.start(Kind::Transact, scheduler.now + limit, async {
                 Done::Transacted(call.await)
             });
         }
-        self.poll(agenda, history)
+        self.poll(scheduler, history)
     }
 
-    pub fn resume(&mut self, agenda: &mut Agenda, history: &mut History) {
+    pub fn resume(&mut self, scheduler: &mut Scheduler, history: &mut History) {
         for topic in self.handles.iter().flat_map(|(_, topics)| topics) {
             for stop in topic.stops() {
                 tracing::trace!("CALL resumes {} {:?}", topic.name(), stop.partition());
-                agenda.counts.note(Seen::PartitionStopped);
+                scheduler.counts.note(Seen::PartitionStopped);
                 topic.resume(stop.partition());
                 history.resumed();
             }
@@ -295,19 +281,24 @@ impl Caller {
     /// Sends one small record to a partition, and returns its id if it was accepted.
     pub fn probe(
         &mut self,
-        (topic, partition): (usize, u32),
-        agenda: &mut Agenda,
+        topic: usize,
+        partition: u32,
+        scheduler: &mut Scheduler,
         history: &mut History,
     ) -> Result<Option<Id>> {
         let Some((_, topics)) = &self.handles else {
             return Ok(None);
         };
         let id = history.offer(topic as u32);
-        let sent =
-            topics[topic].try_send(Record::new(&label(id, topic)).key("k").partition(partition));
+        let value = Label {
+            id,
+            topic: topic as u8,
+        }
+        .to_bytes();
+        let sent = topics[topic].try_send(Record::new(&value).key("k").partition(partition));
         let accepted = sent.is_ok().then_some(id);
-        self.finish(single(id, sent), agenda, history)
-            .map(|()| accepted)
+        self.finish(single(id, sent), scheduler, history)?;
+        Ok(accepted)
     }
 
     pub fn close(&mut self, timeout: Duration, now: Time) {
@@ -328,44 +319,45 @@ impl Caller {
     }
 
     /// Polls whatever has been woken, until nothing has.
-    pub fn poll(&mut self, agenda: &mut Agenda, history: &mut History) -> Result<()> {
+    pub fn poll(&mut self, scheduler: &mut Scheduler, history: &mut History) -> Result<()> {
         let mut polls = 0;
         loop {
-            self.poll_receipts(agenda, history)?;
-            let Some(at) = self.calls.iter().position(|call| call.bell.take()) else {
+            self.poll_receipts(scheduler, history)?;
+            let Some(at) = self.calls.iter().position(|call| call.woken.take()) else {
                 break;
             };
-            let Call { future, bell, .. } = &mut self.calls[at];
-            let waker = Waker::from(bell.clone());
+            let Call { future, woken, .. } = &mut self.calls[at];
+            let waker = Waker::from(woken.clone());
             if let Poll::Ready(done) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 self.calls.remove(at);
-                self.finish(done, agenda, history)?;
+                self.finish(done, scheduler, history)?;
             }
             polls += 1;
             ensure!(polls < 10_000, "waiting calls wake each other without end");
         }
-        match self.calls.iter().find(|call| call.deadline < agenda.now) {
+        match self.calls.iter().find(|call| call.deadline < scheduler.now) {
             Some(call) => bail!("a {:?} has outlasted its timeout", call.kind),
             None => Ok(()),
         }
     }
 
-    fn poll_receipts(&mut self, agenda: &Agenda, history: &mut History) -> Result<()> {
-        if !self.receipts_bell.take() {
+    fn poll_receipts(&mut self, scheduler: &Scheduler, history: &mut History) -> Result<()> {
+        if !self.receipts_woken.take() {
             return Ok(());
         }
-        let (waker, mut resolved) = (Waker::from(self.receipts_bell.clone()), Vec::new());
-        self.receipts.retain(|&id, receipt| {
-            let polled = receipt.poll_peek(&mut Context::from_waker(&waker));
-            polled
-                .map(|outcome| resolved.push((id, outcome)))
-                .is_pending()
-        });
+        let waker = Waker::from(self.receipts_woken.clone());
+        let mut resolved = Vec::new();
+        for (&id, receipt) in &mut self.receipts {
+            if let Poll::Ready(outcome) = receipt.poll_peek(&mut Context::from_waker(&waker)) {
+                resolved.push((id, outcome));
+            }
+        }
         for (id, outcome) in resolved {
+            self.receipts.remove(&id);
             tracing::trace!("record {id}: {outcome:?}");
             if let Err(failure) = &outcome {
                 ensure!(
-                    read_label(&failure.record()).0 == id,
+                    Label::of(&failure.record()).id == id,
                     "record {id} came back as another"
                 );
                 let counts = !matches!(
@@ -376,29 +368,33 @@ impl Caller {
                     i64::from(counts);
             }
             self.outcomes += 1;
-            history.resolve(id, outcome.into(), agenda.elapsed())?;
+            history.resolve(id, outcome.into(), scheduler.elapsed())?;
         }
         Ok(())
     }
 
-    fn finish(&mut self, done: Done, agenda: &mut Agenda, history: &mut History) -> Result<()> {
+    fn finish(
+        &mut self,
+        done: Done,
+        scheduler: &mut Scheduler,
+        history: &mut History,
+    ) -> Result<()> {
         match done {
             Done::Sent(accepted, refusal) => {
                 for (id, receipt) in accepted {
                     tracing::trace!("CALL record {id} is accepted");
-                    history.accept(id, agenda.elapsed());
+                    history.accept(id, scheduler.elapsed());
                     self.receipts.insert(id, receipt);
-                    self.receipts_bell.wake_by_ref();
+                    self.receipts_woken.wake_by_ref();
                 }
                 if refusal.is_some_and(|error| error.kind() == ErrorKind::BufferFull) {
-                    agenda.counts.note(Seen::BufferFull);
+                    scheduler.counts.note(Seen::BufferFull);
                 }
             }
             Done::Transacted(result) => {
-                self.clerk
-                    .as_mut()
-                    .map(|clerk| clerk.finish(result, agenda, history))
-                    .transpose()?;
+                if let Some(transactions) = &mut self.transactions {
+                    transactions.finish(result, scheduler, history)?;
+                }
             }
             Done::Flushed(earlier, report) => {
                 let open = earlier.iter().find(|&&id| history.outcome(id).is_none());
@@ -420,7 +416,7 @@ impl Caller {
     }
 
     /// Once the producer has ended, every way of hearing of outcomes must have told the same story.
-    pub fn check_reports(&self, hooked: Option<Hooked>, history: &History) -> Result<()> {
+    pub fn check_reports(&self, hooked: Option<&HookedOutcomes>, history: &History) -> Result<()> {
         let is_settled = |&left: &i64| left == 0 || left < 0 && self.had_overlapping_flushes;
         let all_told = self.handles.is_none() || self.unreported.iter().all(is_settled);
         ensure!(
@@ -428,20 +424,7 @@ impl Caller {
             "flush and close are out by {:?} failures",
             self.unreported
         );
-        let Some(hooked) = hooked else { return Ok(()) };
-        let mut heard = BTreeMap::new();
-        for (id, outcome) in hooked.try_iter() {
-            ensure!(
-                history.outcome(id) == Some(outcome),
-                "the hook differs on record {id}"
-            );
-            ensure!(
-                heard.insert(id, outcome).is_none(),
-                "the hook heard twice of record {id}"
-            );
-        }
-        ensure!(heard.len() == self.outcomes, "the hook missed a record");
-        Ok(())
+        hooked.map_or(Ok(()), |hooked| hooked.check(history, self.outcomes))
     }
 }
 

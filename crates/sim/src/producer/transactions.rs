@@ -8,28 +8,10 @@ use kurier::{ErrorCode, ErrorKind, GroupOffsets, Producer, Recovery, Transaction
 use kurier_checker::{Ending, History};
 use kurier_mock::model::Model;
 
-use crate::agenda::{Agenda, pick};
-use crate::counts::{Count, listed};
-use crate::plan::TOPICS;
+use super::reached::Transacted;
+use crate::net::{Scheduler, TOPICS, pick};
 
-pub const TRANSACTIONAL_ID: &str = "simulated";
 const GROUP: &str = "readers";
-
-listed! {
-    /// What came of a transactional call.
-    Transacted {
-        Committed,
-        Aborted,
-        OffsetsStored,
-        ToldToRetry,
-        ToldToAbort,
-        Fenced,
-        GaveUpInDoubt,
-        EndOutlivedItsConnection,
-        Kip890,
-        BeforeKip890,
-    }
-}
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Step {
@@ -48,22 +30,25 @@ pub enum Stage {
     Dead,
 }
 
-pub type Answer = (Step, Result<(), TransactionError>);
+pub struct Answer {
+    step: Step,
+    result: Result<(), TransactionError>,
+}
 
-pub struct Clerk {
+pub struct TransactionCaller {
     pub stage: Stage,
     /// By transaction: whether it sent offsets.
     offsets: Vec<bool>,
-    /// Whether a broker may say anything at all.
-    has_liars: bool,
+    /// Whether a broker may give any error at all.
+    has_fatal_faults: bool,
 }
 
-impl Clerk {
-    pub fn new(has_liars: bool) -> Self {
+impl TransactionCaller {
+    pub fn new(has_fatal_faults: bool) -> Self {
         Self {
             stage: Stage::Owes(Step::Init),
             offsets: Vec::new(),
-            has_liars,
+            has_fatal_faults,
         }
     }
 
@@ -78,21 +63,22 @@ impl Clerk {
         }
     }
 
-    /// Makes the call that is owed, or else `wish` if a transaction is open. It gives the call's
+    /// Makes the call that is owed, or else `wanted` if a transaction is open. It gives the call's
     /// time limit too.
     pub fn call(
         &mut self,
-        (producer, wish): (Rc<Producer>, Option<Step>),
-        agenda: &mut Agenda,
+        producer: Rc<Producer>,
+        wanted: Option<Step>,
+        scheduler: &mut Scheduler,
         history: &mut History,
     ) -> Option<(Duration, impl Future<Output = Answer> + use<>)> {
         let step = match self.stage {
             Stage::Owes(step) => step,
-            Stage::Open => wish?,
+            Stage::Open => wanted?,
             _ => return None,
         };
         tracing::trace!("CALL {step:?}");
-        let mut limit = Duration::from_millis(pick(&mut agenda.random, &[1, 50, 5000, 5000]));
+        let mut limit = Duration::from_millis(pick(&mut scheduler.random, &[1, 50, 5000, 5000]));
         match step {
             Step::Commit => history.end_transaction(Ending::Unknown),
             Step::SendOffsets => {
@@ -111,19 +97,20 @@ impl Clerk {
                 Step::Commit => producer.commit_within(limit).await,
                 Step::Abort => producer.abort_within(limit).await,
             };
-            (step, result)
+            Answer { step, result }
         };
         Some((limit, call))
     }
 
     pub fn finish(
         &mut self,
-        (step, result): Answer,
-        agenda: &mut Agenda,
+        answer: Answer,
+        scheduler: &mut Scheduler,
         history: &mut History,
     ) -> Result<()> {
+        let Answer { step, result } = answer;
         tracing::trace!("{step:?}: {result:?}");
-        let mut note = |what| agenda.counts.add(Count::Transacted(what), 1);
+        let mut note = |what: Transacted| scheduler.counts.note(what);
         if step == Step::Commit {
             history.end_transaction(match &result {
                 Ok(()) => Ending::Committed,
@@ -166,13 +153,15 @@ impl Clerk {
                 ) || cause.code() == Some(ErrorCode::INVALID_PRODUCER_ID_MAPPING)
                     || error.may_have_committed();
                 ensure!(
-                    recovery == Recovery::GiveUp && (expected || self.has_liars),
+                    recovery == Recovery::GiveUp && (expected || self.has_fatal_faults),
                     "{step:?} failed: {error}"
                 );
-                (cause.kind() == ErrorKind::Fenced).then(|| note(Transacted::Fenced));
-                error
-                    .may_have_committed()
-                    .then(|| note(Transacted::GaveUpInDoubt));
+                if cause.kind() == ErrorKind::Fenced {
+                    note(Transacted::Fenced);
+                }
+                if error.may_have_committed() {
+                    note(Transacted::GaveUpInDoubt);
+                }
                 Stage::Dead
             }
         };
