@@ -109,6 +109,8 @@ fn a_record_that_is_refused_keeps_its_transaction_from_committing() {
     }
     storing(&writer, "sound").commit_blocking().unwrap();
     assert_committed(&test, &["sound"]);
+    // The commit has reported the failure already.
+    writer.0.close_blocking(PATIENCE).unwrap();
 }
 
 #[test]

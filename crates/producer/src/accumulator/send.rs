@@ -243,6 +243,9 @@ impl RecordAccumulator {
         if !self.gate.admits(to.transaction) {
             return Err(Refusal::Invalid(self.gate_error(to.transaction)));
         }
+        if self.config.doubts_partition_of(incoming.record.record()) {
+            return Err(Refusal::Invalid(self.config.key_hash_refusal()));
+        }
         let size_limit = self.config.max_request_size.min(self.config.buffer_memory);
         let may_be_too_large = incoming.record.longest_len() + BATCH_HEADER_LEN > size_limit;
         if may_be_too_large || incoming.timestamp < 0 {
