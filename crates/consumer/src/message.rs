@@ -122,7 +122,8 @@ impl Message {
     }
 
     /// A checkpoint at an offset within this record's batch, or just after it.
-    pub(crate) fn checkpoint_at(&self, offset: i64) -> Checkpoint {
+    #[doc(hidden)]
+    pub fn checkpoint_at(&self, offset: i64) -> Checkpoint {
         let epoch = self.batch.header.leader_epoch;
         Checkpoint {
             partition: self.batch.partition,

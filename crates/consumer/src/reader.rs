@@ -201,6 +201,11 @@ impl Reader {
         Self::with_core(config, assignment, Vec::new(), seed)
     }
 
+    /// The memory that is held by what has been fetched and not yet taken.
+    pub fn buffered_bytes(&self) -> usize {
+        self.buffer.bytes()
+    }
+
     /// The next record or position, or `None` at the end.
     pub fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Read>, Error>> {
         loop {

@@ -5,10 +5,12 @@
 //! the same run.
 //!
 //! `net` has the time, the connections, the brokers and the faults, and knows no kind of client.
-//! `producer` is a program that uses a producer, with the checks of what it is told.
+//! `producer` is a program that uses a producer, with the checks of what it is told, and
+//! `consumer` is the same for readers. Neither of the two knows the other.
 
 #![forbid(unsafe_code)]
 
+mod consumer;
 mod counts;
 mod net;
 mod producer;
@@ -17,6 +19,7 @@ use std::panic::catch_unwind;
 
 use anyhow::{Result, anyhow};
 
+use consumer::Readers;
 pub use counts::Counts;
 use net::Net;
 use producer::{Plan, ProducerProgram, Story};
@@ -26,12 +29,18 @@ use producer::{Plan, ProducerProgram, Story};
 pub struct Mode {
     /// Whether the producer is transactional.
     pub transactions: bool,
+    /// Whether readers run beside the producer.
+    pub readers: bool,
 }
 
 impl Mode {
     /// The faults and the ways of recovering that runs in this mode should reach, and have not.
     pub fn missed(self, counts: &Counts) -> Vec<String> {
-        producer::missed(counts, self.transactions)
+        if self.readers {
+            consumer::missed(counts, self.transactions)
+        } else {
+            producer::missed(counts, self.transactions)
+        }
     }
 }
 
@@ -42,16 +51,20 @@ pub fn run(seed: u64, mode: Mode) -> Result<Counts> {
 
 fn play(seed: u64, mode: Mode) -> Result<Counts> {
     let mut random = fastrand::Rng::with_seed(seed).fork();
-    let plan = Plan::new(&mut random, mode.transactions);
+    let mut plan = Plan::new(&mut random, mode.transactions);
+    if mode.readers {
+        consumer::add_faults(&mut plan.cluster, &mut random);
+    }
     let settings = plan.settings(&mut random);
     let mut net = Net::new(plan.cluster.clone(), random);
     let mut producer = ProducerProgram::start(plan, settings, seed, &mut net)?;
-    let mut story = Story {
-        net: &mut net,
-        producer: &mut producer,
-        beside: &mut (),
+    let mut readers = if mode.readers {
+        Readers::start(&mut net)
+    } else {
+        Readers::default()
     };
-    story.storm_and_recover()?;
-    story.close_and_judge()?;
+    Story::new(&mut net, &mut producer, &mut readers).storm_and_recover()?;
+    readers.catch_up_and_close(&mut net, &mut producer)?;
+    Story::new(&mut net, &mut producer, &mut readers).close_and_judge()?;
     Ok(net.scheduler.counts)
 }

@@ -13,7 +13,7 @@ use kurier_sim::{Counts, Mode};
 /// Fewer seeds than this can miss a rare path by chance.
 const SEEDS_TO_REACH_ALL: u64 = 5000;
 
-/// Runs the producer through faults on virtual time.
+/// Runs the clients through faults on virtual time.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask simulate")]
 struct Arguments {
@@ -29,12 +29,16 @@ struct Arguments {
     /// Make the producer transactional
     #[arg(long)]
     transactions: bool,
+    /// Run readers beside the producer
+    #[arg(long)]
+    readers: bool,
 }
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let mode = Mode {
         transactions: arguments.transactions,
+        readers: arguments.readers,
     };
     if let Some(seed) = arguments.seed {
         return replay(seed, mode);
@@ -99,6 +103,9 @@ fn command(seed: u64, mode: Mode) -> String {
     let mut command = format!("cargo xtask simulate --seed {seed}");
     if mode.transactions {
         command += " --transactions";
+    }
+    if mode.readers {
+        command += " --readers";
     }
     command
 }

@@ -237,8 +237,9 @@ impl Log {
         {
             self.start_offset = self.start_offset.max(oldest.end_offset);
             self.stored_bytes -= oldest.bytes.len();
+            self.aborted = self.aborted.split_off(&oldest.end_offset);
         }
-        self.aborted = self.aborted.split_off(&self.start_offset);
+
         before - self.stored_bytes
     }
 

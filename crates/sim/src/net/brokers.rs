@@ -19,6 +19,9 @@ pub fn kind_of(request: &Bytes) -> Option<RequestKind> {
 /// The highest version of a request in Kafka 2.1, 2.8, 3.9 and 4.
 const HIGHEST_VERSIONS: &[(RequestKind, [i16; 4])] = &[
     (RequestKind::Produce, [7, 9, 11, 13]),
+    (RequestKind::Fetch, [10, 12, 17, 18]),
+    (RequestKind::ListOffsets, [4, 6, 9, 10]),
+    (RequestKind::OffsetForLeaderEpoch, [2, 4, 4, 4]),
     (RequestKind::Metadata, [7, 11, 12, 13]),
     (RequestKind::InitProducerId, [1, 4, 5, 5]),
 ];
@@ -42,6 +45,7 @@ impl Brokers {
         model.has_kip_890 = plan.has_kip_890;
         model.verifies_transactions = plan.release.verifies_transactions();
         model.first_epoch = plan.first_epoch;
+        model.followers_lag = plan.followers_lag;
         for (name, topic) in TOPICS.iter().zip(&plan.topics) {
             let _absent = model.create_topic(name, topic.partitions, topic.config);
         }
@@ -151,7 +155,12 @@ impl Brokers {
         }
         let armed = self.model.pending_faults();
         let now_millis = scheduler.elapsed().as_millis() as i64;
-        let answer = self.model.handle(broker, &request.bytes, now_millis, false);
+        let is_overdue = request
+            .held_until
+            .is_some_and(|until| until <= scheduler.now);
+        let answer = self
+            .model
+            .handle(broker, &request.bytes, now_millis, is_overdue);
         if let Some(fault) = request.fault
             && let Some(Scripted { error, .. }) = scripted
             && self.model.pending_faults() < armed
@@ -196,6 +205,13 @@ fn script(fault: RequestFault, kind: RequestKind, scheduler: &mut Scheduler) -> 
             let code = code(&[6, 7, 20], AFTER_APPEND);
             error = Some(InjectedError::AfterAppend(code));
             Fault::error_after_append(code)
+        }
+        // A new leader whose high watermark lags can call a good offset out of range.
+        (RequestFault::ReadError, Fetch) => {
+            Fault::error(code(&[-1, 1, 6], &[3, 5, 9, 56, 74, 75, 78, 100, 103]))
+        }
+        (RequestFault::ReadError, ListOffsets | OffsetForLeaderEpoch) => {
+            Fault::error(code(&[6, 78], &[-1, 3, 5, 9, 56, 74, 75]))
         }
         (RequestFault::MetadataError, Metadata) => Fault::error(code(&[3, 5], &[-1, 17, 29])),
         (RequestFault::ProducerIdError, InitProducerId) => Fault::error(code(&[14], &[-1, 15, 16])),

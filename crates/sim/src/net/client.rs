@@ -20,6 +20,8 @@ pub struct ClientId(usize);
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Socket {
     pub client: ClientId,
+    /// How often the client had been started, since each new core numbers its connections afresh.
+    generation: u32,
     pub id: ConnectionId,
 }
 
@@ -34,39 +36,97 @@ pub struct Activity {
 trait AnyCore: ClientCore + Any {}
 impl<C: ClientCore> AnyCore for C {}
 
+/// One process's place on the network.
+#[derive(Default)]
 pub struct Client {
-    core: Box<dyn AnyCore>,
+    /// `None` while the process is not running.
+    core: Option<Box<dyn AnyCore>>,
+    generation: u32,
     woken: Arc<WakeFlag>,
     wake_at: Time,
+    frozen_until: Time,
+    /// What has reached the sockets while the process was frozen.
+    unread: Vec<(Socket, Input)>,
     activity: Activity,
 }
 
 impl Client {
     /// When the core must run, if nothing wakes it.
     pub(super) fn next_due(&self) -> Time {
-        self.wake_at
+        match self.core {
+            Some(_) => self.wake_at.max(self.frozen_until),
+            None => Time::NEVER,
+        }
+    }
+
+    fn is_due(&self, now: Time) -> bool {
+        self.core.is_some()
+            && self.frozen_until <= now
+            && (self.woken.take() || self.wake_at <= now)
     }
 }
 
 impl Net {
     pub fn add_client(&mut self, core: impl ClientCore) -> ClientId {
-        self.clients.push(Client {
-            core: Box::new(core),
-            woken: WakeFlag::new(),
-            wake_at: Time::ZERO,
-            activity: Activity::default(),
-        });
+        let client = self.add_stopped_client();
+        self.start(client, core);
+        client
+    }
+
+    pub fn add_stopped_client(&mut self) -> ClientId {
+        self.clients.push(Client::default());
         ClientId(self.clients.len() - 1)
     }
 
-    /// The client's core, if it is of this type.
+    /// Starts a client that has never run, has finished or has crashed, with a new core.
+    pub fn start(&mut self, id: ClientId, core: impl ClientCore) {
+        let client = &mut self.clients[id.0];
+        *client = Client {
+            core: Some(Box::new(core)),
+            generation: client.generation + 1,
+
+            ..Client::default()
+        };
+    }
+
+    /// Ends a client's process with no warning. Requests that have left can still arrive.
+    pub fn crash(&mut self, client: ClientId) {
+        self.clients[client.0].core = None;
+        for socket in self.connections.open_sockets(client) {
+            self.abandon(socket);
+        }
+    }
+
+    /// Stops a client's process for a while, with its connections left open.
+    pub fn freeze(&mut self, id: ClientId, until: Time) {
+        self.has_had_faults = true;
+        let client = &mut self.clients[id.0];
+        client.frozen_until = client.frozen_until.max(until);
+        client.wake_at = Time::ZERO;
+    }
+
+    pub fn thaw(&mut self, client: ClientId) {
+        self.clients[client.0].frozen_until = Time::ZERO;
+    }
+
+    pub fn is_running(&self, client: ClientId) -> bool {
+        let core = self.clients[client.0].core.as_ref();
+        core.is_some_and(|core| !core.is_finished())
+    }
+
+    /// The client's core, if it has one of this type.
     pub fn core<C: ClientCore>(&self, client: ClientId) -> Option<&C> {
-        let core: &dyn Any = &*self.clients[client.0].core;
+        let core: &dyn Any = self.clients[client.0].core.as_deref()?;
         core.downcast_ref()
     }
 
     pub(super) fn socket(&self, client: ClientId, id: ConnectionId) -> Socket {
-        Socket { client, id }
+        let generation = self.clients[client.0].generation;
+        Socket {
+            client,
+            generation,
+            id,
+        }
     }
 
     pub fn activity(&self, client: ClientId) -> &Activity {
@@ -79,7 +139,12 @@ impl Net {
 
     pub(super) fn tell(&mut self, socket: Socket, input: Input) {
         let client = &mut self.clients[socket.client.0];
-        client.core.handle(socket.id, input, self.scheduler.now);
+        let now = self.scheduler.now;
+        if client.frozen_until > now || !client.unread.is_empty() {
+            client.unread.push((socket, input));
+        } else if let Some(core) = &mut client.core {
+            core.handle(socket.id, input, now);
+        }
         client.wake_at = Time::ZERO;
     }
 
@@ -88,8 +153,8 @@ impl Net {
         loop {
             program.poll(self)?;
             let now = self.scheduler.now;
-            let is_due = |client: &Client| client.woken.take() || client.wake_at <= now;
-            let Some(due) = self.clients.iter().position(is_due) else {
+
+            let Some(due) = self.clients.iter().position(|client| client.is_due(now)) else {
                 return Ok(());
             };
             self.run_core(ClientId(due), program)?;
@@ -99,7 +164,12 @@ impl Net {
     fn run_core(&mut self, id: ClientId, program: &mut dyn Program) -> Result<()> {
         let now = self.scheduler.now;
         let client = &mut self.clients[id.0];
-        let core = &mut client.core;
+        let Some(core) = &mut client.core else {
+            return Ok(());
+        };
+        for (socket, input) in client.unread.drain(..) {
+            core.handle(socket.id, input, now);
+        }
         client.activity.runs += 1;
         ensure!(client.activity.runs < MAX_RUNS, "{id:?} does not rest");
         core.run(now);

@@ -21,6 +21,8 @@ pub const TCP_TIMEOUT: RangeInclusive<u64> = 500_000..=10_000_000;
 #[derive(Clone, Copy, Debug)]
 pub enum NetEvent {
     Request,
+    RequestHeld,
+    HeldRequestAnsweredEarly,
     RequestOutlivedItsConnection,
     EndTxnOutlivedItsConnection,
     RequestCutUnsent,
@@ -32,6 +34,8 @@ pub struct Request {
     pub arrives_at: Time,
     pub bytes: Bytes,
     pub fault: Option<RequestFault>,
+    /// Set once the broker has put off its answer, which it must give by then.
+    pub held_until: Option<Time>,
 }
 
 #[derive(Default)]

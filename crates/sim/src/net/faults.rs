@@ -33,6 +33,8 @@ pub enum RequestFault {
     ProducerIdError,
     ProducerIdDenied,
     CoordinatorError,
+    /// Fetch, ListOffsets or OffsetForLeaderEpoch gets an error that passes.
+    ReadError,
 }
 
 /// What strikes at a moment of its own.
@@ -55,6 +57,8 @@ pub enum ClusterFault {
     TopicRecreated,
     CoordinatorMoved,
     RivalStarted,
+    /// Retention or DeleteRecords moves a log's start.
+    RecordsDeleted,
 }
 
 /// An error code that a request fault has made a broker give.
@@ -80,6 +84,8 @@ impl Net {
             && self.apply(fault, program).is_some()
         {
             self.scheduler.counts.note(fault);
+            self.has_had_faults = true;
+            self.note_change(program);
         }
     }
 
@@ -151,6 +157,10 @@ impl Net {
             }
             ClusterFault::CoordinatorMoved => brokers.model.coordinator = broker,
             ClusterFault::RivalStarted => brokers.model.start_rival(TRANSACTIONAL_ID),
+            ClusterFault::RecordsDeleted => {
+                let log = &mut brokers.model.partition(topic, partition).ok()?.log;
+                log.advance_start(scheduler.random.i64(0..=log.end_offset()));
+            }
             ClusterFault::TopicGrown => {
                 brokers
                     .model
@@ -212,5 +222,6 @@ impl Net {
         }
         self.repair(Repair::CreateTopics, program);
         self.repair(Repair::Elect, program);
+        self.note_change(program);
     }
 }

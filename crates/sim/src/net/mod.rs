@@ -19,8 +19,9 @@ use anyhow::Result;
 use kurier_cluster::{Clock, Time, VirtualClock};
 
 use brokers::Brokers;
+pub use brokers::kind_of;
 use client::Client;
-pub use client::ClientId;
+pub use client::{Activity, ClientId};
 pub use connections::{Connections, NetEvent};
 pub use faults::{AFTER_APPEND, BEFORE_APPEND, ClusterFault, InjectedError, RequestFault};
 pub use plan::{ClusterPlan, Release, TOPICS, TRANSACTIONAL_ID, TopicPlan};
@@ -38,6 +39,8 @@ pub struct Net {
     pub connections: Connections,
     /// When the faults stopped.
     pub healed_at: Option<Time>,
+    /// Whether any fault has struck yet.
+    pub has_had_faults: bool,
     clients: Vec<Client>,
     clock: Arc<VirtualClock>,
 }
@@ -49,6 +52,7 @@ impl Net {
             brokers: Brokers::new(&plan),
             connections: Connections::default(),
             healed_at: None,
+            has_had_faults: false,
             clients: Vec::new(),
             clock: Arc::default(),
             plan,
@@ -98,7 +102,10 @@ impl Net {
             Event::Job(job) => job.run(),
             Event::Call(client) => program.call(client, self)?,
             Event::Strike => self.strike(program),
-            Event::Repair(repair) => self.repair(repair, program),
+            Event::Repair(repair) => {
+                self.repair(repair, program);
+                self.note_change(program);
+            }
         }
         Ok(())
     }

@@ -45,6 +45,8 @@ pub struct ClusterPlan {
     /// The epoch that comes with the first producer id.
     pub first_epoch: i16,
     pub has_kip_890: bool,
+    /// Whether, from the start, a new leader can lack what did not wait for replicas.
+    pub followers_lag: bool,
     /// How long a login may be used, if it has to be renewed.
     pub login_lifetime: Option<Duration>,
     /// How long faults go on.

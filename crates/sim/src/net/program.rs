@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use bytes::Bytes;
-use kurier_mock::model::{Log, Topic};
+use kurier_cluster::Time;
+use kurier_mock::model::{Log, Model, Topic};
 
 use super::{ClientId, Net};
 
@@ -26,8 +27,15 @@ pub enum Observation<'a> {
     },
     /// A broker is about to handle the request.
     RequestArrives {
+        client: ClientId,
+        broker: i32,
         request: &'a Bytes,
         net: &'a Net,
+    },
+    /// A request or a fault may have changed the topics or their logs.
+    ClusterChanged {
+        model: &'a Model,
+        now: Time,
     },
     /// The partition is about to forget its producers.
     ForgettingProducers {
@@ -67,17 +75,4 @@ impl<P: Program> Program for Both<'_, P> {
         self.main.observe(observation);
         self.beside.observe(observation);
     }
-}
-
-/// No program.
-impl Program for () {
-    fn poll(&mut self, _: &mut Net) -> Result<()> {
-        Ok(())
-    }
-
-    fn call(&mut self, _: ClientId, _: &mut Net) -> Result<()> {
-        Ok(())
-    }
-
-    fn observe(&mut self, _: Observation<'_>) {}
 }

@@ -78,6 +78,11 @@ impl Scheduler {
         Duration::from_micros(self.random.u64(low..=(2 * low).min(*micros.end())))
     }
 
+    /// Any moment from now until this long after.
+    pub fn within(&mut self, time: Duration) -> Time {
+        self.now + Duration::from_micros(self.random.u64(1..=time.as_micros() as u64))
+    }
+
     pub fn later(&mut self, micros: RangeInclusive<u64>) -> Time {
         self.now + self.span(micros)
     }

@@ -24,24 +24,68 @@ impl Net {
                 return;
             }
             program.observe(Observation::RequestArrives {
+                client: socket.client,
+                broker: connection.broker,
                 request: &next.bytes,
                 net: self,
             });
-            self.answer_next(socket);
+            let may_write = !matches!(
+                kind_of(&next.bytes),
+                Some(
+                    RequestKind::Fetch
+                        | RequestKind::ListOffsets
+                        | RequestKind::OffsetForLeaderEpoch
+                )
+            );
+            let is_answered = self.answer_next(socket);
+            if is_answered && may_write {
+                self.note_change(program);
+            } else {
+                // Any request makes the model abort the transactions that have timed out.
+                self.show_cluster(program);
+            }
+            if !is_answered {
+                return;
+            }
         }
     }
 
-    fn answer_next(&mut self, socket: Socket) {
+    /// Offers each held request again, since what it waits for may have come about.
+    pub(super) fn note_change(&mut self, program: &mut dyn Program) {
+        self.show_cluster(program);
+        for (&socket, connection) in &self.connections.by_socket {
+            let next = connection.requests.front();
+            if next.is_some_and(|request| request.held_until.is_some()) {
+                self.scheduler.add(self.scheduler.now, Event::Serve(socket));
+            }
+        }
+    }
+
+    fn show_cluster(&self, program: &mut dyn Program) {
+        program.observe(Observation::ClusterChanged {
+            model: &self.brokers.model,
+            now: self.scheduler.now,
+        });
+    }
+
+    /// Aborts every open transaction, as if its timeout had passed.
+    pub fn expire_transactions(&mut self, program: &mut dyn Program) {
+        self.brokers.model.expire_transactions(i64::MAX);
+        self.note_change(program);
+    }
+
+    /// Returns false if the broker holds the request, and so all that are behind it.
+    fn answer_next(&mut self, socket: Socket) -> bool {
         let scheduler = &mut self.scheduler;
         let Some(connection) = self.connections.by_socket.get_mut(&socket) else {
-            return;
+            return false;
         };
-        let Some(request) = connection.requests.pop_front() else {
-            return;
+        let Some(mut request) = connection.requests.pop_front() else {
+            return false;
         };
         let kind = kind_of(&request.bytes);
         tracing::trace!("{socket:?}: broker {} reads {kind:?}", connection.broker);
-        if connection.is_abandoned {
+        if connection.is_abandoned && request.held_until.is_none() {
             scheduler
                 .counts
                 .note(NetEvent::RequestOutlivedItsConnection);
@@ -55,18 +99,32 @@ impl Net {
                 delay,
                 pause,
             } => {
+                if request.held_until > Some(scheduler.now) {
+                    scheduler.counts.note(NetEvent::HeldRequestAnsweredEarly);
+                }
                 let frame = damage(frame.slice(4..), &request, scheduler);
                 let sent_at = scheduler.now + delay;
                 connection.busy_until = sent_at + pause;
                 connection.send_to_client(socket, Input::Received(frame), sent_at, scheduler);
             }
-            Answer::Nothing | Answer::Wait(_) => {}
+            Answer::Wait(longest) => {
+                if request.held_until.is_none() {
+                    let deadline = scheduler.now + longest;
+                    request.held_until = Some(deadline);
+                    scheduler.add(deadline, Event::Serve(socket));
+                    scheduler.counts.note(NetEvent::RequestHeld);
+                }
+                connection.requests.push_front(request);
+                return false;
+            }
+            Answer::Nothing => {}
             Answer::HangUp => connection.kill(socket, scheduler.now, scheduler),
             Answer::Stall => connection.kill(socket, scheduler.later(TCP_TIMEOUT), scheduler),
         }
         if connection.is_abandoned && connection.requests.is_empty() {
             self.connections.by_socket.remove(&socket);
         }
+        true
     }
 }
 

@@ -140,6 +140,7 @@ impl Net {
         self.scheduler.counts.note(NetEvent::Request);
         self.activity_mut(socket.client).requests += 1;
         let fault = self.draw_request_fault();
+        self.has_had_faults |= fault.is_some();
         let arrives_at = if fault == Some(RequestFault::LateRequest) {
             self.scheduler.counts.note(RequestFault::LateRequest);
             self.scheduler.later(10_000..=4_000_000)
@@ -153,6 +154,7 @@ impl Net {
                 arrives_at,
                 bytes,
                 fault,
+                held_until: None,
             });
             self.scheduler.add(arrives_at, Event::Serve(socket));
         }

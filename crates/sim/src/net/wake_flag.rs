@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Wake;
 
 /// A core or a future runs only after its flag was set, so a lost wake-up shows as a hang.
+#[derive(Default)]
 pub struct WakeFlag(AtomicBool);
 
 impl WakeFlag {

@@ -18,13 +18,25 @@ const IDLE: Duration = Duration::from_secs(10);
 const PROBE_ROUNDS: u32 = 8;
 
 pub struct Story<'a> {
-    pub net: &'a mut Net,
-    pub producer: &'a mut ProducerProgram,
+    net: &'a mut Net,
+    producer: &'a mut ProducerProgram,
     /// The program that runs meanwhile.
-    pub beside: &'a mut dyn Program,
+    beside: &'a mut dyn Program,
 }
 
-impl Story<'_> {
+impl<'a> Story<'a> {
+    pub fn new(
+        net: &'a mut Net,
+        producer: &'a mut ProducerProgram,
+        beside: &'a mut dyn Program,
+    ) -> Self {
+        Self {
+            net,
+            producer,
+            beside,
+        }
+    }
+
     /// After this the cluster is healthy, and the producer has ended or has nothing to send.
     pub fn storm_and_recover(&mut self) -> Result<()> {
         self.storm()?;
