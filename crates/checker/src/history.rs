@@ -130,10 +130,9 @@ impl History {
 
     /// What is now known of the latest transaction.
     pub fn end_transaction(&mut self, ending: Ending) {
-        self.endings
-            .last_mut()
-            .into_iter()
-            .for_each(|last| *last = ending);
+        if let Some(last) = self.endings.last_mut() {
+            *last = ending;
+        }
     }
 
     /// Each transaction's, in order.

@@ -70,7 +70,8 @@ impl<'a> Judge<'a> {
             else {
                 return Err(Violation::NeverAccepted(id));
             };
-            let (seen, mut written) = (&mut self.seen[id as usize], false);
+            let seen = &mut self.seen[id as usize];
+            let mut written = false;
             match outcome {
                 Some(Outcome::Failed {
                     fate: Fate::NotWritten,
@@ -284,7 +285,8 @@ mod tests {
             history.resolve(0, NOT, Duration::ZERO),
             Err(Violation::SecondOutcome(0))
         );
-        let (id, late) = (history.offer(0), Duration::from_millis(1001));
+        let id = history.offer(0);
+        let late = Duration::from_millis(1001);
         history.accept(id, Duration::ZERO);
         assert_eq!(verdict(&history, &[]), Err(Violation::NoOutcome(1)));
         assert_eq!(
@@ -311,15 +313,15 @@ mod tests {
     fn a_resume_accepts_a_gap_even_if_an_earlier_record_fails_after_it() {
         let mut history = History::new(Promise::Gapless, Duration::ZERO);
         let [flying, purged, next] = [(); 3].map(|()| history.offer(0));
-        [flying, purged]
-            .into_iter()
-            .for_each(|id| history.accept(id, Duration::ZERO));
+        for id in [flying, purged] {
+            history.accept(id, Duration::ZERO);
+        }
         history.resolve(purged, NOT, Duration::ZERO).unwrap();
         history.resumed();
         history.accept(next, Duration::ZERO);
-        [flying, next]
-            .into_iter()
-            .for_each(|id| history.resolve(id, MAYBE, Duration::ZERO).unwrap());
+        for id in [flying, next] {
+            history.resolve(id, MAYBE, Duration::ZERO).unwrap();
+        }
         assert!(verdict(&history, &[flying, next]).is_ok());
         assert_eq!(
             verdict(&history, &[next]),

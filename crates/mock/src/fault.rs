@@ -208,7 +208,9 @@ pub enum Verdict {
 
 impl Script {
     pub(crate) fn add(&mut self, fault: Fault) {
-        self.0.extend(Some(fault).filter(|fault| fault.times > 0));
+        if fault.times > 0 {
+            self.0.push(fault);
+        }
     }
 
     pub(crate) fn clear(&mut self) {
@@ -222,10 +224,11 @@ impl Script {
     /// `entries` are the partitions that a Produce request writes to.
     pub(crate) fn mishap<'a>(
         &mut self,
-        at: (RequestKind, i32),
+        request: RequestKind,
+        broker: i32,
         entries: impl Iterator<Item = (&'a str, u32)> + Clone,
     ) -> Option<Mishap> {
-        self.strike(at, |fault| {
+        self.strike(request, broker, |fault| {
             let Effect::Mishap(mishap) = fault.effect else {
                 return None;
             };
@@ -236,11 +239,12 @@ impl Script {
 
     pub(crate) fn refusal(
         &mut self,
-        at: (RequestKind, i32),
+        request: RequestKind,
+        broker: i32,
         topic: Option<&str>,
         partition: Option<u32>,
     ) -> Option<Refusal> {
-        self.strike(at, |fault| match fault.effect {
+        self.strike(request, broker, |fault| match fault.effect {
             Effect::Refusal(refusal) if fault.covers(topic, partition) => Some(refusal),
             _ => None,
         })
@@ -248,13 +252,17 @@ impl Script {
 
     fn strike<T>(
         &mut self,
-        (request, broker): (RequestKind, i32),
+        request: RequestKind,
+        broker: i32,
         effect: impl Fn(&Fault) -> Option<T>,
     ) -> Option<T> {
         let mut struck = None;
-        self.0.retain_mut(|fault| {
-            let here = fault.request == request && fault.broker.is_none_or(|id| id == broker);
-            match effect(fault).filter(|_| here) {
+        for fault in &mut self.0 {
+            let is_here = fault.request == request && fault.broker.is_none_or(|id| id == broker);
+            if !is_here {
+                continue;
+            }
+            match effect(fault) {
                 Some(_) if fault.skip > 0 => fault.skip -= 1,
                 Some(effect) if struck.is_none() => {
                     struck = Some(effect);
@@ -262,8 +270,8 @@ impl Script {
                 }
                 _ => {}
             }
-            fault.times > 0
-        });
+        }
+        self.0.retain(|fault| fault.times > 0);
         struck
     }
 }

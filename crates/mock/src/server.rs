@@ -95,7 +95,8 @@ impl Node {
         mut reader: ReadHalf<'_>,
         replies: mpsc::Sender<(Option<Instant>, Bytes)>,
     ) -> Option<()> {
-        let (mut received, mut conditions) = (BytesMut::new(), self.conditions.subscribe());
+        let mut received = BytesMut::new();
+        let mut conditions = self.conditions.subscribe();
         loop {
             let latency = conditions.wait_for(|now| !now.paused).await.ok()?.latency;
             let Some(request) = split_frame(&mut received).ok()? else {
@@ -136,7 +137,8 @@ impl Node {
     }
 
     async fn answer(&self, request: &Bytes) -> Answer {
-        let (mut deadline, mut overdue) = (None, false);
+        let mut deadline = None;
+        let mut overdue = false;
         loop {
             let changed = self.shared.changed.notified();
             let now = SystemTime::now()

@@ -84,13 +84,12 @@ impl MockCluster {
             thread: Some((stop, thread)),
         };
         for (id, (port, socket)) in (1..).zip(sockets) {
-            let (conditions, cut, connections) = Default::default();
             let node = Node {
                 id,
                 port,
-                conditions,
-                cut,
-                connections,
+                conditions: Default::default(),
+                cut: Default::default(),
+                connections: Default::default(),
                 shared: cluster.shared.clone(),
             };
             cluster
@@ -337,11 +336,9 @@ impl MockCluster {
 
     /// Makes a topic's partitions forget their producers, as they do after a day of silence.
     pub fn forget_producers(&self, topic: &str) -> Result<(), Error> {
-        self.model()
-            .topic(topic)?
-            .partitions
-            .iter_mut()
-            .for_each(|p| p.log.forget_producers());
+        for partition in &mut self.model().topic(topic)?.partitions {
+            partition.log.forget_producers();
+        }
         Ok(())
     }
 
@@ -354,7 +351,8 @@ impl MockCluster {
     pub fn advertise(&self, broker: i32, host: &str, port: u16) -> Result<(), Error> {
         let mut model = self.model();
         let broker = model.broker(broker)?;
-        (broker.host, broker.port) = (host.to_owned(), port);
+        broker.host = host.to_owned();
+        broker.port = port;
         Ok(())
     }
 

@@ -87,10 +87,8 @@ impl Model {
                     .get(&**topic.name)
                     .map_or(0, |old| old.partitions.len());
                 model.grow_topic(&topic.name, topic.count.max(0) as u32)?;
-                if let Some(topic) = model
-                    .topics
-                    .get_mut(&**topic.name)
-                    .filter(|_| request.validate_only)
+                if request.validate_only
+                    && let Some(topic) = model.topics.get_mut(&**topic.name)
                 {
                     topic.partitions.truncate(old);
                 }

@@ -188,14 +188,15 @@ impl Model {
     }
 
     pub(super) fn end_txn(&mut self, call: Call, request: EndTxnRequest) -> Option<Answer> {
-        let claimed = (
-            request.transactional_id.as_str(),
-            (*request.producer_id, request.producer_epoch),
-        );
+        let id = request.transactional_id.as_str();
+        let claimed = (*request.producer_id, request.producer_epoch);
         let has_kip_890 = call.version >= KIP_890_SINCE;
         let result = (self.coordinates(call))
-            .and_then(|()| self.end_transaction(claimed, request.committed, has_kip_890));
-        let (producer_id, epoch) = result.ok().filter(|_| has_kip_890).unwrap_or((-1, -1));
+            .and_then(|()| self.end_transaction(id, claimed, request.committed, has_kip_890));
+        let (producer_id, epoch) = match result {
+            Ok(identity) if has_kip_890 => identity,
+            _ => (-1, -1),
+        };
         let response = EndTxnResponse::default()
             .with_throttle_time_ms(call.throttle_millis)
             .with_error_code(number(&result, call.version >= 2))
@@ -208,7 +209,8 @@ impl Model {
     pub(super) fn verify_write(
         &mut self,
         call: Call,
-        (id, stamp): (&str, Stamp),
+        id: &str,
+        stamp: Stamp,
         partition: (String, i32),
     ) -> Result<(), ErrorCode> {
         if !self.verifies_transactions {

@@ -9,6 +9,7 @@ use kurier_protocol::{
 };
 
 use super::sequences::{Producers, Remembered};
+use super::transactions::Identity;
 use crate::PartitionStats;
 
 #[derive(Debug)]
@@ -90,7 +91,8 @@ impl Log {
         keep: bool,
         replicated: bool,
     ) -> i64 {
-        let (offset, records) = (self.end_offset, header.count);
+        let offset = self.end_offset;
+        let records = header.count;
         let BatchHeader { max_timestamp, .. } = header;
         if !replicated {
             self.unreplicated
@@ -132,7 +134,8 @@ impl Log {
             .stamp
             .filter(|s| s.transactional)
             .map(|s| s.producer_id);
-        let (BatchHeader { max_timestamp, .. }, len) = (header, bytes.len());
+        let max_timestamp = header.max_timestamp;
+        let len = bytes.len();
         self.stored_bytes += len;
         self.batches.push_back(Stored {
             end_offset: self.end_offset,
@@ -146,22 +149,23 @@ impl Log {
     /// Ends a producer's transaction, once the followers have all of it. Returns the marker's size.
     pub(super) fn append_marker(
         &mut self,
-        (producer_id, epoch): (i64, i16),
+        producer: Identity,
         committed: bool,
         leader_epoch: i32,
     ) -> usize {
-        let (base_offset, mut body) = (self.end_offset, Vec::new());
-        let first = self
-            .producers
-            .end_transaction(producer_id, epoch)
-            .filter(|_| !committed);
-        self.aborted
-            .extend(first.map(|first| (base_offset, (producer_id, first))));
+        let (producer_id, epoch) = producer;
+        let base_offset = self.end_offset;
+        let first_offset = self.producers.end_transaction(producer_id, epoch);
+        if !committed && let Some(first_offset) = first_offset {
+            self.aborted
+                .insert(base_offset, (producer_id, first_offset));
+        }
         self.first_asked.remove(&producer_id);
         self.unreplicated.clear();
         self.end_offset += 1;
         // The key is a version and the marker's kind; the value, a version and the coordinator's epoch.
         let key = [0, 0, 0, committed.into()];
+        let mut body = Vec::new();
         SizedRecord::new(&Record::new(&[0; 6]).key(&key)).write(&mut body, 0, 0);
         let stamp = Some(Stamp {
             producer_id,
@@ -197,7 +201,8 @@ impl Log {
         let Some((offset, producers)) = self.unreplicated.drain(..).next() else {
             return false;
         };
-        (self.end_offset, self.producers) = (offset, producers);
+        self.end_offset = offset;
+        self.producers = producers;
         self.batches.retain(|batch| batch.end_offset <= offset);
         self.epoch_starts.retain(|_, start| *start < offset);
         self.start_offset = self.start_offset.min(offset);
@@ -271,9 +276,9 @@ impl Log {
 
     /// Shows `visit` each record with its offset.
     pub fn for_each_record(&self, mut visit: impl FnMut(i64, &Record<'_>)) {
-        self.batches
-            .iter()
-            .for_each(|batch| batch.for_each_record(&mut visit));
+        for batch in &self.batches {
+            batch.for_each_record(&mut visit);
+        }
     }
 
     /// The offset and time of the first record at or after `millis`.
@@ -309,11 +314,9 @@ impl Stored {
             && !batch.header.control
             && let Ok(body) = batch.decompress(MAX_DECOMPRESSED_LEN)
         {
-            batch
-                .header
-                .records(&body)
-                .flatten()
-                .for_each(|(at, record)| visit(at, &record));
+            for (offset, record) in batch.header.records(&body).flatten() {
+                visit(offset, &record);
+            }
         }
     }
 }

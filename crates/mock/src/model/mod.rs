@@ -121,10 +121,6 @@ struct Call {
 }
 
 impl Call {
-    fn at(self) -> (RequestKind, i32) {
-        (self.kind, self.broker)
-    }
-
     fn reply<A: Api<Response: Encodable>>(self, response: &A::Response) -> Option<Answer> {
         let frame = encode_response::<A>(self.correlation_id, self.version, response).ok()?;
         Some(Answer::Reply {
@@ -228,9 +224,11 @@ impl Model {
             .topics
             .values_mut()
             .flat_map(|topic| &mut topic.partitions);
-        partitions
-            .filter(|p| p.leader == Some(broker))
-            .for_each(|p| p.log.shrink_windows());
+        for partition in partitions {
+            if partition.leader == Some(broker) {
+                partition.log.shrink_windows();
+            }
+        }
     }
 
     /// What a broker says in answer to ApiVersions.
@@ -283,7 +281,10 @@ impl Model {
             refusal: None,
         };
         if !self.versions.get(&key)?.contains(&version) {
-            call.version = Some(0).filter(|_| kind == RequestKind::ApiVersions)?;
+            if kind != RequestKind::ApiVersions {
+                return None;
+            }
+            call.version = 0;
             let code = ErrorCode::UNSUPPORTED_VERSION.number();
             return call.reply::<ApiVersionsRequest>(&self.api_versions().with_error_code(code));
         }
@@ -314,9 +315,11 @@ impl Model {
             RequestKind::Produce => Some(self.name_topics(call, request.decode().ok()?)),
             _ => None,
         };
-        let mishap = self
-            .script
-            .mishap(call.at(), produce.iter().flat_map(produce::entries));
+        let mishap = self.script.mishap(
+            call.kind,
+            call.broker,
+            produce.iter().flat_map(produce::entries),
+        );
         match mishap {
             Some(Mishap::LoseRequest) => return None,
             Some(Mishap::Throttle(pause)) => {
@@ -387,6 +390,9 @@ impl Model {
             code,
             after_append: false,
         });
-        whole.or_else(|| self.script.refusal(call.at(), topic, partition))
+        whole.or_else(|| {
+            self.script
+                .refusal(call.kind, call.broker, topic, partition)
+        })
     }
 }

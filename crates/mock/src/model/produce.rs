@@ -54,8 +54,8 @@ impl Model {
                 .collect();
             let answer = |(index, bytes): (i32, bytes::Bytes)| {
                 let id = request.transactional_id.as_ref().map(|id| id.as_str());
-                let written = self.write(call, (request.acks, id), (&topic.name, index), &bytes);
-                written.unwrap_or_else(|why| self.refusal(call, (&topic.name, index), why))
+                let written = self.write(call, request.acks, id, &topic.name, index, &bytes);
+                written.unwrap_or_else(|why| self.refusal(call, &topic.name, index, why))
             };
             let answers = batches.into_iter().rev().map(answer).collect();
             let entry = TopicProduceResponse::default().with_partition_responses(answers);
@@ -92,8 +92,10 @@ impl Model {
     fn write(
         &mut self,
         call: Call,
-        (acks, transactional_id): (i16, Option<&str>),
-        (topic, index): (&str, i32),
+        acks: i16,
+        transactional_id: Option<&str>,
+        topic: &str,
+        index: i32,
         bytes: &[u8],
     ) -> Result<PartitionProduceResponse, Rejection> {
         if !(-1..=1).contains(&acks) {
@@ -124,10 +126,9 @@ impl Model {
         } else {
             check_records(call, &batch, &config)?
         };
-        header
-            .stamp
-            .map(|stamp| self.admit(call, (transactional_id, stamp), (topic, index)))
-            .transpose()?;
+        if let Some(stamp) = header.stamp {
+            self.admit(call, transactional_id, stamp, topic, index)?;
+        }
         let partition = self.led(call.broker, topic, index)?.0;
         let header = BatchHeader {
             leader_epoch: Some(partition.leader_epoch),
@@ -174,8 +175,10 @@ impl Model {
     fn admit(
         &mut self,
         call: Call,
-        (transactional_id, stamp): (Option<&str>, Stamp),
-        (topic, index): (&str, i32),
+        transactional_id: Option<&str>,
+        stamp: Stamp,
+        topic: &str,
+        index: i32,
     ) -> Result<(), ErrorCode> {
         let verifies = self.verifies_transactions;
         let log = &mut self.led(call.broker, topic, index)?.0.log;
@@ -199,7 +202,7 @@ impl Model {
             }
             _ => !verifies || lowest.sequence == stamp.sequence,
         };
-        self.verify_write(call, (id, stamp), (topic.to_owned(), index))?;
+        self.verify_write(call, id, stamp, (topic.to_owned(), index))?;
         in_order
             .then_some(())
             .ok_or(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
@@ -208,7 +211,8 @@ impl Model {
     fn refusal(
         &mut self,
         call: Call,
-        (topic, index): (&str, i32),
+        topic: &str,
+        index: i32,
         Rejection { code, culprits }: Rejection,
     ) -> PartitionProduceResponse {
         let culprit = |(index, words): (i32, &'static str)| {

@@ -89,7 +89,8 @@ impl Producers {
         };
         let producer = self.0.entry(producer_id).or_insert_with(fresh);
         if producer.epoch < epoch {
-            (producer.epoch, producer.batches) = (epoch, VecDeque::new());
+            producer.epoch = epoch;
+            producer.batches.clear();
         }
         producer
     }
@@ -161,7 +162,9 @@ mod tests {
     #[test]
     fn five_batches_are_recognised_and_a_restart_leaves_one() {
         let mut broker = Broker::default();
-        (0..6).for_each(|n| assert_eq!(broker.offer(0, 2 * n), Ok(2 * i64::from(n))));
+        for n in 0..6 {
+            assert_eq!(broker.offer(0, 2 * n), Ok(2 * i64::from(n)));
+        }
         assert_eq!(broker.offer(0, 0), OUT_OF_ORDER);
         assert_eq!(broker.offer(0, 2), Ok(2));
         broker.0.keep_last_batches();

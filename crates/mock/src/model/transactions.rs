@@ -96,17 +96,15 @@ impl Model {
             Some(known) if claimed == known.previous => return Ok(known.identity),
             Some(_) => return Err(ErrorCode::PRODUCER_FENCED),
         };
-        let (partitions, groups, offsets, has_kip_890) = Default::default();
-        let stage = Stage::Empty;
         let fresh = Transaction {
             identity,
             previous,
             timeout_millis,
-            stage,
-            has_kip_890,
-            partitions,
-            groups,
-            offsets,
+            stage: Stage::Empty,
+            has_kip_890: false,
+            partitions: BTreeSet::new(),
+            groups: BTreeSet::new(),
+            offsets: Offsets::new(),
         };
         self.transactions.insert(id.to_owned(), fresh);
         Ok(identity)
@@ -115,7 +113,8 @@ impl Model {
     /// Returns the identity to go on with.
     pub(super) fn end_transaction(
         &mut self,
-        (id, claimed): (&str, Identity),
+        id: &str,
+        claimed: Identity,
         committed: bool,
         has_kip_890: bool,
     ) -> Result<Identity, ErrorCode> {
@@ -142,12 +141,7 @@ impl Model {
             claimed
         };
         let marker = (claimed.0, claimed.1.saturating_add(has_kip_890.into()));
-        self.finish(
-            id,
-            committed,
-            marker,
-            (next, has_kip_890.then_some(claimed)),
-        );
+        self.finish(id, committed, marker, next, has_kip_890.then_some(claimed));
         Ok(next)
     }
 
@@ -168,7 +162,10 @@ impl Model {
 
     /// Does what a new producer with this id does first.
     pub fn start_rival(&mut self, id: &str) {
-        let _ = (0..2).find_map(|_| self.init_transactions(id, 60_000, None).ok());
+        // The first attempt fails if it has to abort an open transaction.
+        if self.init_transactions(id, 60_000, None).is_err() {
+            let _ = self.init_transactions(id, 60_000, None);
+        }
     }
 
     /// Aborts under a new epoch. If `may_recover`, the old one can still ask for that abort.
@@ -181,7 +178,8 @@ impl Model {
             id,
             false,
             (old.0, old.1.saturating_add(1)),
-            (next, may_recover.then_some(old)),
+            next,
+            may_recover.then_some(old),
         );
     }
 
@@ -190,24 +188,31 @@ impl Model {
         id: &str,
         committed: bool,
         marker: Identity,
-        next: (Identity, Option<Identity>),
+        next: Identity,
+        previous: Option<Identity>,
     ) {
         let Some(transaction) = self.transactions.get_mut(id) else {
             return;
         };
-        (transaction.identity, transaction.previous) = next;
-        (transaction.stage, transaction.groups) = (Stage::Ended { committed }, BTreeSet::new());
+        transaction.identity = next;
+        transaction.previous = previous;
+        transaction.stage = Stage::Ended { committed };
+        transaction.groups.clear();
         let offsets = std::mem::take(&mut transaction.offsets);
-        self.group_offsets
-            .extend(offsets.into_iter().filter(|_| committed));
+        if committed {
+            self.group_offsets.extend(offsets);
+        }
         for (topic, index) in std::mem::take(&mut transaction.partitions) {
             let partition = self
                 .topics
                 .get_mut(&topic)
                 .and_then(|t| t.partitions.get_mut(index as usize));
-            self.stored_bytes += partition.map_or(0, |p| {
-                p.log.append_marker(marker, committed, p.leader_epoch)
-            });
+            if let Some(partition) = partition {
+                self.stored_bytes +=
+                    partition
+                        .log
+                        .append_marker(marker, committed, partition.leader_epoch);
+            }
         }
     }
 
