@@ -31,7 +31,7 @@ pub enum Position {
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub(crate) struct LogPosition {
     pub(crate) offset: i64,
-    /// The leader epoch of the last batch that was read.
+    /// The leader epoch of the last batch that was read, or under which the start was looked up.
     pub(crate) epoch: Option<i32>,
 }
 

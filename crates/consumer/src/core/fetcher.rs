@@ -305,9 +305,9 @@ impl Fetcher {
         let (sent, failures) = match completed {
             Completed::ListOffsets(sent, Ok(answer)) => {
                 let found = offsets::listed_offsets(&topic, &answer.response);
-                let failures = settle(&sent, subscription, |state, _| {
+                let failures = settle(&sent, subscription, |state, asked| {
                     let offset = offset_for(state, &found)?;
-                    state.take_offset(offset, &config)
+                    state.take_offset(offset, asked.leader, &config)
                 });
                 (sent, failures)
             }
@@ -315,7 +315,7 @@ impl Fetcher {
                 let found = offsets::epoch_ends(&topic, &answer.response);
                 let failures = settle(&sent, subscription, |state, asked| {
                     let epoch_end = offset_for(state, &found)?;
-                    state.take_epoch_end(epoch_end, asked.leader)
+                    state.take_epoch_end(epoch_end, asked.leader, &config)
                 });
                 (sent, failures)
             }

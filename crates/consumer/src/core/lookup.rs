@@ -16,6 +16,8 @@ pub(super) struct Lookup {
     remaining: Vec<LogPoint>,
     start: i64,
     end: i64,
+    /// The leader epoch under which the log was found to reach `end`.
+    end_epoch: Option<i32>,
     /// `None` if no record is as late as the time.
     at_time: Option<i64>,
 }
@@ -53,10 +55,13 @@ impl Lookup {
 
     /// Takes the answer for the next point. Returns false if that point must have an offset, and
     /// the broker gave none.
-    pub(super) fn take_answer(&mut self, offset: Option<i64>) -> bool {
+    pub(super) fn take_answer(&mut self, offset: Option<i64>, leader_epoch: Option<i32>) -> bool {
         match (self.next_point(), offset) {
             (Some(LogPoint::Start), Some(offset)) => self.start = offset,
-            (Some(LogPoint::End), Some(offset)) => self.end = offset,
+            (Some(LogPoint::End), Some(offset)) => {
+                self.end = offset;
+                self.end_epoch = leader_epoch;
+            }
             (Some(LogPoint::Time(_)), offset) => self.at_time = offset,
             _ => return false,
         }
@@ -67,6 +72,10 @@ impl Lookup {
     /// From the log's start to its high watermark, as far as they were asked for.
     pub(super) fn range(&self) -> Range<i64> {
         self.start..self.end
+    }
+
+    pub(super) fn end_epoch(&self) -> Option<i32> {
+        self.end_epoch
     }
 
     pub(super) fn offset_of(&self, position: Position) -> i64 {

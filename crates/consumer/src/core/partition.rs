@@ -92,9 +92,16 @@ impl PartitionState {
     }
 
     fn first_cursor(&self, lookup: &Lookup, config: &ConsumerConfig) -> Cursor {
+        // Without an epoch, a truncation to below the start would go unnoticed, and the records that
+        // were then written before the start would be skipped.
+        let epoch = if self.has_moving_start() {
+            lookup.end_epoch()
+        } else {
+            self.start_epoch
+        };
         let start = LogPosition {
             offset: lookup.offset_of(self.start),
-            epoch: self.start_epoch,
+            epoch,
         };
         if let Position::Nearest(wanted) = self.start
             && wanted < start.offset
@@ -160,12 +167,13 @@ impl PartitionState {
     pub(super) fn take_offset(
         &mut self,
         offset: Option<i64>,
+        leader: Leader,
         config: &ConsumerConfig,
     ) -> Result<(), Failure> {
         let (Phase::Starting(lookup) | Phase::OutOfRange(_, lookup)) = &mut self.phase else {
             return Ok(());
         };
-        if !lookup.take_answer(offset) {
+        if !lookup.take_answer(offset, leader.epoch) {
             return Err(self.refusal(ErrorCode::OFFSET_NOT_AVAILABLE));
         }
         if lookup.next_point().is_some() {
@@ -173,7 +181,10 @@ impl PartitionState {
         }
         match std::mem::replace(&mut self.phase, Phase::Finished) {
             Phase::Starting(lookup) => {
-                self.phase = Phase::Reading(self.first_cursor(&lookup, config))
+                if self.has_moving_start() {
+                    self.checked_epoch = lookup.end_epoch();
+                }
+                self.phase = Phase::Reading(self.first_cursor(&lookup, config));
             }
             Phase::OutOfRange(cursor, lookup) => {
                 let wanted = cursor.next.offset;
@@ -202,6 +213,7 @@ impl PartitionState {
         &mut self,
         epoch_end: Option<i64>,
         leader: Leader,
+        config: &ConsumerConfig,
     ) -> Result<(), Failure> {
         let Phase::Reading(Cursor { next, .. }) = self.phase else {
             return Ok(());
@@ -222,9 +234,13 @@ impl PartitionState {
                 return Ok(());
             }
         };
-        Err(Failure::Fatal(
-            self.error(ErrorCode::OFFSET_OUT_OF_RANGE).advising(change),
-        ))
+        let error = self.error(ErrorCode::OFFSET_OUT_OF_RANGE);
+        // The caller has not heard of this start yet, so it can be looked up afresh.
+        if !self.is_confirmed && self.has_moving_start() {
+            self.begin(config);
+            return Err(Failure::Passing(error));
+        }
+        Err(Failure::Fatal(error.advising(change)))
     }
 
     /// The leader cannot answer [`Need::TruncationCheck`], so reading goes on without one.
