@@ -14,6 +14,8 @@ mod consumer;
 mod counts;
 mod net;
 mod producer;
+#[cfg(test)]
+mod scripted;
 
 use std::panic::catch_unwind;
 
