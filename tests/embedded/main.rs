@@ -8,6 +8,7 @@ mod hot_keys;
 mod lifecycle;
 mod linger;
 mod metrics;
+mod mock;
 mod processing;
 mod reports;
 #[path = "../scenarios/mod.rs"]
