@@ -100,6 +100,10 @@ pub struct Config {
     pub transaction_timeout: Duration,
     /// Whether a send that is refused keeps its transaction from committing.
     pub refusals_spoil_transactions: bool,
+    /// Whether a producer whose `transactional.id` has expired aborts and goes on under a new producer
+    /// id, as librdkafka does. In Java that is fatal, because another producer may have come and gone
+    /// meanwhile, and should have fenced this one off.
+    pub renews_expired_transactional_id: bool,
     key_hash_is_set: bool,
     /// A setting that was given by librdkafka's name, if no key hash was stated with it.
     key_hash_doubt: Option<&'static str>,
@@ -150,6 +154,7 @@ impl Default for Config {
             transactional_id: None,
             transaction_timeout: Duration::from_secs(60),
             refusals_spoil_transactions: true,
+            renews_expired_transactional_id: false,
             key_hash_is_set: false,
             key_hash_doubt: None,
         }

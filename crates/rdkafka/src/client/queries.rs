@@ -2,6 +2,7 @@
 
 use kurier::{Error, ErrorKind, Pending};
 use kurier_cluster::state::MetadataQuery;
+use kurier_protocol::list_offsets::IsolationLevel;
 
 use super::Client;
 use crate::context::ClientContext;
@@ -38,7 +39,8 @@ impl<C: ClientContext> Client<C> {
         Ok(Metadata::new(&snapshot))
     }
 
-    /// A partition's oldest offset, and the one that its next record will get.
+    /// A partition's oldest offset, and the one that its next record will get. Unless
+    /// `isolation.level` is `read_uncommitted`, the second stops at the first open transaction.
     pub fn fetch_watermarks<T: Into<Timeout>>(
         &self,
         topic: &str,
@@ -46,8 +48,13 @@ impl<C: ClientContext> Client<C> {
         timeout: T,
     ) -> KafkaResult<(i64, i64)> {
         refuse_nul(topic)?;
+        let isolation = if self.backend.config().read_committed {
+            IsolationLevel::ReadCommitted
+        } else {
+            IsolationLevel::ReadUncommitted
+        };
         let offsets = self.query(timeout.into(), |client| {
-            client.offsets(topic, partition as u32)
+            client.offsets_at(topic, partition as u32, isolation)
         })?;
         Ok((offsets.start, offsets.end))
     }

@@ -23,11 +23,19 @@ impl NativeClientConfig {
             KafkaError::ClientConfig(RD_KAFKA_CONF_UNKNOWN, why, key.to_owned(), String::new())
         };
         let property = Property::find(key).ok_or_else(unknown)?;
-        Ok(self
-            .given
-            .get(property.name())
-            .map_or(property.default, String::as_str)
-            .to_owned())
+        if let Some(value) = self.given(property.name()) {
+            return Ok(value.to_owned());
+        }
+        if property.name() == "enable.idempotence" && !self.allows_idempotence() {
+            return Ok("false".to_owned());
+        }
+        Ok(property.default.to_owned())
+    }
+
+    /// Whether the other settings let a producer be idempotent. A high `max.in.flight` does, since it
+    /// is only an upper limit.
+    pub(super) fn allows_idempotence(&self) -> bool {
+        self.value::<i32>("acks") == -1 && self.value::<u32>("retries") > 0
     }
 
     pub(super) fn set(&mut self, key: &str, value: &str) -> KafkaResult<()> {

@@ -15,7 +15,6 @@ const LIBRDKAFKA_DEFAULTS: &[&str] = &[
     "batch.size",
     "client.id",
     "connections.max.idle.ms",
-    "enable.idempotence",
     "max.in.flight.requests.per.connection",
     "message.timeout.ms",
     "queue.buffering.max.kbytes",
@@ -97,6 +96,7 @@ impl NativeClientConfig {
             config.max_buffered_records.get_or_insert(usize::MAX);
             config.max_in_flight = config.max_in_flight.min(MAX_IN_FLIGHT);
             config.refusals_spoil_transactions = false;
+            config.renews_expired_transactional_id = true;
             config.trusts_metadata = true;
             config.waits_for_cluster = true;
             config.client.stay_connected = true;
@@ -163,9 +163,13 @@ impl NativeClientConfig {
         for &key in LIBRDKAFKA_DEFAULTS {
             defaults.insert(key, self.value(key));
         }
+        // Idempotence that was not asked for is left to kurier, which does without it on a cluster
+        // that gives no producer id.
+        if !self.allows_idempotence() && !self.is_transactional() {
+            defaults.insert("enable.idempotence", "false".to_owned());
+        }
         if self.is_transactional() {
             let timeout: f64 = self.value("transaction.timeout.ms");
-            defaults.insert("enable.idempotence", "true".to_owned());
             defaults.insert("message.timeout.ms", timeout.to_string());
             defaults.insert("socket.timeout.ms", (timeout - 100.0).to_string());
         }

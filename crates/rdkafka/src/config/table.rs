@@ -1,4 +1,5 @@
-//! librdkafka's keys: each one's names, what it accepts, and its default.
+//! librdkafka's keys: each one's names, what it accepts, and its default. Only the default of
+//! `enable.idempotence` is not librdkafka's.
 
 use super::property::Kind::{Flag, Fraction, OneOf, Text, Whole};
 use super::property::Property;
@@ -135,7 +136,7 @@ pub(super) const GLOBAL: &[Property] = properties! {
     "share.acknowledgement.mode" = Text, "implicit";
     "transactional.id" = Text, "";
     "transaction.timeout.ms" = Whole(1000, 2147483647), "60000";
-    "enable.idempotence" = Flag, "false";
+    "enable.idempotence" = Flag, "true";
     "enable.gapless.guarantee" = Flag, "false";
     "queue.buffering.max.messages" = Whole(0, 2147483647), "100000";
     "queue.buffering.max.kbytes" = Whole(1, 2147483647), "1048576";

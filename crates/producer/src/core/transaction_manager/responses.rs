@@ -127,6 +127,7 @@ impl TransactionManager {
         match (code, ask) {
             // A broken connection can carry the code of a login that was refused.
             _ if error.is_security() => Remedy::FindAgain,
+            _ if self.can_renew_id_after(code) => abort,
             (Code::PRODUCER_FENCED | Code::INVALID_PRODUCER_ID_MAPPING, _)
             | (Code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED, _)
             | (Code::INVALID_PRODUCER_EPOCH, TransactionRequest::End(_)) => Remedy::GiveUp,
@@ -144,6 +145,12 @@ impl TransactionManager {
             // If it was a time-out or a newer producer, the abort will show which.
             _ => abort,
         }
+    }
+
+    /// Whether `code` says that the transactional id has expired, and the producer may take it anew.
+    fn can_renew_id_after(&self, code: Code) -> bool {
+        code == Code::INVALID_PRODUCER_ID_MAPPING
+            && self.accumulator.config.renews_expired_transactional_id
     }
 
     fn read(
@@ -186,6 +193,15 @@ impl TransactionManager {
                 self.shared.stored(job);
             }
             (&TransactionRequest::End(ending), TransactionResponse::EndTxn(answer)) => {
+                if ending == Ending::Aborted
+                    && self.can_renew_id_after(Code::new(answer.error_code))
+                {
+                    // The coordinator has nothing to abort, so the abort ends once InitProducerId has been
+                    // answered. That request names the old producer id, and fails if the id has a new owner.
+                    self.needs_epoch = true;
+                    self.progress.touched = false;
+                    return Ok(());
+                }
                 let is_empty = self.progress.added.is_empty() && self.progress.groups.is_empty();
                 let had_nothing_to_abort = answer.error_code == Code::INVALID_TXN_STATE.number()
                     && (ending, is_empty, self.has_kip_890) == (Ending::Aborted, true, false);
