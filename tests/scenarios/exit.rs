@@ -22,13 +22,19 @@ pub struct Ended {
 }
 
 pub fn run(test: &Fixture, records: u32, io: &str, ending: &str, settings: &[&str]) -> Ended {
+    let mut program = Command::new(env!("CARGO_BIN_EXE_ending"));
+    program
+        .args([&test.backend.bootstrap(), &test.name, &records.to_string()])
+        .args([io, ending])
+        .args(settings);
+    run_to_end(&mut program)
+}
+
+pub fn run_to_end(program: &mut Command) -> Ended {
     let stdout = tempfile::tempfile().unwrap();
     let stderr = tempfile::tempfile().unwrap();
     let started = Instant::now();
-    let mut child = Command::new(env!("CARGO_BIN_EXE_ending"))
-        .args([&test.backend.bootstrap(), &test.name, &records.to_string()])
-        .args([io, ending])
-        .args(settings)
+    let mut child = program
         .stdout(stdout.try_clone().unwrap())
         .stderr(stderr.try_clone().unwrap())
         .spawn()

@@ -2,6 +2,7 @@
 
 mod admin;
 mod delivery;
+pub mod drop_in_exit;
 pub mod exit;
 pub mod reading;
 mod reading_transactions;

@@ -18,7 +18,7 @@ use crate::core::Core;
 use crate::outcome::{Fate, LossReport};
 
 /// How long the exit waits for a producer that makes no progress.
-const STALL_TIMEOUT: Duration = Duration::from_secs(5);
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the exit waits for the callbacks of one batch.
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a core that has been told to give up gets to fail its records and run their callbacks.

@@ -44,4 +44,5 @@ pub mod internal {
     pub use crate::accumulator::CompletedBatch;
     pub use crate::config::Config;
     pub use crate::core::{Amount, Core, PartitionSnapshot, QueueSnapshot, RecoveryPath};
+    pub use crate::exit::STALL_TIMEOUT;
 }

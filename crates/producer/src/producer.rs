@@ -157,6 +157,24 @@ impl Producer {
             .close(self.accumulator().clock.now() + timeout)
     }
 
+    /// [`Producer::flush`], but the failures stay unreported.
+    #[doc(hidden)]
+    pub async fn wait_for_outcomes(&self) -> Result<(), FlushError> {
+        self.accumulator().flush().await
+    }
+
+    /// From now on, failures are printed as losses although a hook is told of them.
+    #[doc(hidden)]
+    pub fn count_failures_as_losses(&self) {
+        self.accumulator().failures.remove_listener();
+    }
+
+    /// A count that changes whenever records come nearer to being written.
+    #[doc(hidden)]
+    pub fn progress(&self) -> u64 {
+        self.accumulator().progress()
+    }
+
     /// Why the first record that ever failed did.
     #[doc(hidden)]
     pub fn first_failure(&self) -> Option<Error> {

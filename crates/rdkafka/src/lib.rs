@@ -23,8 +23,9 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The defaults are librdkafka's: keys are hashed with CRC32, for one. The exception is that a
-//! producer is idempotent. There are no consumers. `docs/migrating.md` lists what differs.
+//! The defaults are librdkafka's: keys are hashed with CRC32, for one. The exceptions keep records
+//! safe: a producer is idempotent, and dropping it sends its queue. There are no consumers.
+//! `docs/migrating.md` lists what differs.
 
 #![allow(clippy::result_large_err, reason = "the signatures are rdkafka's")]
 #![allow(missing_debug_implementations, reason = "rdkafka's types lack it too")]

@@ -116,6 +116,16 @@ impl FailureLog {
         LossReport(self.state.clone())
     }
 
+    /// The listener has seen the failures so far, and later ones count as unseen.
+    pub(crate) fn remove_listener(&self) {
+        let mut state = self.state.lock();
+        if state.has_listener {
+            state.has_listener = false;
+            let reported = state.reported;
+            state.reported = state.move_to_end(reported);
+        }
+    }
+
     /// A cursor before the failures that no flush has reported.
     pub(crate) fn unreported(self: &Arc<Self>) -> FailureCursor {
         self.cursor(|state| state.reported)

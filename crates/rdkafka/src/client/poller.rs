@@ -10,7 +10,7 @@ use crate::error::{KafkaError, KafkaResult};
 /// A future that ends when the thread is to stop.
 pub(crate) type StopSignal = oneshot::Receiver<()>;
 
-/// Dropping it stops the thread, and waits for the callbacks that are under way.
+/// Dropping it stops the thread, and waits for it to end.
 pub(crate) struct Poller {
     /// Dropping this fires the [`StopSignal`].
     stop: Option<oneshot::Sender<()>>,
@@ -34,6 +34,11 @@ impl Poller {
             stop: Some(stop),
             thread: Some(thread),
         })
+    }
+
+    /// Makes the drop stop the thread without waiting for it.
+    pub(crate) fn detach(&mut self) {
+        self.thread = None;
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use super::dropping::is_in_async_code;
 use super::engine::Engine;
 use super::partitioner::Loan;
 pub use super::records::BaseRecord;
@@ -24,13 +25,18 @@ type SendResult<'a, K, P, D> = Result<(), (KafkaError, BaseRecord<'a, K, P, D>)>
 /// A producer whose callbacks run only on your thread, in [`BaseProducer::poll`], a flush, a
 /// transactional call or its drop. A record keeps its place in the queue until its callback has run.
 ///
-/// Dropping it fails the records that are queued or in flight. Flush first.
+/// Dropping it sends what is queued and runs the callbacks, so it blocks as a flush does. After 5 s
+/// without progress the rest fail, and their number goes to standard error. In a Tokio task, the
+/// drop of a producer from [`ClientConfig::create`] does not block, as it has no callbacks of yours.
 pub struct BaseProducer<C = DefaultProducerContext, Part = NoCustomPartitioner>
 where
     Part: Partitioner,
     C: ProducerContext<Part>,
 {
     engine: Arc<Engine<C>>,
+    /// Present for the default context. A user's context may borrow, and its callbacks must run on
+    /// the user's thread.
+    drain_in_background: Option<fn(&Arc<Engine<C>>)>,
     _partitioner: PhantomData<Part>,
 }
 
@@ -54,9 +60,26 @@ impl<C: ProducerContext<Part>, Part: Partitioner> BaseProducer<C, Part> {
     }
 }
 
+impl<C: ProducerContext<Part>, Part: Partitioner> Drop for BaseProducer<C, Part> {
+    fn drop(&mut self) {
+        if let Some(drain_in_background) = self.drain_in_background
+            && self.in_flight_count() > 0
+            && is_in_async_code()
+        {
+            drain_in_background(&self.engine);
+        } else {
+            self.engine.drain();
+        }
+    }
+}
+
 impl FromClientConfig for BaseProducer {
     fn from_config(config: &ClientConfig) -> KafkaResult<Self> {
-        config.create_with_context(DefaultProducerContext)
+        Ok(Self {
+            engine: Arc::new(start_default_engine(config)?),
+            drain_in_background: Some(Engine::drain_in_background),
+            _partitioner: PhantomData,
+        })
     }
 }
 
@@ -66,6 +89,7 @@ impl<C: ProducerContext<Part>, Part: Partitioner> FromClientConfigAndContext<C>
     fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self> {
         Ok(Self {
             engine: Arc::new(start_engine(config, context)?),
+            drain_in_background: None,
             _partitioner: PhantomData,
         })
     }
@@ -84,7 +108,10 @@ impl<C: ProducerContext<Part>, Part: Partitioner> fmt::Debug for BaseProducer<C,
 }
 
 /// A [`BaseProducer`] with a thread that runs its callbacks. Clones share both.
-#[must_use = "dropping it fails what it has queued"]
+///
+/// Dropping the last clone sends what is queued, as for a [`BaseProducer`]. In a Tokio task the drop
+/// does not wait for that, and the callbacks run after it.
+#[must_use = "dropping it closes it"]
 pub struct ThreadedProducer<C, Part: Partitioner = NoCustomPartitioner>
 where
     C: ProducerContext<Part> + 'static,
@@ -115,7 +142,10 @@ impl<C: ProducerContext<Part> + 'static, Part: Partitioner> ThreadedProducer<C, 
 
 impl FromClientConfig for ThreadedProducer<DefaultProducerContext> {
     fn from_config(config: &ClientConfig) -> KafkaResult<Self> {
-        config.create_with_context(DefaultProducerContext)
+        Ok(Self {
+            shared: Arc::new(Threaded::start(start_default_engine(config)?)?),
+            _partitioner: PhantomData,
+        })
     }
 }
 
@@ -146,6 +176,15 @@ impl<C: ProducerContext<Part> + 'static, Part: Partitioner> Clone for ThreadedPr
             _partitioner: PhantomData,
         }
     }
+}
+
+fn start_default_engine(config: &ClientConfig) -> KafkaResult<Engine<DefaultProducerContext>> {
+    let engine = start_engine(config, DefaultProducerContext)?;
+    // This context ignores delivery reports, so only a commit could tell the program of a failure.
+    if !engine.client.settings.is_transactional() {
+        engine.producer().count_failures_as_losses();
+    }
+    Ok(engine)
 }
 
 fn start_engine<C: ProducerContext<Part>, Part: Partitioner>(

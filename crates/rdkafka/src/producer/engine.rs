@@ -1,6 +1,6 @@
 //! What the three producers share: kurier's producer, and the callbacks that it gives rise to.
 
-use std::panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe, catch_unwind};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
@@ -17,19 +17,17 @@ use super::statistics::Gatherer;
 use crate::client::{Client, Notice, Panics, Setup};
 use crate::context::ClientContext;
 use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use crate::logging::{RDKafkaLogLevel, warn};
+use crate::logging::RDKafkaLogLevel;
 use crate::sync::lock;
 use crate::translate;
 use crate::util::Timeout;
 
-/// How long a drop waits for the reports of what it has purged.
-const DROP_TIMEOUT: Duration = Duration::from_millis(500);
 /// A purge is a matter of milliseconds, unless the I/O task has died.
 const PURGE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a polling thread looks for a fatal error, if nothing else wakes it.
 const FATAL_ERROR_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Dropping it discards the queue.
+/// Its owner calls [`Engine::drain`] before dropping it.
 pub(super) struct Engine<C: ClientContext> {
     pub(super) client: Client<C>,
     backend: Arc<ProducerBackend>,
@@ -79,6 +77,10 @@ impl<C: ClientContext> Engine<C> {
         &self.backend.producer
     }
 
+    pub(super) fn has_delivery_callback(&self) -> bool {
+        self.reports.is_some()
+    }
+
     pub(super) fn poll(&self, timeout: Timeout) {
         self.serve_until(timeout.deadline(), std::future::pending::<()>());
     }
@@ -92,8 +94,7 @@ impl<C: ClientContext> Engine<C> {
     pub(super) fn flush(&self, timeout: Timeout) -> KafkaResult<()> {
         let emptied = async {
             loop {
-                // Each failure goes to its record's callback or future.
-                let _ = self.producer().flush().await;
+                let _ = self.producer().wait_for_outcomes().await;
                 if self.in_flight_count() == 0 {
                     return;
                 }
@@ -192,18 +193,3 @@ async fn yield_once() {
 
 impl<C: ClientContext + RefUnwindSafe> RefUnwindSafe for Engine<C> {}
 impl<C: ClientContext + RefUnwindSafe> UnwindSafe for Engine<C> {}
-
-impl<C: ClientContext> Drop for Engine<C> {
-    fn drop(&mut self) {
-        // Under the gapless guarantee, the purge would be reported as a fatal error.
-        self.has_reported_fatal_error.store(true, Relaxed);
-        if self.in_flight_count() > 0 {
-            self.purge(PurgeConfig::default().queue().inflight());
-        }
-        let flushed = catch_unwind(AssertUnwindSafe(|| self.flush(DROP_TIMEOUT.into())));
-        if !matches!(flushed, Ok(Ok(()))) {
-            warn!("the producer was dropped before every delivery callback had run");
-        }
-        self.producer().start_closing(Duration::ZERO);
-    }
-}

@@ -82,8 +82,9 @@ impl Future for DeliveryFuture {
 
 /// A producer for async code. Clones share its queue, and a thread that runs its callbacks.
 ///
-/// Dropping the last clone fails the records that are queued or in flight. Flush first.
-#[must_use = "dropping it fails what it has queued"]
+/// Dropping the last clone does not wait for the queue. Its records go on being sent, and the process
+/// waits for them before it exits. After 5 s without progress they fail, and so every future resolves.
+#[must_use = "dropping it closes it"]
 pub struct FutureProducer<C = DefaultClientContext, R = DefaultRuntime, Part = NoCustomPartitioner>
 where
     Part: Partitioner,

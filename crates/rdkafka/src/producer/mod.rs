@@ -3,6 +3,7 @@
 
 mod backend;
 pub mod base_producer;
+mod dropping;
 mod engine;
 pub mod future_producer;
 mod partitioner;

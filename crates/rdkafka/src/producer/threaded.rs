@@ -1,20 +1,17 @@
 //! An engine with a thread that runs its callbacks.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
+use super::dropping::is_in_async_code;
 use super::engine::Engine;
 use crate::client::Poller;
 use crate::context::ClientContext;
 use crate::error::KafkaResult;
 use crate::util::Timeout;
 
-/// rdkafka's thread takes up to this long to stop, and what is queued goes on being sent meanwhile.
-/// Programs that never flush have come to depend on that.
-const LAST_CHANCE: Duration = Duration::from_millis(100);
-
+/// When this is dropped, the thread drains the engine and ends.
 pub(super) struct Threaded<C: ClientContext> {
-    _poller: Poller,
+    poller: Poller,
     pub(super) engine: Arc<Engine<C>>,
 }
 
@@ -24,19 +21,19 @@ impl<C: ClientContext + 'static> Threaded<C> {
         let polled = engine.clone();
         let poller = Poller::start(move |stop| {
             polled.serve_until(Timeout::Never.deadline(), stop);
+            polled.drain();
         })?;
-        Ok(Self {
-            _poller: poller,
-            engine,
-        })
+        Ok(Self { poller, engine })
     }
 }
 
 impl<C: ClientContext> Drop for Threaded<C> {
     fn drop(&mut self) {
-        let since = Instant::now();
-        while self.engine.in_flight_count() > 0 && since.elapsed() < LAST_CHANCE {
-            std::thread::sleep(LAST_CHANCE / 50);
+        // In rdkafka every delivery callback has run when the drop returns. That stays so wherever
+        // the wait holds up no other task.
+        let waits_for_reports = self.engine.has_delivery_callback() && !is_in_async_code();
+        if self.engine.in_flight_count() > 0 && !waits_for_reports {
+            self.poller.detach();
         }
     }
 }
