@@ -159,20 +159,13 @@ impl Caller {
         let index = scheduler.random.usize(..topics.len());
         let topic = topics[index].clone();
         match scheduler.random.u8(..40) {
-            0..16 => {
-                for _ in 0..pick(&mut scheduler.random, &[1, 1, 2, 8]) {
-                    let draft = self.draft(index, scheduler, history);
-                    let sent = topic.try_send(draft.record());
-                    self.finish(single(draft.id, sent), scheduler, history)?;
-                }
-            }
+            0..16 => self.try_send(&topic, index, scheduler, history)?,
             16..29 => {
+                let deadline = scheduler.now + producer.config().max_block;
                 let draft = self.draft(index, scheduler, history);
-                self.start(
-                    Kind::Send,
-                    scheduler.now + producer.config().max_block,
-                    async move { single(draft.id, topic.send(draft.record()).await) },
-                );
+                self.start(Kind::Send, deadline, async move {
+                    single(draft.id, topic.send(draft.record()).await)
+                });
                 self.poll(scheduler, history)?;
                 if self
                     .calls
@@ -182,41 +175,8 @@ impl Caller {
                     scheduler.counts.note(Seen::SendWaited);
                 }
             }
-            29..32 if self.calls.is_empty() => {
-                let count = scheduler.random.usize(..12);
-                let drafts: Vec<_> = (0..count)
-                    .map(|_| self.draft(index, scheduler, history))
-                    .collect();
-                self.start(Kind::SendAll, Time::NEVER, async move {
-                    let records: Vec<_> = drafts.iter().map(Draft::record).collect();
-                    let (refusal, receipts) = match topic.send_all(&records).await {
-                        Ok(receipts) => (None, receipts),
-                        Err(error) => (Some(error.cause().clone()), error.into_receipts()),
-                    };
-                    Done::Sent(
-                        drafts.iter().map(|draft| draft.id).zip(receipts).collect(),
-                        refusal,
-                    )
-                });
-            }
-            32..35
-                if !self.calls.is_empty()
-                    && self
-                        .calls
-                        .iter()
-                        .all(|c| !matches!(c.kind, Kind::Close | Kind::Transact)) =>
-            {
-                let call = self
-                    .calls
-                    .remove(scheduler.random.usize(..self.calls.len()));
-                tracing::trace!("CALL cancels a {:?}", call.kind);
-                let sending = call.kind == Kind::Send;
-                scheduler.counts.note(if sending {
-                    Seen::SendCancelled
-                } else {
-                    Seen::FlushCancelled
-                });
-            }
+            29..32 if self.calls.is_empty() => self.send_all(topic, index, scheduler, history),
+            32..35 if self.may_cancel() => self.cancel_one(scheduler),
             35 | 36 => {
                 tracing::trace!("CALL flush");
                 scheduler.counts.note(Seen::Flush);
@@ -233,6 +193,59 @@ impl Caller {
             _ => self.resume(scheduler, history),
         }
         Ok(())
+    }
+
+    fn try_send(
+        &mut self,
+        topic: &Topic,
+        index: usize,
+        scheduler: &mut Scheduler,
+        history: &mut History,
+    ) -> Result<()> {
+        for _ in 0..pick(&mut scheduler.random, &[1, 1, 2, 8]) {
+            let draft = self.draft(index, scheduler, history);
+            let sent = topic.try_send(draft.record());
+            self.finish(single(draft.id, sent), scheduler, history)?;
+        }
+        Ok(())
+    }
+
+    fn send_all(
+        &mut self,
+        topic: Topic,
+        index: usize,
+        scheduler: &mut Scheduler,
+        history: &mut History,
+    ) {
+        let count = scheduler.random.usize(..12);
+        let drafts: Vec<_> = (0..count)
+            .map(|_| self.draft(index, scheduler, history))
+            .collect();
+        self.start(Kind::SendAll, Time::NEVER, async move {
+            let records: Vec<_> = drafts.iter().map(Draft::record).collect();
+            let (refusal, receipts) = match topic.send_all(&records).await {
+                Ok(receipts) => (None, receipts),
+                Err(error) => (Some(error.cause().clone()), error.into_receipts()),
+            };
+            let ids = drafts.iter().map(|draft| draft.id);
+            Done::Sent(ids.zip(receipts).collect(), refusal)
+        });
+    }
+
+    fn may_cancel(&self) -> bool {
+        let must_finish = |call: &Call| matches!(call.kind, Kind::Close | Kind::Transact);
+        !self.calls.is_empty() && !self.calls.iter().any(must_finish)
+    }
+
+    fn cancel_one(&mut self, scheduler: &mut Scheduler) {
+        let index = scheduler.random.usize(..self.calls.len());
+        let call = self.calls.remove(index);
+        tracing::trace!("CALL cancels a {:?}", call.kind);
+        if call.kind == Kind::Send {
+            scheduler.counts.note(Seen::SendCancelled);
+        } else {
+            scheduler.counts.note(Seen::FlushCancelled);
+        }
     }
 
     pub fn stage(&self) -> Option<Stage> {
