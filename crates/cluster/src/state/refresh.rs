@@ -124,7 +124,8 @@ impl Refresh {
         // Requests that may create topics take turns with the others, so that neither kind starves.
         let owes_listing = is_full && self.watches_all;
         let others_wait = owes_listing || !self.wanted.is_empty();
-        let create = !self.wanted_created.is_empty() && !(others_wait && self.last_created);
+        let may_create = !(others_wait && self.last_created);
+        let create = may_create && !self.wanted_created.is_empty();
         if is_full && !(owes_listing && create) {
             self.full_refresh_at = now + config.metadata_max_age;
         }
