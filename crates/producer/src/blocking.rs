@@ -1,7 +1,7 @@
 //! Blocking calls, and noticing the ones that could never return.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
@@ -9,43 +9,51 @@ use kurier_cluster::io::block_on_with_checks;
 use kurier_cluster::{Error, ErrorKind};
 use tokio::runtime::{self, Handle, RuntimeFlavor};
 
-use crate::accumulator::Inbox;
 use crate::sync::{AtomicBool, AtomicU64, Mutex};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(400);
-/// Counted one by one, so that a pause of the whole process is not taken for a deadlock.
+/// Probes are counted one by one, so that a pause of the whole process is not taken for a deadlock.
 const UNANSWERED_PROBES: u32 = 4;
 
-/// Shows whether an I/O task on the caller's runtime is being run.
+/// Detects a blocking call that stops the runtime which the producer's I/O task needs.
 ///
 /// Tokio cannot say whether a thread is a worker, which must not block, or one of its blocking
-/// pool, which may. So a blocked caller that is in doubt wakes the task and sees if it stirs.
+/// pool, which may. So a blocked caller that is in doubt wakes the I/O task, and sees if it runs.
 pub(crate) struct DeadlockDetector {
     runtime: runtime::Id,
-    single_threaded: bool,
-    inbox: Arc<Inbox>,
+    is_single_threaded: bool,
+    io_task: Waker,
     /// False once the I/O task has moved to a thread of its own.
     is_on: AtomicBool,
-    beats: AtomicU64,
-    /// The thread that last ran the task, on a single-threaded runtime.
+    /// How often the I/O task has run.
+    runs: AtomicU64,
+    /// The thread that last ran the I/O task, on a single-threaded runtime.
     thread: Mutex<Option<ThreadId>>,
 }
 
+/// What a blocked caller has seen since the I/O task last ran.
+struct Silence {
+    runs: u64,
+    probed_at: Instant,
+    probes: u32,
+}
+
 impl DeadlockDetector {
-    pub(crate) fn new(runtime: &Handle, inbox: Arc<Inbox>) -> Self {
+    pub(crate) fn new(runtime: &Handle, io_task: Waker) -> Self {
         Self {
             runtime: runtime.id(),
-            single_threaded: runtime.runtime_flavor() == RuntimeFlavor::CurrentThread,
-            inbox,
+            is_single_threaded: runtime.runtime_flavor() == RuntimeFlavor::CurrentThread,
+            io_task,
             is_on: AtomicBool::new(true),
-            beats: AtomicU64::new(0),
+            runs: AtomicU64::new(0),
             thread: Mutex::default(),
         }
     }
 
-    pub(crate) fn beat(&self) {
-        self.beats.fetch_add(1, Relaxed);
-        if self.single_threaded {
+    /// The I/O task is running, on this thread.
+    pub(crate) fn note_run(&self) {
+        self.runs.fetch_add(1, Relaxed);
+        if self.is_single_threaded {
             *self.thread.lock() = Some(thread::current().id());
         }
     }
@@ -63,47 +71,47 @@ impl DeadlockDetector {
     }
 
     fn may_be_blocked_by_this_thread(&self) -> bool {
-        if !self.is_on.load(Relaxed) {
-            return false;
+        let is_in_runtime = || Handle::try_current().is_ok_and(|here| here.id() == self.runtime);
+        self.is_on.load(Relaxed) && (self.is_single_threaded || is_in_runtime())
+    }
+
+    /// Wakes the I/O task if a probe is due, and fails if too many have gone unanswered.
+    fn probe(&self, silence: &mut Option<Silence>) -> Result<(), Error> {
+        self.check_thread()?;
+        let runs = self.runs.load(Relaxed);
+        let now = Instant::now();
+        let silence = match silence {
+            Some(silence) if silence.runs == runs => silence,
+            _ => silence.insert(Silence {
+                runs,
+                probed_at: now,
+                probes: 0,
+            }),
+        };
+        if now - silence.probed_at >= PROBE_INTERVAL {
+            silence.probed_at = now;
+            silence.probes += 1;
+            self.io_task.wake_by_ref();
         }
-        self.single_threaded || Handle::try_current().is_ok_and(|here| here.id() == self.runtime)
+        if silence.probes > UNANSWERED_PROBES {
+            return Err(deadlock_error());
+        }
+        Ok(())
     }
 }
 
-struct Watch {
-    beats: u64,
-    since: Instant,
-    probes: u32,
-}
-
-/// Runs `future` on this thread. `deadlock_detector` is present if I/O runs on the caller's runtime.
+/// Runs `future` on this thread. There is a `detector` if I/O runs on the caller's runtime.
 pub(crate) fn block_on<F: Future>(
-    deadlock_detector: Option<&DeadlockDetector>,
+    detector: Option<&DeadlockDetector>,
     future: F,
 ) -> Result<F::Output, Error> {
-    let mut watch: Option<Watch> = None;
-    block_on_with_checks(future, || {
-        let Some(deadlock_detector) = deadlock_detector
-            .filter(|deadlock_detector| deadlock_detector.may_be_blocked_by_this_thread())
-        else {
-            return Ok(None);
-        };
-        let (beats, now) = (deadlock_detector.beats.load(Relaxed), Instant::now());
-        watch.take_if(|watch| watch.beats != beats);
-        let watch = watch.get_or_insert(Watch {
-            beats,
-            since: now,
-            probes: 0,
-        });
-        if now - watch.since >= PROBE_INTERVAL {
-            (watch.since, watch.probes) = (now, watch.probes + 1);
-            deadlock_detector.inbox.wake();
+    let mut silence = None;
+    block_on_with_checks(future, || match detector {
+        Some(detector) if detector.may_be_blocked_by_this_thread() => {
+            detector.probe(&mut silence)?;
+            Ok(Some(PROBE_INTERVAL))
         }
-        deadlock_detector.check_thread()?;
-        if watch.probes > UNANSWERED_PROBES {
-            return Err(deadlock_error());
-        }
-        Ok(Some(PROBE_INTERVAL))
+        _ => Ok(None),
     })
 }
 

@@ -6,17 +6,17 @@ use std::time::{Duration, Instant};
 use kurier_admin::Client;
 use kurier_cluster::config::{Dialect, load_file, set};
 use kurier_cluster::io::{Driver, GuestDriver, IoThread};
-use kurier_cluster::{Error, Resolver, SaslMechanism, SecurityProtocol, TokenSource};
+use kurier_cluster::{Clock, Error, Resolver, SaslMechanism, SecurityProtocol, TokenSource};
 use kurier_keys::KeyHash;
 use kurier_protocol::Compression;
 use tokio::runtime::Handle;
 
-use crate::accumulator::{CompletedBatch, CompletionHook, RecordAccumulator};
-use crate::callback::{self, FailureCallback};
-use crate::config::Config;
+use crate::accumulator::{CompletedBatch, CompletionHook, FailureCallback, RecordAccumulator};
+use crate::config::{Acks, Config};
 use crate::core::Core;
-use crate::{Acks, DeliveryError, KeylessStrategy, Partitioner, Producer, ResizePolicy};
-use kurier_cluster::Clock;
+use crate::outcome::DeliveryError;
+use crate::partitioner::{KeylessStrategy, Partitioner, ResizePolicy};
+use crate::producer::Producer;
 
 const IO_THREAD_NAME: &str = "kurier-io";
 
@@ -30,6 +30,13 @@ pub struct Builder {
     runtime: Option<Handle>,
     on_failure: Option<FailureCallback>,
     on_batch: Option<Arc<dyn Fn(CompletedBatch) + Send + Sync>>,
+}
+
+impl Producer {
+    /// Starts on the settings. `bootstrap` is `host:port`, or several separated by commas.
+    pub fn builder(bootstrap: impl AsRef<str>) -> Builder {
+        Builder::new(bootstrap)
+    }
 }
 
 impl Builder {
@@ -324,11 +331,11 @@ impl Builder {
         if let Some(hook) = self.on_batch {
             let deliver = Box::new(move |batch| hook(batch));
             accumulator.set_hook(CompletionHook {
-                successes: true,
+                wants_successes: true,
                 deliver,
             });
         } else if let Some(callback) = self.on_failure {
-            accumulator.set_hook(callback::start(callback, &accumulator)?);
+            accumulator.start_callbacks(callback)?;
         }
         Ok((
             Producer::new(accumulator.clone()),

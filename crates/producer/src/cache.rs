@@ -7,10 +7,10 @@ use prefetch_index::prefetch_index;
 
 const LINE: usize = 64;
 
-/// Asks for `len` bytes from `start`. It is only a hint, so any address is harmless.
+/// Asks the CPU for `len` bytes from `start`. That is only a hint, so any address is harmless.
 #[inline(always)]
 pub(crate) fn prefetch<T>(start: *const T, len: usize) {
-    // The crate takes an index into a slice, and lets it be out of bounds.
+    // `prefetch_index` takes an index into a slice, and lets it be out of bounds.
     let origin: &[u8] = &[];
     let first = start.addr().wrapping_sub(origin.as_ptr().addr());
     for line in 0..len.div_ceil(LINE) {

@@ -42,10 +42,12 @@ impl Partitioner for Abstaining {
 fn drive(mut core: Core, clock: &VirtualClock, mut model: Model) -> Model {
     block_on(poll_fn(|cx| {
         while !core.is_finished() {
-            let (now, mut heard) = (clock.now(), false);
+            let now = clock.now();
+            let mut heard = false;
             core.run(now);
-            std::iter::from_fn(|| core.next_job())
-                .for_each(|job| drop(thread::spawn(|| job.run())));
+            while let Some(job) = core.next_job() {
+                thread::spawn(|| job.run());
+            }
             while let Some(action) = core.next_action() {
                 heard = true;
                 match action {
@@ -99,7 +101,8 @@ fn outcome(receipt: &Receipt) -> Outcome {
 }
 
 fn send(producer: &Producer, sender: u8, promise: Promise) -> History {
-    let (topic, mut history) = (producer.topic("t").unwrap(), History::new(promise, HOUR));
+    let topic = producer.topic("t").unwrap();
+    let mut history = History::new(promise, HOUR);
     let mut receipts = Vec::new();
     for _ in 0..3 {
         let ids: Vec<_> = (0..pick(&[1, 1, 3])).map(|_| history.offer(0)).collect();
@@ -132,7 +135,9 @@ fn send(producer: &Producer, sender: u8, promise: Promise) -> History {
     match pick(&[0, 1, 2]) {
         0 => drop(block_on(producer.close(pick(&[Duration::ZERO, HOUR])))),
         1 if producer.config().linger < SOON => {
-            receipts.iter_mut().for_each(|(_, r)| drop(block_on(r)))
+            for (_, receipt) in &mut receipts {
+                let _ = block_on(receipt);
+            }
         }
         _ => drop(block_on(producer.flush())),
     }
@@ -169,7 +174,8 @@ fn scenario() {
         ]))
         .stop_on_failure(promise == Promise::Gapless)
         .configure(|config| {
-            (config.compression_jobs, config.inline_compression_bytes) = (Some(1), Some(0))
+            config.compression_jobs = Some(1);
+            config.inline_compression_bytes = Some(0);
         });
     let builder = if pick(&[true, false, false]) {
         builder.partitioner(Abstaining)

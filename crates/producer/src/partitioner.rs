@@ -1,10 +1,12 @@
+//! The choices that a user has about where records go.
+
 use std::fmt;
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
+use kurier_cluster::BrokerId;
 use kurier_keys::KeyHash;
 use kurier_protocol::Record;
-
-use crate::accumulator::TopicBuffer;
 
 /// Where records without a key go. It has no bearing on records with one.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
@@ -53,6 +55,23 @@ impl fmt::Display for KeylessStrategy {
     }
 }
 
+/// What keyed records do when their topic's partition count changes. Records without a key always
+/// use every partition.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+#[non_exhaustive]
+pub enum ResizePolicy {
+    /// Use the new count, as Java does, and log a warning. Keys move, so a key's new records can be
+    /// read before its old ones.
+    #[default]
+    Follow,
+    /// Go on with the old count, until
+    /// [`Topic::adopt_partition_count`](crate::Topic::adopt_partition_count).
+    Hold,
+    /// Refuse keyed records until the same call, with
+    /// [`PartitionCountChanged`](kurier_cluster::ErrorKind::PartitionCountChanged).
+    Refuse,
+}
+
 /// Chooses partitions in place of the key hash and the keyless strategy. A closure can be one.
 ///
 /// It runs on the sender's thread or, for records sent before the topic's partitions were known, on
@@ -85,10 +104,16 @@ impl<P: Partitioner + ?Sized> Partitioner for Arc<P> {
     }
 }
 
+/// Tells a [`TopicView`] which broker leads a partition.
+pub(crate) trait Leaders: Sync + RefUnwindSafe {
+    fn leader(&self, partition: u32) -> Option<BrokerId>;
+}
+
 /// What a [`Partitioner`] knows of a topic.
 #[derive(Clone, Copy)]
 pub struct TopicView<'a> {
-    pub(crate) topic: &'a TopicBuffer,
+    pub(crate) name: &'a str,
+    pub(crate) leaders: &'a dyn Leaders,
     pub(crate) partitions: u32,
     pub(crate) key_hash: KeyHash,
 }
@@ -96,7 +121,7 @@ pub struct TopicView<'a> {
 impl<'a> TopicView<'a> {
     /// The topic's name.
     pub fn name(&self) -> &'a str {
-        &self.topic.name
+        self.name
     }
 
     /// The number of partitions, with or without a leader. At least 1. For a record with a key, it
@@ -112,7 +137,10 @@ impl<'a> TopicView<'a> {
 
     /// The broker that leads a partition, if one does.
     pub fn leader(&self, partition: u32) -> Option<i32> {
-        (partition < self.partitions).then(|| self.topic.slot(partition).leader())?
+        if partition >= self.partitions {
+            return None;
+        }
+        self.leaders.leader(partition).map(|id| id.0)
     }
 }
 

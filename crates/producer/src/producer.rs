@@ -1,3 +1,5 @@
+//! The [`Producer`]: flushing, closing, and what it can tell about itself.
+
 use std::fmt;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -6,10 +8,10 @@ use kurier_admin::{Client, Pending};
 use kurier_cluster::{Error, Time};
 use kurier_keys::KeyHash;
 
-use crate::accumulator::{Command, RecordAccumulator};
-use crate::core::QueueSnapshot;
-use crate::outcome::FailureCursor;
-use crate::{Builder, FlushError, Metrics, Topic, blocking, callback};
+use crate::accumulator::{Command, QueueSnapshot, RecordAccumulator};
+use crate::config::Config;
+use crate::metrics::Metrics;
+use crate::outcome::{FailureCursor, FlushError};
 
 /// How long records drain after the last handle is dropped, if they have no delivery timeout.
 const ORPHAN_TIMEOUT: Duration = Duration::from_secs(120);
@@ -18,25 +20,23 @@ const ORPHAN_TIMEOUT: Duration = Duration::from_secs(120);
 ///
 /// [`Producer::close`] waits for the queued records and says whether any failed. A program that
 /// does not call it loses nothing while its brokers are up. Dropping the last [`Producer`] and
-/// [`Topic`] does not block, the records go on draining, and the process waits for them before it
+/// [`Topic`](crate::Topic)
+/// does not block, the records go on draining, and the process waits for them before it
 /// exits. It gives up after 5 s without progress, and then prints the number of lost records to
 /// standard error.
 pub struct Producer {
-    handle: Arc<Handle>,
+    pub(crate) handle: Arc<Handle>,
+    /// Marks the failures that this clone has reported.
     pub(crate) reported: FailureCursor,
 }
 
-/// What callers hold. The core holds the accumulator alone, so this one's drop is the callers' last.
+/// What every [`Producer`] and topic handle shares. The core holds only the accumulator, so this is
+/// dropped when the callers are gone.
 pub(crate) struct Handle {
     pub(crate) accumulator: Arc<RecordAccumulator>,
 }
 
 impl Producer {
-    /// Starts on the settings. `bootstrap` is `host:port`, or several separated by commas.
-    pub fn builder(bootstrap: impl AsRef<str>) -> Builder {
-        Builder::new(bootstrap)
-    }
-
     pub(crate) fn new(accumulator: Arc<RecordAccumulator>) -> Self {
         Self::over(Arc::new(Handle { accumulator }))
     }
@@ -46,22 +46,6 @@ impl Producer {
             reported: handle.accumulator.failures.unreported(),
             handle,
         }
-    }
-
-    /// A handle for sending to one topic. It fails at once if the name is illegal, and does not
-    /// wait to learn whether the topic exists.
-    pub fn topic(&self, name: &str) -> Result<Topic, Error> {
-        let RecordAccumulator {
-            topics,
-            config,
-            inbox,
-            ..
-        } = &**self.accumulator();
-        let (buffer, new) = topics.get_or_add(name, config)?;
-        if new {
-            inbox.refresh(buffer.index);
-        }
-        Ok(Topic::new(self.handle.clone(), buffer))
     }
 
     /// Checks that a bootstrap server and every broker that the cluster advertises can be reached,
@@ -105,13 +89,15 @@ impl Producer {
         let accumulator = self.accumulator();
         let start = accumulator.failures.unreported();
         let in_transaction = self.start_closing(timeout);
-        callback::check_may_wait(accumulator, "for a close").map_err(FlushError::could_not_wait)?;
+        accumulator
+            .check_may_wait("for a close")
+            .map_err(FlushError::could_not_wait)?;
         accumulator.incomplete.finished().await;
         self.reported.report_since(&start)?;
-        let shared = accumulator.transactions.as_ref().filter(|_| in_transaction);
-        shared
-            .and_then(|shared| shared.uncommitted())
-            .map_or(Ok(()), |e| Err(FlushError::could_not_wait(e)))
+        if in_transaction && let Some(error) = accumulator.uncommitted_transaction() {
+            return Err(FlushError::could_not_wait(error));
+        }
+        Ok(())
     }
 
     /// The blocking twin of [`Producer::close`].
@@ -138,10 +124,13 @@ impl Producer {
     pub fn client(&self) -> Result<Client, Error> {
         self.handle.client()
     }
+}
 
+/// What sibling crates need, and users do not.
+#[doc(hidden)]
+impl Producer {
     /// Fails the records that are queued and, if asked, those in flight. The answer comes once they
     /// have failed.
-    #[doc(hidden)]
     pub fn purge(&self, in_flight: bool) -> mpsc::Receiver<()> {
         let (done, answer) = mpsc::channel();
         self.accumulator()
@@ -151,38 +140,32 @@ impl Producer {
     }
 
     /// [`Producer::close`], with no wait. Returns whether a transaction was under way.
-    #[doc(hidden)]
     pub fn start_closing(&self, timeout: Duration) -> bool {
         self.accumulator()
             .close(self.accumulator().clock.now() + timeout)
     }
 
     /// [`Producer::flush`], but the failures stay unreported.
-    #[doc(hidden)]
     pub async fn wait_for_outcomes(&self) -> Result<(), FlushError> {
         self.accumulator().flush().await
     }
 
     /// From now on, failures are printed as losses although a hook is told of them.
-    #[doc(hidden)]
     pub fn count_failures_as_losses(&self) {
         self.accumulator().failures.remove_listener();
     }
 
     /// A count that changes whenever records come nearer to being written.
-    #[doc(hidden)]
     pub fn progress(&self) -> u64 {
         self.accumulator().progress()
     }
 
     /// Why the first record that ever failed did.
-    #[doc(hidden)]
     pub fn first_failure(&self) -> Option<Error> {
         self.accumulator().first_failure.get().cloned()
     }
 
     /// Asks the I/O task what is queued where.
-    #[doc(hidden)]
     pub fn queue_snapshot(&self) -> mpsc::Receiver<QueueSnapshot> {
         let (reply, answer) = mpsc::channel();
         self.accumulator()
@@ -192,17 +175,17 @@ impl Producer {
     }
 
     /// The records that count against `queue.buffering.max.messages`, if that is set.
-    #[doc(hidden)]
     pub fn buffered_records(&self) -> usize {
         self.accumulator().budget.records()
     }
 
     /// The settings in force.
-    #[doc(hidden)]
-    pub fn config(&self) -> &crate::config::Config {
+    pub fn config(&self) -> &Config {
         &self.accumulator().config
     }
+}
 
+impl Producer {
     pub(crate) fn accumulator(&self) -> &Arc<RecordAccumulator> {
         &self.handle.accumulator
     }
@@ -211,7 +194,8 @@ impl Producer {
         &self,
         call: impl Future<Output = Result<(), FlushError>>,
     ) -> Result<(), FlushError> {
-        blocking::block_on(self.accumulator().deadlock_detector.as_deref(), call)
+        self.accumulator()
+            .block_on(call)
             .map_err(FlushError::could_not_wait)?
     }
 }
@@ -244,22 +228,16 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let RecordAccumulator {
-            incomplete,
-            config,
-            clock,
-            ..
-        } = &*self.accumulator;
-        if incomplete.is_finished() {
+        let accumulator = &self.accumulator;
+        if accumulator.incomplete.is_finished() {
             return;
         }
+        let config = &accumulator.config;
         // Ending a transaction has no time limit of its own.
-        let unlimited =
-            config.delivery_timeout == Duration::MAX || config.transactional_id.is_some();
-        self.accumulator.close(if unlimited {
-            clock.now() + ORPHAN_TIMEOUT
+        if config.delivery_timeout == Duration::MAX || config.transactional_id.is_some() {
+            accumulator.close(accumulator.clock.now() + ORPHAN_TIMEOUT);
         } else {
-            Time::NEVER
-        });
+            accumulator.close(Time::NEVER);
+        }
     }
 }

@@ -7,15 +7,34 @@ use kurier_protocol::{BatchHeader, Record, SizedRecord};
 use super::budget::Buffer;
 use super::incomplete::Lease;
 use crate::cache::{prefetch, prefetch_whole};
-use crate::outcome::{Contents, Forwarding, Outcome, OutcomeCell, Pins};
+use crate::outcome::{Contents, ExplicitPartitions, Forwarding, Outcome, OutcomeCell};
+
+/// Orders a partition's batches. Unlike a sequence it never wraps, and the pieces of a batch sort
+/// where the whole did.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) struct BatchId {
+    pub(crate) serial: u64,
+    /// The index, in the batch as it was sealed, of this piece's first record.
+    pub(crate) first_record: u32,
+}
+
+impl BatchId {
+    /// The id of the piece that starts after this many of the batch's records.
+    pub(crate) fn skipping(self, records: u32) -> Self {
+        Self {
+            first_record: self.first_record + records,
+            ..self
+        }
+    }
+}
 
 /// A record on its way into a batch.
 #[derive(Clone, Copy)]
 pub(super) struct Incoming<'r, 'a> {
     pub(super) record: SizedRecord<'r, 'a>,
-    /// Not negative, so the difference of two cannot overflow.
+    /// It is never negative, so the difference of two timestamps cannot overflow.
     pub(super) timestamp: i64,
-    /// 0 if it has none.
+    /// A number that the completion hook gets back, or 0 for none.
     pub(super) token: u64,
 }
 
@@ -34,14 +53,14 @@ impl<'r, 'a> Incoming<'r, 'a> {
 /// All that there is to a batch, apart from its bytes.
 pub(crate) struct BatchInfo {
     pub(crate) header: BatchHeader,
-    /// When its first record was accepted. Linger and the delivery timeout run from here.
+    /// When the batch's first record was accepted. Linger and the delivery timeout run from here.
     pub(crate) created_at: Time,
-    /// The body's length before compression, once it is sealed.
+    /// The body's length before compression, once the batch is sealed.
     pub(crate) plain_len: usize,
     pub(super) cell: Arc<OutcomeCell>,
     pub(super) lease: Lease,
-    pub(super) pins: Pins,
-    /// One for each record up to the last that had one.
+    pub(super) explicit_partitions: ExplicitPartitions,
+    /// Each record's token, up to the last record that had one.
     pub(super) tokens: Vec<u64>,
 }
 
@@ -71,7 +90,7 @@ impl OpenBatch {
             plain_len: 0,
             cell,
             lease,
-            pins: Pins::default(),
+            explicit_partitions: ExplicitPartitions::default(),
             tokens: Vec::new(),
         };
         Self {
@@ -112,7 +131,7 @@ impl OpenBatch {
     pub(super) fn push(&mut self, incoming: &Incoming<'_, '_>) -> u32 {
         let BatchInfo {
             header,
-            pins,
+            explicit_partitions,
             tokens,
             ..
         } = &mut self.info;
@@ -124,7 +143,7 @@ impl OpenBatch {
         );
         header.count += 1;
         header.max_timestamp = header.max_timestamp.max(incoming.timestamp);
-        pins.push(index, incoming.record.record().explicit_partition());
+        explicit_partitions.push(index, incoming.record.record().explicit_partition());
         if incoming.token != 0 {
             keep_token(tokens, index, incoming.token);
         }
@@ -161,7 +180,11 @@ impl SealedBatch {
     }
 
     pub(super) fn contents(&self) -> Contents {
-        Contents::new(self.info.header, self.body.clone(), self.info.pins.clone())
+        Contents::new(
+            self.info.header,
+            self.body.clone(),
+            self.info.explicit_partitions.clone(),
+        )
     }
 
     /// Hands each record to `relocate`, which puts it in another batch and says where, and then
@@ -178,7 +201,9 @@ impl SealedBatch {
             let incoming = Incoming::new(&record, 0, token);
             relocate(&self.info, index, &incoming, &mut forwarding);
         }
-        drop((contents, self.body));
+        // The memory is freed before any receipt is woken.
+        drop(contents);
+        drop(self.body);
         self.info.cell.resolve(Outcome::Forwarded(forwarding));
     }
 }

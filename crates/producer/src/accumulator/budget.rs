@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
+use kurier_cluster::BrokerId;
 
 use super::wait_queue::WaitQueue;
 use crate::config::Config;
@@ -22,8 +23,8 @@ const SMALL_BUFFER: usize = 8 << 10;
 /// Whose share of the budget a buffer counts against.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum Account {
-    /// The leader of its partition, if there is one.
-    Broker(Option<i32>),
+    /// The leader of the buffer's partition, if it has a leader.
+    Broker(Option<BrokerId>),
     /// A topic whose partitions are not yet known.
     Staging(u32),
 }
@@ -50,7 +51,7 @@ pub(crate) struct Budget {
     limit: usize,
     overhead: usize,
     broker_limit: Option<usize>,
-    /// Off where sends to a topic that does not exist are refused.
+    /// Whether staged records have a cap. They need none if sends to a missing topic are refused.
     caps_staging: bool,
     record_limit: Option<usize>,
     records: AtomicUsize,
@@ -64,7 +65,7 @@ pub(crate) struct Budget {
 struct State {
     used: usize,
     staged: usize,
-    /// Only accounts that have a cap, and only while they hold something.
+    /// The bytes that each account holds. Only accounts with a cap and some bytes are here.
     accounts: BTreeMap<Account, usize>,
     /// Empty buffers, by capacity.
     pool: BTreeMap<usize, Vec<Vec<u8>>>,
@@ -76,14 +77,13 @@ struct State {
 
 impl Budget {
     pub(super) fn new(config: &Config) -> Self {
+        let mut overhead = BATCH_OVERHEAD;
+        if config.buffer_memory >= LARGE_BUDGET {
+            overhead += HEAP_GAPS;
+        }
         Self {
             limit: config.buffer_memory,
-            overhead: BATCH_OVERHEAD
-                + if config.buffer_memory < LARGE_BUDGET {
-                    0
-                } else {
-                    HEAP_GAPS
-                },
+            overhead,
             broker_limit: config.buffer_memory_per_broker,
             caps_staging: !config.trusts_metadata,
             record_limit: config.max_buffered_records,
@@ -137,20 +137,17 @@ impl Budget {
             // check gets through in the end.
             let exceeds = |held: usize, cap: usize| held > 0 && held.saturating_add(charge) > cap;
             let held = state.accounts.get(&account).copied().unwrap_or(0);
-            let staging = matches!(account, Account::Staging(_));
-            if self.cap(account).is_some_and(|cap| exceeds(held, cap))
-                || staging && held > 0 && exceeds(state.staged, self.limit / 2)
-            {
+            let is_over_cap = self.cap(account).is_some_and(|cap| exceeds(held, cap));
+            let is_staging = matches!(account, Account::Staging(_));
+            let stages_too_much = is_staging && held > 0 && exceeds(state.staged, self.limit / 2);
+            if is_over_cap || stages_too_much {
                 return Err(Shortage::Account);
             }
-            if exceeds(
-                state.used,
-                if need == Need::Speculative {
-                    self.limit / 2
-                } else {
-                    self.limit
-                },
-            ) {
+            let limit = match need {
+                Need::Speculative => self.limit / 2,
+                _ => self.limit,
+            };
+            if exceeds(state.used, limit) {
                 return Err(Shortage::Budget);
             }
         }
@@ -190,7 +187,9 @@ impl Budget {
             state.staged += charge;
         }
         let reused = state.pool.get_mut(&capacity).and_then(Vec::pop);
-        state.pooled -= reused.as_ref().map_or(0, |_| charge);
+        if reused.is_some() {
+            state.pooled -= charge;
+        }
         state.shrink_pool(self.limit.saturating_sub(state.used), self.overhead);
         let bytes = reused.unwrap_or_else(|| Vec::with_capacity(capacity));
         Buffer {
@@ -224,15 +223,20 @@ impl Budget {
     }
 
     /// The leaders whose cap leaves no room for a batch of `len` bytes.
-    pub(super) fn full_brokers(&self, len: usize) -> Vec<Option<i32>> {
-        let room = self
-            .broker_limit
-            .map(|cap| cap.saturating_sub(self.capacity_for(len) + self.overhead));
-        let full = |(account, &held): (&Account, &usize)| match *account {
-            Account::Broker(leader) if held > room? => Some(leader),
-            _ => None,
+    pub(super) fn full_brokers(&self, len: usize) -> Vec<Option<BrokerId>> {
+        let Some(cap) = self.broker_limit else {
+            return Vec::new();
         };
-        self.state.lock().accounts.iter().filter_map(full).collect()
+        let room = cap.saturating_sub(self.capacity_for(len) + self.overhead);
+        let mut full = Vec::new();
+        for (&account, &held) in &self.state.lock().accounts {
+            if let Account::Broker(leader) = account
+                && held > room
+            {
+                full.push(leader);
+            }
+        }
+        full
     }
 
     /// Frees the pooled buffers that went unused since the last call. Returns whether any memory
@@ -259,11 +263,12 @@ impl Budget {
         };
         let more = |held| (held < limit).then_some(held + 1);
         let take = || self.records.fetch_update(SeqCst, SeqCst, more).is_ok();
-        // Tried again after the mark, as a count may have come back just before it.
-        take() || {
-            self.short_of_records.store(true, SeqCst);
-            take()
+        if take() {
+            return true;
         }
+        self.short_of_records.store(true, SeqCst);
+        // Records may have been returned just before the flag was set, and that woke nobody.
+        take()
     }
 
     /// Undoes [`Budget::take_record`].

@@ -10,14 +10,12 @@ use kurier_protocol::Record;
 use super::batch::BatchInfo;
 use super::incomplete::Lease;
 use super::{Budget, RecordAccumulator, SealedBatch, TopicBuffer};
-use crate::metrics::Meter;
-use crate::outcome::{Contents, Failure, Outcome, Written};
-use crate::{Ack, DeliveryError, Fate};
+use crate::outcome::{Ack, Contents, DeliveryError, Failure, Fate, Outcome, Written};
 
 /// Is handed each failed batch, and each written one if it asks. It runs on the I/O task, so it
 /// only queues the batch for another thread.
 pub(crate) struct CompletionHook {
-    pub(crate) successes: bool,
+    pub(crate) wants_successes: bool,
     pub(crate) deliver: Box<dyn Fn(CompletedBatch) + Send>,
 }
 
@@ -75,11 +73,15 @@ impl fmt::Debug for CompletedBatch {
     }
 }
 
-struct RecordQuota(Arc<Budget>, u32);
+/// Gives a batch's records back to the limit on their number, when it is dropped.
+struct RecordQuota {
+    budget: Arc<Budget>,
+    records: u32,
+}
 
 impl Drop for RecordQuota {
     fn drop(&mut self) {
-        self.0.return_records(self.1);
+        self.budget.return_records(self.records);
     }
 }
 
@@ -100,7 +102,7 @@ impl RecordAccumulator {
             base_offset = written.base_offset,
             "batch written"
         );
-        Meter::settled(topic, batch.info.header.count, None);
+        topic.meter.note_written(batch.info.header.count);
         self.note_progress();
         self.complete(topic, batch, Ok(written));
     }
@@ -119,8 +121,12 @@ impl RecordAccumulator {
             }
             _ => cause,
         };
-        let BatchInfo { header, pins, .. } = &batch.info;
-        Meter::settled(topic, header.count, Some(fate));
+        let BatchInfo {
+            header,
+            explicit_partitions,
+            ..
+        } = &batch.info;
+        topic.meter.note_failed(header.count, fate);
         // An abort was asked for, or follows a failure that has been reported.
         if cause.kind() != ErrorKind::Aborted {
             tracing::warn!(topic = %topic.name, partition, records = header.count, %cause, "a batch {fate}");
@@ -128,11 +134,16 @@ impl RecordAccumulator {
         }
         let was_asked_for = matches!(cause.kind(), ErrorKind::Aborted | ErrorKind::Purged);
         let logged = (!was_asked_for).then(|| self.failures.add(fate, header.count, &cause));
-        self.transactions
-            .iter()
-            .for_each(|shared| shared.spoil(self, &cause));
-        // A copy, so that a receipt that is kept for ever does not keep part of the budget.
-        let contents = Contents::new(*header, Bytes::copy_from_slice(&batch.body), pins.clone());
+        if let Some(shared) = &self.transactions {
+            shared.set_abortable_error(self, &cause);
+        }
+        // The bytes are copied, so that a receipt that is kept for ever does not keep part of the
+        // budget.
+        let contents = Contents::new(
+            *header,
+            Bytes::copy_from_slice(&batch.body),
+            explicit_partitions.clone(),
+        );
         let failure = Failure {
             topic: topic.name.clone(),
             partition,
@@ -151,19 +162,19 @@ impl RecordAccumulator {
         batch: SealedBatch,
         outcome: Result<Written, Arc<Failure>>,
     ) {
-        let SealedBatch {
-            body,
-            info:
-                BatchInfo {
-                    header,
-                    cell,
-                    mut lease,
-                    pins,
-                    tokens,
-                    ..
-                },
-        } = batch;
-        let records = RecordQuota(self.budget.clone(), header.count);
+        let SealedBatch { body, info } = batch;
+        let BatchInfo {
+            header,
+            cell,
+            mut lease,
+            explicit_partitions,
+            tokens,
+            ..
+        } = info;
+        let records = RecordQuota {
+            budget: self.budget.clone(),
+            records: header.count,
+        };
         let for_receipts = outcome
             .clone()
             .map_or_else(Outcome::Failed, Outcome::Written);
@@ -171,19 +182,21 @@ impl RecordAccumulator {
             .hook
             .lock()
             .as_ref()
-            .is_some_and(|hook| hook.successes || outcome.is_err());
+            .is_some_and(|hook| hook.wants_successes || outcome.is_err());
         if !wanted {
-            drop((body, records));
+            drop(body);
+            drop(records);
             cell.resolve(for_receipts);
-            return drop(lease);
+            drop(lease);
+            return;
         }
         cell.resolve(for_receipts);
         lease.note_awaiting_callbacks();
-        let (topic, contents) = (topic.name.clone(), Contents::new(header, body, pins));
+
         let batch = CompletedBatch {
-            topic,
+            topic: topic.name.clone(),
             outcome,
-            contents,
+            contents: Contents::new(header, body, explicit_partitions),
             tokens,
             _records: records,
             _lease: lease,

@@ -1,15 +1,16 @@
 //! Mail for the core, and the rule for when it is worth a wake-up.
 
 use std::collections::BTreeSet;
-use std::sync::mpsc;
-use std::task::Waker;
+use std::sync::{Arc, mpsc};
+use std::task::{Wake, Waker};
 use std::time::Duration;
 
+use bytes::Bytes;
 use kurier_cluster::Time;
+use kurier_protocol::Compressor;
 
-use super::PartitionId;
+use super::{BatchId, PartitionId, QueueSnapshot};
 use crate::config::Config;
-use crate::core::{Compressed, QueueSnapshot};
 use crate::sync::{Mutex, MutexGuard};
 
 /// Waking the I/O task costs as much as a hundred records. So while batches are filling fast it
@@ -38,21 +39,35 @@ pub(crate) enum Command {
     },
 }
 
+/// The result of a compression job.
+pub(crate) struct Compressed {
+    pub(crate) compressor: Option<Compressor>,
+    pub(crate) batches: Vec<CompressedBatch>,
+}
+
+pub(crate) struct CompressedBatch {
+    pub(crate) partition: PartitionId,
+    pub(crate) id: BatchId,
+    /// `None` if the batch did not shrink, and goes out as it is.
+    pub(crate) body: Option<Bytes>,
+}
+
 #[derive(Default)]
 pub(crate) struct Mail {
-    /// Slots in which a batch has opened or filled.
-    pub(crate) lanes: Vec<PartitionId>,
+    /// Partitions in which a batch has opened or filled.
+    pub(crate) partitions: Vec<PartitionId>,
     pub(crate) commands: Vec<Command>,
     /// Topics whose metadata a sender doubts.
     pub(crate) refresh: BTreeSet<u32>,
     /// Batches opened up to this time are not to linger.
     pub(crate) hurry: Option<Time>,
+    /// The size of the batches that have filled.
     pub(crate) full_bytes: usize,
 }
 
 pub(crate) struct Inbox {
     state: Mutex<State>,
-    /// Never longer than linger, which is the delay that the user has agreed to.
+    /// The nap is never longer than linger, which is the delay that the user has agreed to.
     pub(crate) nap: Duration,
     wake_bytes: usize,
 }
@@ -84,25 +99,25 @@ impl Inbox {
         }
     }
 
-    /// Called under the slot's lock, so that a flush that follows any append to this batch finds
-    /// the notice. The waker is for after that lock.
+    /// A batch has opened. This is called under the partition's lock, so that a flush that follows
+    /// any append to the batch finds the notice. The caller wakes the waker after that lock.
     #[must_use]
-    pub(super) fn opened(&self, lane: Option<PartitionId>, due: Time) -> Option<Waker> {
+    pub(super) fn opened(&self, partition: Option<PartitionId>, due: Time) -> Option<Waker> {
         let mut state = self.state.lock();
         state.lingering = true;
-        state.mail.lanes.extend(lane);
+        state.mail.partitions.extend(partition);
         state.read_by(due)
     }
 
     #[must_use]
     pub(super) fn filled(
         &self,
-        lane: Option<PartitionId>,
+        partition: Option<PartitionId>,
         bytes: usize,
         now: Time,
     ) -> Option<Waker> {
         let mut state = self.state.lock();
-        state.mail.lanes.extend(lane);
+        state.mail.partitions.extend(partition);
         state.mail.full_bytes += bytes;
         let enough = state.mail.full_bytes >= self.wake_bytes;
         state.read_by(if enough { Time::ZERO } else { now + self.nap })
@@ -111,7 +126,8 @@ impl Inbox {
     /// Makes every open batch ready.
     pub(crate) fn hurry(&self, now: Time) {
         let mut state = self.state.lock();
-        if std::mem::take(&mut state.lingering) {
+        if state.lingering {
+            state.lingering = false;
             state.mail.hurry = state.mail.hurry.max(Some(now));
             wake_by(state, Time::ZERO);
         }
@@ -154,15 +170,27 @@ impl Inbox {
     }
 }
 
+impl Wake for Inbox {
+    fn wake(self: Arc<Self>) {
+        self.wake_by(Time::ZERO);
+    }
+}
+
 impl State {
+    /// Returns the waker if the I/O task would otherwise sleep past `due`.
     fn read_by(&mut self, due: Time) -> Option<Waker> {
         self.due = self.due.min(due);
-        self.waker.take_if(|_| due < self.asleep_until)
+        if due >= self.asleep_until {
+            return None;
+        }
+        self.waker.take()
     }
 }
 
 fn wake_by(mut state: MutexGuard<'_, State>, due: Time) {
     let waker = state.read_by(due);
     drop(state);
-    waker.into_iter().for_each(Waker::wake);
+    if let Some(waker) = waker {
+        waker.wake();
+    }
 }

@@ -34,7 +34,7 @@ struct State {
     finished: bool,
 }
 
-/// One unfinished batch's entry in the incomplete.
+/// One unfinished batch's entry in [`IncompleteBatches`].
 pub(super) struct Lease {
     incomplete: Arc<IncompleteBatches>,
     pub(super) generation: Generation,
@@ -56,8 +56,8 @@ impl IncompleteBatches {
         }
     }
 
-    /// `None` unless the sender is admitted. So a record is either refused, or in a batch that a close or a
-    /// commit waits for.
+    /// `None` unless the sender is admitted. So a record is either refused, or in a batch that a
+    /// close or a commit waits for.
     pub(super) fn lease(self: &Arc<Self>, transaction: TransactionNumber) -> Option<Lease> {
         let mut state = self.state.lock();
         if state.closed || state.admitted != Some(transaction) {
@@ -106,22 +106,20 @@ impl IncompleteBatches {
     pub(super) fn finish(&self) {
         let mut state = self.state.lock();
         state.finished = true;
-        let waiting = [
-            std::mem::take(&mut state.flushes),
-            std::mem::take(&mut state.closes),
-        ];
+        let flushes = std::mem::take(&mut state.flushes);
+        let closes = std::mem::take(&mut state.closes);
         drop(state);
-        waiting
-            .into_iter()
-            .flat_map(BTreeMap::into_values)
-            .for_each(Waker::wake);
+        for waker in flushes.into_values().chain(closes.into_values()) {
+            waker.wake();
+        }
     }
 
     /// Waits for the batches that exist now.
     pub(crate) fn flushed(&self) -> impl Future<Output = ()> {
         let wait = Wait::new(self);
         poll_fn(move |cx| {
-            let wait = &wait; // All of it is captured, so that its drop comes with the future's.
+            // This captures the whole `Wait`, so that it is dropped with the future.
+            let wait = &wait;
             let mut state = wait.incomplete.state.lock();
             if state.finished || state.oldest() > wait.generation {
                 return Poll::Ready(());
@@ -135,7 +133,8 @@ impl IncompleteBatches {
     pub(crate) fn finished(&self) -> impl Future<Output = ()> {
         let wait = Wait::new(self);
         poll_fn(move |cx| {
-            let wait = &wait; // All of it is captured, so that its drop comes with the future's.
+            // This captures the whole `Wait`, so that it is dropped with the future.
+            let wait = &wait;
             let mut state = wait.incomplete.state.lock();
             if state.finished {
                 return Poll::Ready(());
@@ -154,7 +153,7 @@ impl State {
     }
 }
 
-/// A flush or close under way. One that is given up leaves nothing behind.
+/// A flush or a close that is under way. If it is given up, its drop removes its waker.
 struct Wait<'a> {
     incomplete: &'a IncompleteBatches,
     generation: Generation,
@@ -174,10 +173,9 @@ impl<'a> Wait<'a> {
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
         let mut state = self.incomplete.state.lock();
-        let _wakers = (
-            state.flushes.remove(&self.generation),
-            state.closes.remove(&self.generation),
-        );
+        // The wakers are dropped after the lock is released, because that can run the user's code.
+        let _flush = state.flushes.remove(&self.generation);
+        let _close = state.closes.remove(&self.generation);
         drop(state);
     }
 }
@@ -205,16 +203,11 @@ impl Lease {
     }
 }
 
-/// For a batch that takes over some of this one's records.
+/// The clone is for a batch that takes over some of this batch's records.
 impl Clone for Lease {
     fn clone(&self) -> Self {
-        *self
-            .incomplete
-            .state
-            .lock()
-            .unfinished
-            .entry(self.generation)
-            .or_default() += 1;
+        let mut state = self.incomplete.state.lock();
+        *state.unfinished.entry(self.generation).or_default() += 1;
         Self {
             incomplete: self.incomplete.clone(),
             generation: self.generation,
@@ -229,12 +222,10 @@ impl Drop for Lease {
         self.uncount_records();
         let mut state = self.incomplete.state.lock();
         state.awaiting_callbacks -= usize::from(self.awaits_callbacks);
-        let left = state
-            .unfinished
-            .entry(self.generation)
-            .and_modify(|left| *left -= 1)
-            .or_default();
-        if *left > 0 {
+        if let Some(left) = state.unfinished.get_mut(&self.generation)
+            && *left > 1
+        {
+            *left -= 1;
             return;
         }
         state.unfinished.remove(&self.generation);
@@ -243,7 +234,9 @@ impl Drop for Lease {
         let done = std::mem::replace(&mut state.flushes, later);
         let drained = (state.closed || state.admitted.is_none()) && state.unfinished.is_empty();
         drop(state);
-        done.into_values().for_each(Waker::wake);
+        for waker in done.into_values() {
+            waker.wake();
+        }
         if drained {
             self.incomplete.inbox.wake();
         }

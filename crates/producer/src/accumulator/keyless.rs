@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{RecordAccumulator, TopicBuffer};
-use crate::KeylessStrategy;
 use crate::config::Config;
+use crate::partitioner::KeylessStrategy;
 use crate::sync::{AtomicU32, AtomicU64, Mutex};
 
 /// How many sticky partitions a topic can have at once when threads collide.
@@ -30,9 +30,11 @@ pub(super) struct Caller {
 impl Caller {
     #[inline(always)]
     pub(super) fn current() -> Self {
-        Some(CALLER.get())
-            .filter(|caller| caller.id != 0)
-            .unwrap_or_else(Self::enrol)
+        let caller = CALLER.get();
+        if caller.id == 0 {
+            return Self::enrol();
+        }
+        caller
     }
 
     #[cold]
@@ -45,7 +47,7 @@ impl Caller {
         caller
     }
 
-    /// It met another sender at its partition's lock.
+    /// This thread met another sender at a partition's lock, so it takes the next stripe.
     pub(super) fn step_aside(self) {
         CALLER.set(Self {
             stripe: (self.stripe + 1) % STRIPES as u32,
@@ -53,7 +55,7 @@ impl Caller {
         });
     }
 
-    /// Its partition's turn is over, so it tries sharing again.
+    /// The partition's turn is over, so this thread tries sharing the first stripe again.
     pub(super) fn rejoin(self) {
         CALLER.set(Self { stripe: 0, ..self });
     }
@@ -68,7 +70,7 @@ pub(super) struct Keyless {
 /// One sticky partition.
 pub(super) struct Stripe {
     partition: AtomicU32,
-    /// When it was picked, for the timed strategy.
+    /// When the partition was picked, for the timed strategy.
     picked_at_millis: AtomicU64,
 }
 
@@ -78,12 +80,12 @@ struct Picker {
     table: Vec<(u32, u64)>,
     partitions: u32,
     picks_left: u32,
-    /// By partition, the picks that it sits out. It is only as long as it has needed to be.
+    /// How many picks each partition sits out. Partitions past the end owe none.
     turns_owed: Vec<u32>,
 }
 
 impl Stripe {
-    /// `None` if there is none yet, or its time is up.
+    /// `None` if no partition has been picked yet, or if its time is up.
     #[inline(always)]
     pub(super) fn partition(
         &self,
@@ -98,13 +100,13 @@ impl Stripe {
             .abs_diff(now_millis as u64);
         let expired =
             config.keyless == KeylessStrategy::TimedSticky && age >= config.sticky_linger_millis;
-        Some(self.partition.load(Relaxed)).filter(|&partition| partition < partitions && !expired)
+        let partition = self.partition.load(Relaxed);
+        (partition < partitions && !expired).then_some(partition)
     }
 
-    pub(super) fn set(&self, partition: u32, now_millis: i64) -> u32 {
+    pub(super) fn set(&self, partition: u32, now_millis: i64) {
         self.partition.store(partition, Relaxed);
         self.picked_at_millis.store(now_millis as u64, Relaxed);
-        partition
     }
 }
 
@@ -138,7 +140,7 @@ impl Keyless {
         self.rotation.load(Relaxed)
     }
 
-    /// False if another sender has taken it.
+    /// Returns false if another sender has taken this turn.
     #[inline]
     pub(super) fn take_turn(&self, turn: u32) -> bool {
         self.rotation
@@ -156,7 +158,7 @@ impl RecordAccumulator {
     #[inline]
     pub(super) fn next_in_rotation(&self, topic: &TopicBuffer, partitions: u32) -> u32 {
         let partition = topic.keyless.rotation.fetch_add(1, Relaxed) % partitions;
-        if topic.slot(partition).leader().is_some() {
+        if topic.partition_buffer(partition).leader().is_some() {
             return partition;
         }
         // A random stand-in keeps the spread even at a cost that does not grow with the outage.
@@ -179,11 +181,12 @@ impl RecordAccumulator {
             .checked_div(sticky_window)
             .unwrap_or(0) as u32;
         if windows > 1 && matches!(keyless, UniformSticky | AdaptiveSticky) {
-            let (turns_owed, at) = (
-                &mut topic.keyless.picker.lock().turns_owed,
-                partition as usize,
-            );
-            turns_owed.resize(turns_owed.len().max(at + 1), 0);
+            let mut picker = topic.keyless.picker.lock();
+            let turns_owed = &mut picker.turns_owed;
+            let at = partition as usize;
+            if turns_owed.len() <= at {
+                turns_owed.resize(at + 1, 0);
+            }
             turns_owed[at] = windows - 1;
         }
     }
@@ -198,8 +201,8 @@ impl RecordAccumulator {
         let mut picker = topic.keyless.picker.lock();
         if picker.picks_left == 0 || picker.partitions != partitions {
             self.weigh(topic, partitions, &mut picker.table);
-            (picker.partitions, picker.picks_left) =
-                (partitions, partitions.div_ceil(PARTITIONS_PER_PICK));
+            picker.partitions = partitions;
+            picker.picks_left = partitions.div_ceil(PARTITIONS_PER_PICK);
         }
         picker.picks_left -= 1;
         let Picker {
@@ -229,21 +232,23 @@ impl RecordAccumulator {
     fn weigh(&self, topic: &TopicBuffer, partitions: u32, table: &mut Vec<(u32, u64)>) {
         let adaptive = self.config.keyless == KeylessStrategy::AdaptiveSticky;
         let unavailable = self.unavailable_brokers.lock().clone();
-        for unavailable in [&unavailable[..], &[]] {
-            let slots = (0..partitions).map(|partition| topic.slot(partition));
-            let usable =
-                slots.filter(|slot| slot.leader().is_some_and(|id| !unavailable.contains(&id)));
+        // If every leader is unavailable, the second round takes them all.
+        for avoided in [&unavailable[..], &[]] {
             table.clear();
-            table.extend(usable.map(|slot| {
-                (
-                    slot.partition,
-                    if adaptive {
-                        slot.queued.load(Relaxed).into()
+            for partition in 0..partitions {
+                let buffer = topic.partition_buffer(partition);
+                if buffer
+                    .leader()
+                    .is_some_and(|leader| !avoided.contains(&leader))
+                {
+                    let queued = if adaptive {
+                        buffer.queued.load(Relaxed)
                     } else {
                         0
-                    },
-                )
-            }));
+                    };
+                    table.push((partition, queued.into()));
+                }
+            }
             if !table.is_empty() {
                 break;
             }
@@ -256,7 +261,8 @@ impl RecordAccumulator {
         }
     }
 
-    /// A partition that neither a cap nor a line would hold a record of `len` bytes back from.
+    /// A partition that neither a cap nor a waiting sender would hold a record of `len` bytes back
+    /// from.
     pub(super) fn partition_with_room(
         &self,
         topic: &TopicBuffer,
@@ -266,10 +272,10 @@ impl RecordAccumulator {
         let full = self.budget.full_brokers(len);
         let start = topic.keyless.picker.lock().random.u32(..partitions);
         (start..partitions).chain(0..start).find(|&partition| {
-            let slot = topic.slot(partition);
-            slot.leader().is_some()
-                && !full.contains(&slot.leader())
-                && slot.held.load(Relaxed) == 0
+            let target = topic.partition_buffer(partition);
+            target.leader().is_some()
+                && !full.contains(&target.leader())
+                && target.held.load(Relaxed) == 0
         })
     }
 }

@@ -1,11 +1,12 @@
 //! What callers' threads and the I/O task share: open batches, the budget, and the mail between them.
 //!
-//! Locks nest in one order: the topic registry, a topic's staging slot, a partition's slot, the
-//! transaction shared, and then any one of the others.
+//! Locks nest in one order: the topic registry, a topic's staging buffer, a partition's buffer, the
+//! shared transaction, and then any one of the others.
 
 mod append;
 mod batch;
 mod budget;
+mod callback;
 mod completion;
 mod gate;
 mod inbox;
@@ -16,40 +17,45 @@ mod partition;
 mod placement;
 mod quick;
 mod registry;
+mod route;
 mod send;
+mod snapshot;
 mod stops;
 mod topic;
+mod transaction;
 mod wait_queue;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use kurier_cluster::{Error, ErrorKind, Time};
+use kurier_cluster::{BrokerId, Clock, Error, ErrorKind, Time};
 use tokio::runtime::Handle;
 
-pub(crate) use append::no_such_partition;
-pub(crate) use batch::SealedBatch;
+pub(crate) use batch::{BatchId, SealedBatch};
 pub(crate) use budget::{Account, Budget};
+pub(crate) use callback::FailureCallback;
 pub use completion::CompletedBatch;
 pub(crate) use completion::CompletionHook;
 pub(crate) use gate::TransactionNumber;
-pub(crate) use inbox::{Command, Inbox, Mail};
+pub(crate) use inbox::{Command, Compressed, CompressedBatch, Inbox, Mail};
 pub(crate) use incomplete::IncompleteBatches;
 pub(crate) use partition::PartitionBuffer;
+pub(crate) use route::no_such_partition;
 pub(crate) use send::Destination;
+pub use snapshot::{Amount, PartitionSnapshot, QueueSnapshot};
 pub use stops::Stop;
 pub(crate) use stops::stopped_error;
 pub(crate) use topic::{PartitionId, STAGING, TopicBuffer};
+pub(crate) use transaction::{
+    Ending, OffsetsJob, Phase, SharedTransaction, TransactionOutcome, TransactionState,
+};
 
 use crate::blocking::DeadlockDetector;
 use crate::config::Config;
-use crate::metrics::Meter;
-use crate::outcome::FailureLog;
+use crate::metrics::{Meter, Metrics};
+use crate::outcome::{FailureLog, FlushError};
 use crate::sync::Mutex;
-use crate::transaction::SharedTransaction;
-use crate::{FlushError, callback};
-use kurier_cluster::Clock;
 
 /// Gathers records into batches, one open batch for each partition.
 pub(crate) struct RecordAccumulator {
@@ -64,14 +70,14 @@ pub(crate) struct RecordAccumulator {
     pub(crate) topics: registry::Registry,
     pub(crate) deadlock_detector: Option<Arc<DeadlockDetector>>,
     /// Brokers that keyless records avoid, under `partitioner.availability.timeout.ms`.
-    pub(crate) unavailable_brokers: Mutex<Vec<i32>>,
+    pub(crate) unavailable_brokers: Mutex<Vec<BrokerId>>,
     pub(crate) meter: Meter,
     pub(crate) transactions: Option<Arc<SharedTransaction>>,
     gate: gate::Gate,
     /// See [`RecordAccumulator::note_progress`].
     progress: AtomicU64,
     hook: Mutex<Option<CompletionHook>>,
-    /// Made once, since callers of `try_send` may see it for every record.
+    /// This is made once, because callers of `try_send` may see it for every record.
     full_error: Error,
 }
 
@@ -89,7 +95,7 @@ impl RecordAccumulator {
             incomplete: Arc::new(IncompleteBatches::new(inbox.clone(), admitted)),
             topics: registry::Registry::new(seed),
             deadlock_detector: runtime
-                .map(|runtime| Arc::new(DeadlockDetector::new(runtime, inbox.clone()))),
+                .map(|runtime| Arc::new(DeadlockDetector::new(runtime, inbox.clone().into()))),
             unavailable_brokers: Mutex::default(),
             gate: gate::Gate::new(admitted),
             progress: AtomicU64::new(0),
@@ -111,7 +117,8 @@ impl RecordAccumulator {
     pub(crate) async fn flush(&self) -> Result<(), FlushError> {
         let flushed = self.incomplete.flushed();
         self.inbox.hurry(self.clock.now());
-        callback::check_may_wait(self, "for a flush").map_err(FlushError::could_not_wait)?;
+        self.check_may_wait("for a flush")
+            .map_err(FlushError::could_not_wait)?;
         flushed.await;
         Ok(())
     }
@@ -131,7 +138,7 @@ impl RecordAccumulator {
             .is_some_and(|shared| shared.close(self));
         self.gate.set(None);
         self.incomplete.close();
-        self.budget.wait_queue.dismiss(Time::NEVER, closed_error);
+        self.budget.wait_queue.dismiss(Time::NEVER, &closed_error());
         in_transaction
     }
 
@@ -145,7 +152,7 @@ impl RecordAccumulator {
     pub(crate) fn shut_gate(&self, reason: Error) {
         self.gate.set(None);
         self.incomplete.admit(None);
-        self.budget.wait_queue.dismiss(Time::NEVER, || reason);
+        self.budget.wait_queue.dismiss(Time::NEVER, &reason);
     }
 
     /// Why the gate does not admit a sender.
@@ -160,7 +167,7 @@ impl RecordAccumulator {
     /// Counts a send that was refused. A transaction that lacks one of its records must not commit.
     #[cold]
     pub(crate) fn note_refusal(&self, to: Destination<'_>, error: Error) -> Error {
-        to.topic.meter.lock().refused += 1;
+        to.topic.meter.note_refused();
         // A send that met a shut gate is no part of a transaction that has begun since.
         let was_shut_out = matches!(
             error.kind(),
@@ -170,7 +177,7 @@ impl RecordAccumulator {
             && !was_shut_out
             && let Some(shared) = &self.transactions
         {
-            shared.spoil_open(self, to.transaction, &error);
+            shared.fail_if_open(self, to.transaction, &error);
         }
         error
     }
@@ -195,7 +202,7 @@ impl RecordAccumulator {
     /// The records in batches that the core has not taken yet.
     pub(crate) fn unsealed_records(&self) -> u64 {
         let topics = self.topics.all();
-        let buffers = topics.iter().flat_map(|topic| topic.slots());
+        let buffers = topics.iter().flat_map(|topic| topic.partition_buffers());
         buffers.map(|buffer| buffer.lock().amount().records).sum()
     }
 
@@ -204,13 +211,29 @@ impl RecordAccumulator {
         self.transactions.as_ref()?.uncommitted()
     }
 
+    /// Runs `future` on this thread, unless that would stop the producer's runtime.
+    pub(crate) fn block_on<F: Future>(&self, future: F) -> Result<F::Output, Error> {
+        crate::blocking::block_on(self.deadlock_detector.as_deref(), future)
+    }
+
+    pub(crate) fn metrics(&self) -> Metrics {
+        // Both are read under the registry's lock, so that a topic that retires is counted once.
+        let (retired, in_use) = self.topics.all_with(|| self.meter.retired.read());
+        let topics = in_use
+            .iter()
+            .map(|topic| (topic.name.clone(), topic.meter.read()));
+        self.meter
+            .snapshot(&self.config, self.budget.used(), retired, topics.collect())
+    }
+
     /// The core has stopped, and every batch that it knew of has its outcome.
     pub(crate) fn finish(&self) {
+        // The hook is dropped outside its lock, because that can run the user's code.
         let hook = self.hook.lock().take();
         drop(hook);
-        self.transactions
-            .iter()
-            .for_each(|shared| shared.die(self, closed_error()));
+        if let Some(shared) = &self.transactions {
+            shared.set_fatal_error(self, closed_error());
+        }
         self.budget.stop_pooling();
         self.incomplete.finish();
     }

@@ -1,11 +1,12 @@
+//! One partition's open and full batches, on the callers' side.
+
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 
-use kurier_cluster::Time;
+use kurier_cluster::{BrokerId, Time};
 
-use super::SealedBatch;
 use super::batch::OpenBatch;
-use crate::core::Amount;
+use super::{Amount, STAGING, SealedBatch};
 use crate::sync::{AtomicI32, AtomicU32, Mutex, MutexGuard};
 
 /// One partition's side of the accumulator. It has cache lines of its own, so that senders to
@@ -14,25 +15,27 @@ use crate::sync::{AtomicI32, AtomicU32, Mutex, MutexGuard};
 pub(crate) struct PartitionBuffer {
     pub(super) state: Mutex<Batches>,
     pub(crate) partition: u32,
-    /// Negative if there is none.
+    /// The leader's id, or -1 if there is no leader.
     leader: AtomicI32,
     /// Batches not yet sent, which the adaptive strategy weighs.
     pub(crate) queued: AtomicU32,
-    /// Senders in this slot's own line, whom a newcomer must not pass.
+    /// How many senders wait in this partition's own queue, whom a newcomer must not pass.
     pub(super) held: AtomicU32,
 }
 
 #[derive(Default)]
 pub(crate) struct Batches {
-    /// Not boxed: on a wide topic, each pointer that a record follows is a wait for memory.
+    /// It is not boxed, because on a wide topic each pointer that a record follows is a wait for
+    /// memory.
     pub(super) open: Option<OpenBatch>,
-    /// Batches that take no more records, until the core collects them. Boxed, as the list keeps its room.
+    /// Batches that take no more records, until the core collects them. They are boxed, because the
+    /// list keeps its capacity.
     full: VecDeque<Box<OpenBatch>>,
-    /// Whether the inbox already names this slot.
+    /// Whether the inbox already names this partition.
     pub(super) noticed: bool,
     /// The size of the last batch, which is the best guess at the next.
     pub(super) last_len: usize,
-    /// What keyless records have added since they last came here.
+    /// The bytes that keyless records have added in the partition's present turn.
     pub(super) sticky_bytes: usize,
     /// The thread that last added a keyless record.
     pub(super) last_caller: u32,
@@ -54,12 +57,18 @@ impl PartitionBuffer {
     }
 
     #[inline]
-    pub(crate) fn leader(&self) -> Option<i32> {
-        Some(self.leader.load(Relaxed)).filter(|&id| id >= 0)
+    pub(crate) fn leader(&self) -> Option<BrokerId> {
+        let id = self.leader.load(Relaxed);
+        (id >= 0).then_some(BrokerId(id))
     }
 
-    pub(crate) fn set_leader(&self, leader: Option<i32>) {
-        self.leader.store(leader.unwrap_or(-1), Relaxed);
+    /// The partition's number, or `None` for the staging buffer.
+    pub(crate) fn number(&self) -> Option<u32> {
+        (self.partition != STAGING).then_some(self.partition)
+    }
+
+    pub(crate) fn set_leader(&self, leader: Option<BrokerId>) {
+        self.leader.store(leader.map_or(-1, |id| id.0), Relaxed);
     }
 }
 
@@ -72,9 +81,9 @@ impl Batches {
     }
 
     fn take_open(&mut self) -> Option<OpenBatch> {
-        self.open
-            .take()
-            .inspect(|batch| self.last_len = batch.len())
+        let batch = self.open.take()?;
+        self.last_len = batch.len();
+        Some(batch)
     }
 
     /// When the open batch got its first record.
@@ -93,7 +102,9 @@ impl Batches {
     pub(crate) fn amount(&self) -> Amount {
         let mut amount = Amount::default();
         let batches = self.full.iter().map(|batch| &**batch).chain(&self.open);
-        batches.for_each(|batch| amount.add(batch.count(), batch.len()));
+        for batch in batches {
+            amount.add(batch.count(), batch.len());
+        }
         amount
     }
 
@@ -107,7 +118,7 @@ impl Batches {
             .or_else(|| self.take_open().map(OpenBatch::seal))
     }
 
-    /// The core has seen the slot as it is now; the next change must tell it again.
+    /// The core has seen the partition buffer as it is now; the next change must tell it again.
     pub(crate) fn mark_seen(&mut self) {
         self.noticed = false;
     }

@@ -9,8 +9,7 @@ use super::append::{Append, Origin, Refusal};
 use super::batch::{BatchInfo, Incoming, OpenBatch};
 use super::locks::Locks;
 use super::{Account, RecordAccumulator, SealedBatch, TopicBuffer, closed_error};
-use crate::Fate;
-use crate::outcome::{Forwarding, OutcomeCell};
+use crate::outcome::{Fate, Forwarding, OutcomeCell};
 
 impl RecordAccumulator {
     /// Places every staged record, in order, and only then lets senders reach the partitions.
@@ -28,7 +27,10 @@ impl RecordAccumulator {
             }
         }
         if !topic.stops.is_empty() {
-            (topic.slots().skip(1)).for_each(|slot| _ = slot.lock().close_open());
+            // A stop must leave no batch open. The first buffer is the staging one, which is locked.
+            for buffer in topic.partition_buffers().skip(1) {
+                buffer.lock().close_open();
+            }
         }
         topic.stops.set_placing(false);
         topic.set_partition_count(partitions);
@@ -39,7 +41,8 @@ impl RecordAccumulator {
 
     fn place(&self, topic: &TopicBuffer, partitions: u32, batch: SealedBatch) {
         let mut refused: Vec<(Error, OpenBatch)> = Vec::new();
-        let (contents, now_millis) = (batch.contents(), self.clock.wall_millis());
+        let contents = batch.contents();
+        let now_millis = self.clock.wall_millis();
         let mut locks = Locks::<1>::new();
         batch.move_records(contents, |staged, _, incoming, forwarding| {
             let origin = Origin::Staged(staged);
@@ -64,6 +67,7 @@ impl RecordAccumulator {
             if self.config.stop_on_failure && unplaced {
                 topic.stops.add(None, &error);
             }
+            // Neighbours that were refused for the same reason fail as one batch.
             let account = Account::Broker(None);
             if refused
                 .last()
@@ -136,11 +140,11 @@ impl RecordAccumulator {
         forwarding.push(&piece.info.cell, index);
     }
 
-    /// Fails the batches still in a topic's slots. None of them was ever sent.
-    pub(crate) fn fail_slots(&self, topic: &TopicBuffer, error: &Error) {
-        for slot in topic.slots() {
-            let partition = Some(slot.partition).filter(|&partition| partition != super::STAGING);
-            while let Some(batch) = { slot.lock().pop_oldest() } {
+    /// Fails the batches still in a topic's partition buffers. None of them was ever sent.
+    pub(crate) fn fail_unsealed(&self, topic: &TopicBuffer, error: &Error) {
+        for target in topic.partition_buffers() {
+            let partition = target.number();
+            while let Some(batch) = { target.lock().pop_oldest() } {
                 self.fail_first(topic, partition, batch, Fate::NotWritten, error.clone());
             }
         }
@@ -149,7 +153,7 @@ impl RecordAccumulator {
     /// Placing off the I/O task can outlast the core, which then never sees those batches.
     pub(crate) fn fail_if_abandoned(&self, topic: &TopicBuffer) {
         if self.incomplete.is_finished() {
-            self.fail_slots(topic, &closed_error());
+            self.fail_unsealed(topic, &closed_error());
         }
     }
 }

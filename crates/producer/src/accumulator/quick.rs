@@ -1,6 +1,7 @@
 //! The way that nearly every record takes: into an open batch that has room for it.
 //!
-//! It does nothing unless it can finish. Whatever it declines, [`super::append`] decides.
+//! This path changes nothing unless it can finish. [`super::route`] takes the records that it
+//! declines.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,18 +11,21 @@ use super::append::Accepted;
 use super::batch::{Incoming, OpenBatch};
 use super::keyless::Caller;
 use super::partition::Batches;
-use super::{Destination, PartitionBuffer, RecordAccumulator, TopicBuffer, TransactionNumber};
-use crate::KeylessStrategy;
+use super::{
+    Command, Destination, PartitionBuffer, RecordAccumulator, TopicBuffer, TransactionNumber,
+};
 use crate::cache::prefetch_whole;
+use crate::keys::{KeyRules, KeyWatch, Sample};
+use crate::partitioner::KeylessStrategy;
 
-/// With up to this many partitions, their slots stay in the cache.
+/// With up to this many partitions, their partition buffers stay in the cache.
 const NARROW: u32 = 64;
 
 /// Where a record is bound.
 #[derive(Clone, Copy)]
 pub(super) struct Route<'t> {
-    pub(super) slot: &'t PartitionBuffer,
-    /// The count that it was chosen among.
+    pub(super) target: &'t PartitionBuffer,
+    /// How many partitions the record could have gone to.
     partitions: u32,
     reason: Reason,
 }
@@ -39,15 +43,16 @@ impl Route<'_> {
     #[inline(always)]
     pub(super) fn prefetch(&self) {
         if self.partitions > NARROW {
-            prefetch_whole(self.slot);
+            prefetch_whole(self.target);
         }
     }
 }
 
 impl RecordAccumulator {
-    /// For a record whose turn is soon. Its key is hashed twice, which costs less than the wait.
+    /// Prefetches for a record whose turn is soon. Its key is hashed twice, which costs less than
+    /// the wait.
     #[inline(always)]
-    pub(super) fn prefetch_slot(&self, topic: &TopicBuffer, record: &Record<'_>) {
+    pub(super) fn prefetch_partition(&self, topic: &TopicBuffer, record: &Record<'_>) {
         let partitions = topic.partition_count();
         if partitions > NARROW
             && let Some(partition) = self
@@ -55,7 +60,7 @@ impl RecordAccumulator {
                 .key_hash
                 .partition(record.key_bytes(), partitions)
         {
-            prefetch_whole(topic.slot(partition));
+            prefetch_whole(topic.partition_buffer(partition));
         }
     }
 
@@ -89,28 +94,24 @@ impl RecordAccumulator {
             (None, KeylessStrategy::RoundRobin) => {
                 let turn = topic.keyless.turn();
                 let partition = turn.checked_rem(partitions)?;
-                topic.slot(partition).leader()?;
+                topic.partition_buffer(partition).leader()?;
                 (partition, Reason::Turn(turn))
             }
             (None, _) => {
                 let caller = Caller::current();
-                (
-                    topic
-                        .keyless
-                        .stripe(caller)
-                        .partition(config, partitions, now_millis)?,
-                    Reason::Sticky(caller),
-                )
+                let stripe = topic.keyless.stripe(caller);
+                let partition = stripe.partition(config, partitions, now_millis)?;
+                (partition, Reason::Sticky(caller))
             }
         };
         (partition < partitions).then(|| Route {
-            slot: topic.slot(partition),
+            target: topic.partition_buffer(partition),
             partitions,
             reason,
         })
     }
 
-    /// `state` is that of the route's slot.
+    /// `state` is that of the route's partition buffer.
     #[inline(always)]
     pub(super) fn quick_push<T>(
         &self,
@@ -123,14 +124,20 @@ impl RecordAccumulator {
         let topic = to.topic;
         let open = state.open.as_mut()?;
         open.prefetch_room();
-        if !self.is_easy(route.slot, open, incoming, to.transaction)
-            || matches!(route.reason, Reason::Turn(turn) if !topic.keyless.take_turn(turn))
-            || !self.budget.take_record()
+        if !self.is_easy(route.target, open, incoming, to.transaction) {
+            return None;
+        }
+        if let Reason::Turn(turn) = route.reason
+            && !topic.keyless.take_turn(turn)
         {
             return None;
         }
-        // First, so that the waits for the cell and for the buffer overlap.
-        let made = accepted(route.slot.partition, &open.info.cell, open.count());
+        if !self.budget.take_record() {
+            return None;
+        }
+        // The receipt is made first, so that the cache misses for the cell and for the buffer
+        // overlap.
+        let made = accepted(route.target.partition, &open.info.cell, open.count());
         let before = open.len();
         open.push(incoming);
         if let Reason::Sticky(caller) = route.reason {
@@ -138,10 +145,53 @@ impl RecordAccumulator {
             state.last_caller = caller.id;
         }
         if let Some(rules) = &topic.key_rules {
-            let place = (route.slot.partition, route.partitions);
-            rules.note((self, topic.index), incoming.record.record(), place);
+            let record = incoming.record.record();
+            self.sample_key(
+                topic,
+                rules,
+                record,
+                route.target.partition,
+                route.partitions,
+            );
         }
         Some(made)
+    }
+
+    /// Draws whether to count a record that has gone to `partition`, if hot keys are tracked.
+    #[inline(always)]
+    pub(super) fn sample_key(
+        &self,
+        topic: &TopicBuffer,
+        rules: &KeyRules,
+        record: &Record<'_>,
+        partition: u32,
+        partitions: u32,
+    ) {
+        if let Some(watch) = &rules.watch
+            && let Some(key) = record.key_bytes()
+            && let Some(weight) = watch.draw()
+        {
+            self.count_sample(
+                topic.index,
+                watch,
+                Sample {
+                    key,
+                    partition,
+                    partitions,
+                    weight,
+                },
+            );
+        }
+    }
+
+    #[inline(never)]
+    fn count_sample(&self, topic: u32, watch: &KeyWatch, sample: Sample<'_>) {
+        let partition = sample.partition;
+        if watch.count(sample, self.clock.now()) {
+            // The core writes the warning, because this thread holds a partition's lock, and a log
+            // may lead to Kafka.
+            self.inbox.command(Command::Skewed { topic, partition });
+        }
     }
 
     /// Whether the record is admitted, surely needs no more memory, leaves the batch open, and
@@ -149,14 +199,14 @@ impl RecordAccumulator {
     #[inline(always)]
     pub(super) fn is_easy(
         &self,
-        slot: &PartitionBuffer,
+        target: &PartitionBuffer,
         open: &OpenBatch,
         incoming: &Incoming<'_, '_>,
         transaction: TransactionNumber,
     ) -> bool {
         (open.len() + incoming.record.longest_len() < open.easy_until)
             & (open.count() + 1 < self.config.batch_records)
-            & (slot.held.load(Relaxed) == 0)
+            & (target.held.load(Relaxed) == 0)
             & self.gate.admits(transaction)
     }
 }

@@ -1,3 +1,5 @@
+//! The topics that a producer has handles to, or records for.
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -53,10 +55,13 @@ impl Registry {
             );
             return Err(Error::new(ErrorKind::InvalidTopic, message));
         }
-        let index = state.vacant.pop().unwrap_or_else(|| {
-            state.topics.push(None);
-            state.topics.len() as u32 - 1
-        });
+        let index = match state.vacant.pop() {
+            Some(index) => index,
+            None => {
+                state.topics.push(None);
+                state.topics.len() as u32 - 1
+            }
+        };
         let topic = Arc::new(TopicBuffer::new(
             name.into(),
             index,
@@ -80,13 +85,14 @@ impl Registry {
         self.all_with(|| ()).1
     }
 
-    /// Calls `read` at a moment when these were the topics.
+    /// All topics, and what `read` returns while no topic can be added or removed.
     pub(crate) fn all_with<T>(&self, read: impl FnOnce() -> T) -> (T, Vec<Arc<TopicBuffer>>) {
         let state = self.0.lock();
         (read(), state.topics.iter().flatten().cloned().collect())
     }
 
-    /// Removes the topics that have no handle, record, stop or held count. No handle can appear meanwhile.
+    /// Removes the topics that have no handle, record, stop or held count. No handle can appear
+    /// meanwhile.
     pub(crate) fn remove_unused(&self, mut removed: impl FnMut(&TopicBuffer)) {
         let State {
             indexes,
@@ -101,7 +107,9 @@ impl Registry {
                     .key_rules
                     .as_ref()
                     .is_none_or(|rules| rules.count.held().is_none())
-                && topic.slots().all(|slot| slot.lock().oldest().is_none())
+                && topic
+                    .partition_buffers()
+                    .all(|target| target.lock().oldest().is_none())
         };
         for topic in topics.iter_mut().filter_map(|entry| entry.take_if(unused)) {
             removed(&topic);

@@ -12,7 +12,6 @@ use super::batch::Incoming;
 use super::locks::Locks;
 use super::wait_queue::Turn;
 use super::{RecordAccumulator, TopicBuffer, TransactionNumber};
-use crate::callback;
 use crate::outcome::{OutcomeCell, Receipt, Receipts, SendAllError};
 use crate::partitioner::KeylessStrategy;
 
@@ -54,7 +53,7 @@ impl RecordAccumulator {
             Refusal::Invalid(error) => self.note_refusal(to, error),
             // The caller is expected to try again, so its transaction can still commit.
             Refusal::Budget | Refusal::Partition(_) => {
-                to.topic.meter.lock().refused += 1;
+                to.topic.meter.note_refused();
                 self.inbox.hurry(self.clock.now());
                 self.full_error.clone()
             }
@@ -149,12 +148,12 @@ impl RecordAccumulator {
         let mut accepted = |partition, cell: &_, index| receipts.push(partition, cell, index);
         for (at, record) in run.iter().enumerate().take(BULK_RUN) {
             if let Some(later) = run.get(at + BULK_AHEAD) {
-                self.prefetch_slot(to.topic, later);
+                self.prefetch_partition(to.topic, later);
             }
             let incoming = Incoming::new(record, now_millis, 0);
             if is_newcomer
                 && let Some(route) = self.quick_route(to.topic, record, now_millis)
-                && let Some(batches) = locks.try_get(route.slot)
+                && let Some(batches) = locks.try_get(route.target)
                 && let Some(()) = self.quick_push(to, route, batches, &incoming, &mut accepted)
             {
                 continue;
@@ -196,7 +195,7 @@ impl RecordAccumulator {
         // The partition's state arrives in the cache while the clock is read.
         route.prefetch();
         let incoming = self.stamp(record, now, token);
-        let mut batches = route.slot.state.try_lock()?;
+        let mut batches = route.target.state.try_lock()?;
         let made = self.quick_push(to, route, &mut batches, &incoming, &mut accepted)?;
         Some((made, incoming.timestamp))
     }
@@ -308,7 +307,7 @@ impl RecordAccumulator {
         if self.config.max_block.is_zero() {
             return Err(self.full_error.clone());
         }
-        callback::check_may_wait(self, "for room in the buffer")?;
+        self.check_may_wait("for room in the buffer")?;
         let deadline = now + self.config.max_block;
         let place = self.budget.wait_queue.join(to.topic, deadline);
         if !self.gate.still_admits(to.transaction) {
@@ -333,7 +332,7 @@ impl RecordAccumulator {
                     Err(Refusal::Partition(partition)) => {
                         // In a new queue, try once more. The senders who were ahead in it may
                         // have left since the attempt, and they woke nobody.
-                        let is_new_queue = place.await_slot(partition);
+                        let is_new_queue = place.await_partition(partition);
                         if !is_new_queue {
                             break;
                         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kurier_cluster::{Error, ErrorKind};
 
 use super::{RecordAccumulator, STAGING, SealedBatch, TopicBuffer};
-use crate::Fate;
+use crate::outcome::Fate;
 use crate::sync::Mutex;
 
 /// A partition that takes no records until [`Topic::resume`](crate::Topic::resume).
@@ -33,6 +33,7 @@ pub(crate) struct Stops(Mutex<State>);
 
 #[derive(Default)]
 struct State {
+    /// By partition. `None` is the whole topic.
     causes: BTreeMap<Option<u32>, Error>,
     /// Staged records are being placed. Those that a stop should hold back must not slip through.
     placing: bool,
@@ -63,21 +64,25 @@ impl Stops {
     }
 
     pub(crate) fn list(&self) -> Vec<Stop> {
-        let stop = |(&partition, cause): (_, &Error)| Stop {
-            partition,
-            cause: cause.clone(),
-        };
-        self.0.lock().causes.iter().map(stop).collect()
+        let mut stops = Vec::new();
+        for (&partition, cause) in &self.0.lock().causes {
+            stops.push(Stop {
+                partition,
+                cause: cause.clone(),
+            });
+        }
+        stops
     }
 
-    /// Whether a record may go to this slot.
+    /// Whether a record may go to this partition buffer.
     pub(super) fn check(&self, partition: u32) -> Result<(), Error> {
         let state = self.0.lock();
-        let mut causes = [None, Some(partition)].into_iter();
-        let stop = causes.find_map(|key| Some((key, state.causes.get(&key)?)));
-        stop.map_or(Ok(()), |(partition, cause)| {
-            Err(stopped_error(partition, cause))
-        })
+        for stopped in [None, Some(partition)] {
+            if let Some(cause) = state.causes.get(&stopped) {
+                return Err(stopped_error(stopped, cause));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -88,8 +93,8 @@ pub(crate) fn stopped_error(partition: Option<u32>, cause: &Error) -> Error {
 }
 
 impl RecordAccumulator {
-    /// Fails a batch and, under `stop.on.failure`, all behind it in its slot. The stop is in place
-    /// before any receipt resolves, so a resume always comes after it.
+    /// Fails a batch and, under `stop.on.failure`, all behind it in the partition's buffer. The
+    /// stop is in place before any receipt resolves, so a resume always comes after it.
     pub(crate) fn fail_first(
         &self,
         topic: &TopicBuffer,
@@ -101,10 +106,10 @@ impl RecordAccumulator {
         if !self.config.stop_on_failure {
             return self.fail(topic, partition, batch, fate, cause);
         }
-        let mut slot = topic.slot(partition.unwrap_or(STAGING)).lock();
+        let mut target = topic.partition_buffer(partition.unwrap_or(STAGING)).lock();
         topic.stops.add(partition, &cause);
-        let behind: Vec<_> = std::iter::from_fn(|| slot.pop_oldest()).collect();
-        drop(slot);
+        let behind: Vec<_> = std::iter::from_fn(|| target.pop_oldest()).collect();
+        drop(target);
         let stopped = stopped_error(partition, &cause);
         self.fail(topic, partition, batch, fate, cause);
         for batch in behind {

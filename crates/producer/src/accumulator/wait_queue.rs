@@ -1,7 +1,8 @@
 //! Senders that wait for room, in order of arrival.
 //!
-//! All join the main line, and only its head tries for memory. One that is held back by a cap
-//! alone steps into its slot's own line, where it blocks nobody but later senders to that slot.
+//! Every sender joins the main queue, and only the head of that queue tries for memory. A sender that
+//! is held back only by a cap moves to its partition's own queue, where it blocks nobody but later
+//! senders to that partition.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,9 +17,9 @@ use crate::sync::{AtomicBool, Mutex, MutexGuard};
 #[derive(Default)]
 pub(crate) struct WaitQueue {
     state: Mutex<State>,
-    /// Whether the main line has anyone in it.
+    /// Whether the main queue has anyone in it.
     busy: AtomicBool,
-    /// Whether any line has.
+    /// Whether any queue has anyone in it.
     occupied: AtomicBool,
 }
 
@@ -30,7 +31,7 @@ struct State {
     waiters: BTreeMap<Ticket, Waiter>,
     main: BTreeSet<Ticket>,
     held: BTreeMap<PartitionId, BTreeSet<Ticket>>,
-    /// Why those who were sent away must give up, until they next look.
+    /// Why each waiter that was sent away must give up. The reason is kept until it is next polled.
     dismissed: BTreeMap<Ticket, Error>,
 }
 
@@ -38,13 +39,13 @@ struct Waiter {
     waker: Waker,
     deadline: Time,
     topic: Arc<TopicBuffer>,
-    /// The partition in whose line it stands.
+    /// The partition in whose queue the waiter stands.
     held_at: Option<u32>,
 }
 
 /// What a waiter may do.
 pub(super) enum Turn {
-    /// Try for memory. It heads the line of the partition given, if one is.
+    /// Try for memory. If a partition is given, the waiter heads that partition's queue.
     Now(Option<u32>),
     NotYet,
     Never(Error),
@@ -110,10 +111,11 @@ impl WaitQueue {
             .map_or(Time::NEVER, |waiter| waiter.deadline)
     }
 
-    /// Sends away those whose deadline has come. They lose their place at once, so a future that
-    /// nobody polls any more cannot hold up the rest.
-    pub(crate) fn dismiss(&self, now: Time, reason: impl FnOnce() -> Error) {
-        let (mut state, reason, mut wakers) = (self.state.lock(), reason(), Vec::new());
+    /// Sends away the waiters whose deadline has come. They lose their place at once, so a future
+    /// that nobody polls any more cannot hold up the rest.
+    pub(crate) fn dismiss(&self, now: Time, reason: &Error) {
+        let mut state = self.state.lock();
+        let mut wakers = Vec::new();
         while let Some((&ticket, waiter)) = state.waiters.first_key_value()
             && waiter.deadline <= now
         {
@@ -132,7 +134,9 @@ impl WaitQueue {
     fn wake_after(&self, state: MutexGuard<'_, State>, wakers: Vec<Waker>) {
         self.publish(&state);
         drop(state);
-        wakers.into_iter().for_each(Waker::wake);
+        for waker in wakers {
+            waker.wake();
+        }
     }
 }
 
@@ -149,13 +153,19 @@ impl State {
         let Some(partition) = waiter.held_at.take() else {
             return;
         };
-        waiter.topic.slot(partition).held.fetch_sub(1, SeqCst);
-        let (key, keyless) = (waiter.topic.key(partition), waiter.topic.key(STAGING));
-        let line = self.held.entry(key).or_default();
-        let mut next = step_out(line, ticket);
-        if line.is_empty() {
+        waiter
+            .topic
+            .partition_buffer(partition)
+            .held
+            .fetch_sub(1, SeqCst);
+        let key = waiter.topic.partition_id(partition);
+        let keyless = waiter.topic.partition_id(STAGING);
+        let queue = self.held.entry(key).or_default();
+        let mut next = step_out(queue, ticket);
+        if queue.is_empty() {
             self.held.remove(&key);
-            // A keyless record passes over a slot that has a line, so one may be waiting for this.
+            // A keyless record passes over a partition that has a queue, so such a record may be
+            // waiting for this.
             next = self.held.get(&keyless).and_then(BTreeSet::first).copied();
         }
         wakers.extend(next.map(|next| self.waiters[&next].waker.clone()));
@@ -168,11 +178,14 @@ impl State {
     }
 }
 
-/// Returns the line's new head, if `ticket` was its head.
-fn step_out(line: &mut BTreeSet<Ticket>, ticket: Ticket) -> Option<Ticket> {
-    let was_head = line.first() == Some(&ticket);
-    line.remove(&ticket);
-    line.first().copied().filter(|_| was_head)
+/// Returns the queue's new head, if `ticket` was its head.
+fn step_out(queue: &mut BTreeSet<Ticket>, ticket: Ticket) -> Option<Ticket> {
+    let was_head = queue.first() == Some(&ticket);
+    queue.remove(&ticket);
+    if !was_head {
+        return None;
+    }
+    queue.first().copied()
 }
 
 impl Place<'_> {
@@ -193,20 +206,21 @@ impl Place<'_> {
             );
         };
         waiter.waker.clone_from(waker);
-        let own_line = waiter
+        let own_queue = waiter
             .held_at
-            .and_then(|partition| held.get(&waiter.topic.key(partition)));
-        let line = own_line
-            .filter(|_| !main.contains(&self.ticket))
-            .unwrap_or(main);
-        if line.first() == Some(&self.ticket) {
+            .and_then(|partition| held.get(&waiter.topic.partition_id(partition)));
+        let queue = match own_queue {
+            Some(own_queue) if !main.contains(&self.ticket) => own_queue,
+            _ => main,
+        };
+        if queue.first() == Some(&self.ticket) {
             Turn::Now(waiter.held_at)
         } else {
             Turn::NotYet
         }
     }
 
-    /// The whole budget is short: stand in the main line, at the place that its arrival earned.
+    /// The whole budget is short, so the waiter stands in the main queue, in order of arrival.
     pub(super) fn await_budget(&self) {
         let mut state = self.wait_queue.state.lock();
         if state.waiters.contains_key(&self.ticket) {
@@ -215,23 +229,29 @@ impl Place<'_> {
         }
     }
 
-    /// Only a cap is in the way: step aside. Returns whether this is a new line for it.
-    pub(super) fn await_slot(&self, partition: u32) -> bool {
-        let (mut state, mut wakers) = (self.wait_queue.state.lock(), Vec::new());
+    /// Only a cap is in the way, so the waiter moves to the partition's own queue. Returns whether
+    /// it was not there already.
+    pub(super) fn await_partition(&self, partition: u32) -> bool {
+        let mut state = self.wait_queue.state.lock();
+        let mut wakers = Vec::new();
         let Some(waiter) = state.waiters.get(&self.ticket) else {
             return true;
         };
         let moved = waiter.held_at != Some(partition);
         if moved {
-            // Counted in the new line before it leaves the old, so that no newcomer slips between.
-            waiter.topic.slot(partition).held.fetch_add(1, SeqCst);
-            let key = waiter.topic.key(partition);
+            // The waiter is counted in the new queue before it leaves the old, so that no newcomer
+            // slips between.
+            waiter
+                .topic
+                .partition_buffer(partition)
+                .held
+                .fetch_add(1, SeqCst);
+            let key = waiter.topic.partition_id(partition);
             state.leave_held(self.ticket, &mut wakers);
             state.held.entry(key).or_default().insert(self.ticket);
-            state
-                .waiters
-                .entry(self.ticket)
-                .and_modify(|waiter| waiter.held_at = Some(partition));
+            if let Some(waiter) = state.waiters.get_mut(&self.ticket) {
+                waiter.held_at = Some(partition);
+            }
         }
         state.leave_main(self.ticket, &mut wakers);
         self.wait_queue.wake_after(state, wakers);
@@ -241,7 +261,8 @@ impl Place<'_> {
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        let (mut state, mut wakers) = (self.wait_queue.state.lock(), Vec::new());
+        let mut state = self.wait_queue.state.lock();
+        let mut wakers = Vec::new();
         state.remove(self.ticket, &mut wakers);
         state.dismissed.remove(&self.ticket);
         self.wait_queue.wake_after(state, wakers);

@@ -9,7 +9,7 @@ use kurier_keys::KeyHash;
 use kurier_protocol::Compression;
 
 use super::{Acks, Config};
-use crate::{KeylessStrategy, ResizePolicy};
+use crate::partitioner::{KeylessStrategy, ResizePolicy};
 
 const I32_MAX: u32 = i32::MAX as u32;
 

@@ -14,7 +14,7 @@ use kurier_cluster::ClientConfig;
 use kurier_keys::KeyHash;
 use kurier_protocol::{Compression, Sequence};
 
-use crate::{KeylessStrategy, Partitioner, ResizePolicy};
+use crate::partitioner::{KeylessStrategy, Partitioner, ResizePolicy};
 
 /// A broker remembers this many batches of each producer and partition.
 pub(crate) const IDEMPOTENT_WINDOW: usize = 5;

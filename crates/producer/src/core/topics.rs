@@ -1,71 +1,120 @@
-//! The topics in use, and what metadata does to them.
+//! The topics in use, the queue of each of their partitions, and the timers of those queues.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kurier_cluster::machine::Cluster;
-use kurier_cluster::{BrokerId, Error, ErrorKind, Stage, Time};
-use kurier_protocol::ErrorCode;
+use kurier_cluster::state::TopicMetadata;
+use kurier_cluster::{Error, Time};
 
 use super::partition_queue::PartitionQueue;
-use super::sequencing::Sequencing;
-use super::{Completed, Core, RecoveryPath, Work};
-use crate::accumulator::{PartitionId, STAGING, TopicBuffer, no_such_partition};
+use super::recovery_path::{RecoveryCounts, RecoveryPath};
+use super::sequencing::{SequenceState, Sequencing};
+use crate::accumulator::{PartitionId, STAGING, TopicBuffer};
 use crate::cache::prefetch_whole;
-use crate::config::Config;
 
-/// How long a broker may lag behind a topic that has grown.
-const NEW_PARTITION_GRACE: Duration = Duration::from_secs(2);
 /// A partition that is forgotten may come back under a new producer id, which would not fence off a
-/// request that is still in the network. So one that could have such a request is kept this long.
+/// request that is still in the network. A partition that could have such a request is kept this
+/// long.
 const LATEST_ARRIVAL: Duration = Duration::from_secs(300);
 
+/// What the core keeps for a topic that is in use.
 pub(super) struct TopicState {
     pub(super) buffer: Arc<TopicBuffer>,
-    /// By partition. A partition gets a lane with its first record.
-    lanes: Vec<Option<Box<PartitionQueue>>>,
-    pub(super) staging_timer: Time,
-    /// Whether the broker has been asked to create it since it was last found.
+    /// Whether a broker has been asked to create the topic since it was last found.
     pub(super) creation_asked: bool,
-    pub(super) placing: bool,
+    /// Whether a job is placing the topic's staged records.
+    pub(super) is_placing: bool,
+    /// By partition. A partition gets its queue with its first record.
+    queues: Vec<Option<Box<PartitionQueue>>>,
+    staging_timer: Time,
+    /// Changes when the topic is deleted and created again.
     incarnation: Option<u32>,
-    /// Why the last answer was of no use, and since when they have been.
-    pub(super) last_error: Option<(Error, Time)>,
+    /// Why the latest metadata was of no use, and when the first such answer in a row was asked for.
+    failure: Option<(Error, Time)>,
     used_at: Time,
 }
 
 impl TopicState {
-    pub(super) fn lane(&mut self, partition: u32) -> Option<&mut PartitionQueue> {
-        self.lanes.get_mut(partition as usize)?.as_deref_mut()
+    fn queues(&self) -> impl Iterator<Item = &PartitionQueue> {
+        self.queues.iter().flatten().map(|queue| &**queue)
     }
 
-    pub(super) fn lane_and_buffer(
+    fn sequence_states(&self) -> impl Iterator<Item = SequenceState> {
+        self.queues().map(|queue| queue.sequence_state(0))
+    }
+
+    /// Notes how a request for the topic's metadata ended. Returns since when it has been failing.
+    pub(super) fn note_metadata(&mut self, error: Option<Error>, asked_at: Time) -> Time {
+        let since = match self.failure {
+            Some((_, since)) => since,
+            None => asked_at,
+        };
+        self.failure = error.map(|error| (error, since));
+        since
+    }
+
+    /// Takes the leaders from metadata, and notices if the topic has been created again.
+    pub(super) fn take_leaders(
         &mut self,
-        partition: u32,
-    ) -> Option<(&mut PartitionQueue, &TopicBuffer)> {
-        Some((
-            self.lanes.get_mut(partition as usize)?.as_deref_mut()?,
-            &self.buffer,
-        ))
-    }
-
-    pub(super) fn busy_lanes(&self) -> Vec<PartitionId> {
-        let busy = self.lanes.iter().flatten().filter(|lane| lane.has_work());
-        busy.map(|lane| self.buffer.key(lane.partition)).collect()
+        metadata: &TopicMetadata,
+        recoveries: &mut RecoveryCounts,
+    ) {
+        let previous = self.incarnation.replace(metadata.incarnation());
+        if previous.is_some_and(|previous| previous != metadata.incarnation()) {
+            tracing::warn!(topic = %self.buffer.name, "the topic was deleted and made again");
+            recoveries.note(RecoveryPath::TopicRecreated);
+            for queue in self.queues.iter_mut().flatten() {
+                queue.forget_log();
+            }
+        }
+        // A partition that metadata no longer lists must lose its leader.
+        let known = self.buffer.partition_count().max(self.queues.len() as u32);
+        for partition in 0..metadata.partition_count().max(known) {
+            let leader = metadata.leader(partition).broker;
+            self.buffer.partition_buffer(partition).set_leader(leader);
+            if let Some(Some(queue)) = self.queues.get_mut(partition as usize) {
+                queue.set_leader(leader, recoveries);
+            }
+        }
+        self.buffer.leaders_changed();
     }
 
     fn is_idle(&self) -> bool {
-        !self.placing
+        !self.is_placing
             && self.buffer.stops.is_empty()
-            && self.lanes.iter().flatten().all(|lane| !lane.has_work())
+            && self.queues().all(|queue| !queue.has_work())
             && self.buffer.staging.lock().oldest().is_none()
+    }
+
+    /// When the topic may be forgotten, if it gets no more records.
+    fn expires_at(&self, max_idle: Duration) -> Time {
+        if self.sequence_states().all(SequenceState::is_fenced) {
+            return self.used_at + max_idle;
+        }
+        self.used_at + max_idle.max(LATEST_ARRIVAL)
+    }
+
+    fn retire(self, sequencing: &mut dyn Sequencing) -> Arc<str> {
+        // The topic's next records are staged, so that they are not placed by a stale count.
+        self.buffer.set_partition_count(0);
+        *self.buffer.ruled_out.lock() = None;
+        for partition_buffer in self.buffer.partition_buffers() {
+            partition_buffer.set_leader(None);
+        }
+        for state in self.sequence_states() {
+            sequencing.retire(state);
+        }
+        self.buffer.name.clone()
     }
 }
 
-/// By the index that the registry gave.
 #[derive(Default)]
 pub(super) struct Topics {
+    /// By the index that the registry gave.
     states: Vec<Option<Box<TopicState>>>,
+    /// When to review each partition: for a backoff, a delivery timeout, or a batch grown old.
+    timers: BTreeSet<(Time, PartitionId)>,
 }
 
 impl Topics {
@@ -73,366 +122,172 @@ impl Topics {
         self.states.get_mut(topic as usize)?.as_deref_mut()
     }
 
-    pub(super) fn lane(&mut self, key: PartitionId) -> Option<&mut PartitionQueue> {
-        self.get(key.topic)?.lane(key.partition)
+    pub(super) fn add(&mut self, buffer: Arc<TopicBuffer>, now: Time) {
+        let index = buffer.index as usize;
+        if self.states.len() <= index {
+            self.states.resize_with(index + 1, || None);
+        }
+        self.states[index] = Some(Box::new(TopicState {
+            buffer,
+            creation_asked: false,
+            is_placing: false,
+            queues: Vec::new(),
+            staging_timer: Time::NEVER,
+            incarnation: None,
+            failure: None,
+            used_at: now,
+        }));
     }
 
-    /// For a loop over lanes, where `ahead(n)` is the one that comes `n` turns later. Each pointer
-    /// is followed a few turns after the memory that holds it was asked for.
+    /// Puts off the topic's retirement. Returns false if the topic is not in use.
+    pub(super) fn mark_used(&mut self, topic: u32, now: Time) -> bool {
+        let Some(topic) = self.get(topic) else {
+            return false;
+        };
+        topic.used_at = now;
+        true
+    }
+
+    /// Why the topic's latest metadata was of no use.
+    pub(super) fn last_error(&mut self, topic: u32) -> Option<Error> {
+        let (error, _since) = self.get(topic)?.failure.as_ref()?;
+        Some(error.clone())
+    }
+
+    pub(super) fn queue(&mut self, partition: PartitionId) -> Option<&mut PartitionQueue> {
+        let (queue, _) = self.queue_and_topic(partition)?;
+        Some(queue)
+    }
+
+    pub(super) fn queue_and_topic(
+        &mut self,
+        partition: PartitionId,
+    ) -> Option<(&mut PartitionQueue, &TopicBuffer)> {
+        let topic = self.get(partition.topic)?;
+        let queue = topic
+            .queues
+            .get_mut(partition.number as usize)?
+            .as_deref_mut()?;
+        Some((queue, &topic.buffer))
+    }
+
+    /// Gives the partition a queue, unless it has one. Its batches' serials follow `last_serial`.
+    pub(super) fn ensure_queue(&mut self, partition: PartitionId, last_serial: u64) {
+        let Some(topic) = self.get(partition.topic) else {
+            return;
+        };
+        let index = partition.number as usize;
+        if topic.queues.len() <= index {
+            topic.queues.resize_with(index + 1, || None);
+        }
+        if topic.queues[index].is_none() {
+            let leader = topic.buffer.partition_buffer(partition.number).leader();
+            let queue = PartitionQueue::new(partition.number, leader, last_serial);
+            topic.queues[index] = Some(Box::new(queue));
+        }
+    }
+
+    pub(super) fn queues(&self) -> impl Iterator<Item = &PartitionQueue> {
+        self.states
+            .iter()
+            .flatten()
+            .flat_map(|topic| topic.queues())
+    }
+
+    /// The topic's partitions that have a batch, open or sealed.
+    pub(super) fn busy_partitions(&mut self, topic: u32) -> Vec<PartitionId> {
+        let Some(topic) = self.get(topic) else {
+            return Vec::new();
+        };
+        let busy = topic.queues().filter(|queue| queue.has_work());
+        busy.map(|queue| topic.buffer.partition_id(queue.partition()))
+            .collect()
+    }
+
+    /// Prefetches for a loop over partitions, where `ahead(n)` is the one that comes `n` turns
+    /// later. Each pointer is followed a turn after the memory that holds it was asked for.
     #[inline]
     pub(super) fn look_ahead(&mut self, ahead: impl Fn(usize) -> Option<PartitionId>) {
-        if let Some(key) = ahead(3)
-            && let Some((lane, topic)) = self
-                .get(key.topic)
-                .and_then(|topic| topic.lane_and_buffer(key.partition))
+        if let Some(partition) = ahead(3)
+            && let Some((queue, topic)) = self.queue_and_topic(partition)
         {
-            prefetch_whole(lane);
-            prefetch_whole(topic.slot(key.partition));
+            prefetch_whole(queue);
+            prefetch_whole(topic.partition_buffer(partition.number));
         }
-        if let Some(entry) = ahead(2).and_then(|key| self.lane(key)?.queue.front()) {
-            prefetch_whole(entry);
+        if let Some(queue) = ahead(2).and_then(|partition| self.queue(partition)) {
+            queue.prefetch_first_entry();
         }
-        if let Some(batch) = ahead(1).and_then(|key| self.lane(key)?.queue.front()?.batch.as_ref())
+        if let Some(queue) = ahead(1).and_then(|partition| self.queue(partition)) {
+            queue.prefetch_first_cell();
+        }
+    }
+
+    /// Has the partition reviewed at `at`. A timer that is set for sooner is left alone, because
+    /// that review sets the next.
+    pub(super) fn set_timer(&mut self, partition: PartitionId, at: Time) {
+        if let Some(timer) = self.timer_of(partition)
+            && at < *timer
         {
-            batch.prefetch_cell();
+            let previous = std::mem::replace(timer, at);
+            self.timers.remove(&(previous, partition));
+            self.timers.insert((at, partition));
         }
     }
 
-    pub(super) fn lanes(&self) -> impl Iterator<Item = &PartitionQueue> {
-        self.states
-            .iter()
-            .flatten()
-            .flat_map(|topic| topic.lanes.iter().flatten())
-            .map(|lane| &**lane)
+    pub(super) fn next_timer(&self) -> Time {
+        self.timers.first().map_or(Time::NEVER, |timer| timer.0)
     }
 
-    pub(super) fn timer(&mut self, key: PartitionId) -> Option<&mut Time> {
-        match key.partition {
-            STAGING => self.get(key.topic).map(|topic| &mut topic.staging_timer),
-            _ => self.lane(key).map(|lane| &mut lane.timer),
+    /// Takes the next partition whose timer has run out.
+    pub(super) fn pop_due(&mut self, now: Time) -> Option<PartitionId> {
+        if self.next_timer() > now {
+            return None;
         }
-    }
-
-    pub(super) fn disarm(&mut self, key: PartitionId, fired: Time) {
-        if let Some(timer) = self.timer(key).filter(|timer| **timer == fired) {
+        let (at, partition) = self.timers.pop_first()?;
+        if let Some(timer) = self.timer_of(partition)
+            && *timer == at
+        {
             *timer = Time::NEVER;
         }
+        Some(partition)
     }
 
-    /// Forgets topics that have had no record for long. Returns when the next could be due.
+    fn timer_of(&mut self, partition: PartitionId) -> Option<&mut Time> {
+        match partition.number {
+            STAGING => Some(&mut self.get(partition.topic)?.staging_timer),
+            _ => Some(&mut self.queue(partition)?.timer),
+        }
+    }
+
+    /// Forgets the topics that have had no record for `max_idle`, and returns their names.
     pub(super) fn retire_idle(
         &mut self,
-        config: &Config,
-        cluster: &mut Cluster<Completed>,
+        max_idle: Duration,
         sequencing: &mut dyn Sequencing,
         now: Time,
-    ) -> Time {
-        let idle_at = |topic: &TopicState| {
-            let is_fenced = topic
-                .lanes
-                .iter()
-                .flatten()
-                .all(|lane| lane.sequence_state(0).is_fenced());
-            topic.used_at
-                + config.metadata_max_idle.max(if is_fenced {
-                    Duration::ZERO
-                } else {
-                    LATEST_ARRIVAL
-                })
-        };
+    ) -> Vec<Arc<str>> {
+        let mut retired = Vec::new();
         for state in &mut self.states {
-            let may_retire = |topic: &TopicState| {
-                topic.is_idle()
+            let may_retire = |topic: &mut Box<TopicState>| {
+                topic.expires_at(max_idle) <= now
+                    && topic.is_idle()
                     && topic
-                        .lanes
-                        .iter()
-                        .flatten()
-                        .all(|lane| sequencing.may_retire(lane.sequence_state(0)))
+                        .sequence_states()
+                        .all(|state| sequencing.may_retire(state))
             };
-            if let Some(topic) = state.take_if(|topic| idle_at(topic) <= now && may_retire(topic)) {
-                // Its next records are staged, so that they are not placed by a stale count.
-                topic.buffer.set_partition_count(0);
-                *topic.buffer.ruled_out.lock() = None;
-                topic.buffer.slots().for_each(|slot| slot.set_leader(None));
-                cluster.unwatch(&topic.buffer.name);
-                topic
-                    .lanes
-                    .iter()
-                    .flatten()
-                    .for_each(|lane| sequencing.retire(lane.sequence_state(0)));
+            if let Some(topic) = state.take_if(may_retire) {
+                retired.push(topic.retire(sequencing));
             }
         }
-        self.states
-            .iter()
-            .flatten()
-            .map(|topic| idle_at(topic))
+        retired
+    }
+
+    /// When [`Topics::retire_idle`] could next find a topic.
+    pub(super) fn next_expiry(&self, max_idle: Duration) -> Time {
+        let topics = self.states.iter().flatten();
+        topics
+            .map(|topic| topic.expires_at(max_idle))
             .min()
             .unwrap_or(Time::NEVER)
-    }
-}
-
-impl Core {
-    /// The topic's state, which is made, and its metadata asked for, if it was not in use.
-    fn wake_topic(&mut self, index: u32, now: Time) -> Option<&mut TopicState> {
-        if self.topics.get(index).is_none() {
-            let buffer = self.accumulator.topics.by_index(index)?;
-            self.cluster.watch(&buffer.name);
-            let states = &mut self.topics.states;
-            states.resize_with(states.len().max(index as usize + 1), || None);
-            states[index as usize] = Some(Box::new(TopicState {
-                buffer,
-                lanes: Vec::new(),
-                staging_timer: Time::NEVER,
-                creation_asked: false,
-                placing: false,
-                incarnation: None,
-                last_error: None,
-                used_at: now,
-            }));
-        }
-        let topic = self.topics.get(index)?;
-        topic.used_at = now;
-        Some(topic)
-    }
-
-    pub(super) fn refresh_topic(&mut self, index: u32, now: Time) {
-        if let Some(name) = self
-            .wake_topic(index, now)
-            .map(|topic| topic.buffer.name.clone())
-        {
-            self.cluster.refresh(&name, false);
-        }
-    }
-
-    /// A batch has opened or filled in this slot.
-    pub(super) fn notice(&mut self, key: PartitionId, now: Time) {
-        let serial = self.batches_taken;
-        let Some(topic) = self.wake_topic(key.topic, now) else {
-            return;
-        };
-        if key.partition != STAGING {
-            let at = key.partition as usize;
-            topic
-                .lanes
-                .resize_with(topic.lanes.len().max(at + 1), || None);
-            let leader = topic.buffer.slot(key.partition).leader();
-            topic.lanes[at].get_or_insert_with(|| {
-                Box::new(PartitionQueue::new(key.partition, leader, serial))
-            });
-            self.collect(key, false);
-        }
-        self.review(key, now);
-    }
-
-    pub(super) fn take_metadata(
-        &mut self,
-        name: &str,
-        asked_at: Time,
-        error: Option<Error>,
-        now: Time,
-    ) {
-        let Some(index) = self.accumulator.topics.index_of(name) else {
-            return;
-        };
-        let Some(topic) = self.topics.get(index) else {
-            return;
-        };
-        let since = topic.last_error.take().map_or(asked_at, |(_, since)| since);
-        topic.last_error = error.clone().map(|error| (error, since));
-        let config = &self.accumulator.config;
-        let is_final = |error: &Error| match error.code() {
-            Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => {
-                since + config.missing_topic_grace <= asked_at
-            }
-            code => code == Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED),
-        };
-        let verdict = error
-            .clone()
-            .filter(|error| config.trusts_metadata && is_final(error));
-        if verdict.is_some() {
-            // No record can wait for it now, so nothing else would ask.
-            self.cluster.refresh(&topic.buffer.name, true);
-        }
-        *topic.buffer.ruled_out.lock() = verdict;
-        match error {
-            Some(error) => self.take_topic_error(index, &error, (since, asked_at), now),
-            None => {
-                topic.creation_asked = false;
-                self.sync_topic(index);
-                self.fail_missing_partitions(index, asked_at, now);
-            }
-        }
-        self.review_topic(index, now);
-    }
-
-    fn review_topic(&mut self, index: u32, now: Time) {
-        let lanes = self
-            .topics
-            .get(index)
-            .map(|topic| topic.busy_lanes())
-            .unwrap_or_default();
-        for key in lanes.into_iter().chain([PartitionId {
-            topic: index,
-            partition: STAGING,
-        }]) {
-            self.review(key, now);
-        }
-    }
-
-    /// One broker can be behind, and creation takes a moment, so each record gives a missing topic
-    /// some time to appear.
-    fn take_topic_error(
-        &mut self,
-        index: u32,
-        error: &Error,
-        (since, asked_at): (Time, Time),
-        now: Time,
-    ) {
-        let grace = self.accumulator.config.missing_topic_grace;
-        match error.code() {
-            Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => {
-                let waited = format_args!(
-                    "it did not appear in {grace:?} (topic.metadata.propagation.max.ms)"
-                );
-                let error = error.clone().advising(waited);
-                self.abandon_topic(
-                    index,
-                    &|created_at| created_at.max(since) + grace <= asked_at,
-                    false,
-                    &error,
-                    now,
-                );
-            }
-            Some(ErrorCode::INVALID_TOPIC_EXCEPTION | ErrorCode::TOPIC_AUTHORIZATION_FAILED) => {
-                self.abandon_topic(
-                    index,
-                    &|created_at| created_at <= asked_at,
-                    false,
-                    error,
-                    now,
-                );
-            }
-            None if error.kind() == ErrorKind::Unsupported => {
-                self.abandon_topic(index, &|_| true, false, error, now);
-            }
-            _ => {}
-        }
-    }
-
-    fn fail_missing_partitions(&mut self, index: u32, asked_at: Time, now: Time) {
-        let grace = NEW_PARTITION_GRACE.min(self.accumulator.config.missing_topic_grace);
-        let Some(topic) = self.topics.get(index) else {
-            return;
-        };
-        let name = topic.buffer.name.clone();
-        let Some(count) = self
-            .cluster
-            .metadata()
-            .topic(&name)
-            .map(|t| t.partition_count())
-        else {
-            return;
-        };
-        for key in topic
-            .busy_lanes()
-            .into_iter()
-            .filter(|key| key.partition >= count)
-        {
-            let error = no_such_partition(&name, key.partition, count).at(Stage::Metadata);
-            self.abandon_lane(
-                key,
-                &|created_at| created_at + grace <= asked_at,
-                false,
-                &|_| error.clone(),
-                now,
-            );
-        }
-    }
-
-    /// Brings the slots and the lanes into line with the cache.
-    fn sync_topic(&mut self, index: u32) {
-        let Some(topic) = self.topics.get(index) else {
-            return;
-        };
-        let Some(metadata) = self.cluster.metadata().topic(&topic.buffer.name) else {
-            return;
-        };
-        let partitions = metadata.partition_count();
-        if topic
-            .incarnation
-            .replace(metadata.incarnation())
-            .is_some_and(|old| old != metadata.incarnation())
-        {
-            tracing::warn!(topic = %topic.buffer.name, "the topic was deleted and made again");
-            self.recoveries.note(RecoveryPath::TopicRecreated);
-            topic
-                .lanes
-                .iter_mut()
-                .flatten()
-                .for_each(|lane| lane.forget_log());
-        }
-        for partition in 0..partitions
-            .max(topic.buffer.partition_count())
-            .max(topic.lanes.len() as u32)
-        {
-            let leader = metadata.leader(partition).broker.map(|id| id.0);
-            topic.buffer.slot(partition).set_leader(leader);
-            if let Some(lane) = topic.lane(partition) {
-                lane.set_leader(leader, &mut self.recoveries);
-            }
-        }
-        topic.buffer.leaders_changed();
-        topic.buffer.note_partition_count(partitions);
-
-        match topic.buffer.partition_count() {
-            _ if topic.placing => {}
-            0 => self.place(index, partitions),
-            _ => topic.buffer.set_partition_count(partitions),
-        }
-        // A waiter held by one broker's cap may now have another leader.
-        self.accumulator.budget.wait_queue.wake_heads();
-    }
-
-    fn place(&mut self, index: u32, partitions: u32) {
-        let Some(topic) = self.topics.get(index) else {
-            return;
-        };
-        if topic.buffer.staging.lock().oldest().is_some() {
-            self.recoveries.note(RecoveryPath::Placed);
-        }
-        topic.placing = self.accumulator.config.partitioner.is_some();
-        if topic.placing {
-            let work = Work::Place {
-                topic: topic.buffer.clone(),
-                partitions,
-            };
-            self.jobs.push_back(work.into_job(self.accumulator.clone()));
-        } else {
-            self.accumulator.place_staged(&topic.buffer, partitions);
-        }
-    }
-
-    pub(super) fn placed(&mut self, index: u32, now: Time) {
-        if let Some(topic) = self.topics.get(index) {
-            topic.placing = false;
-            self.sync_topic(index);
-            self.review_topic(index, now);
-        }
-    }
-
-    /// KIP-951: a broker has named a partition's new leader.
-    pub(super) fn follow_hint(&mut self, key: PartitionId, broker: i32, epoch: i32) {
-        if let Some((lane, buffer)) = self
-            .topics
-            .get(key.topic)
-            .and_then(|t| t.lane_and_buffer(key.partition))
-            && self
-                .cluster
-                .learn_leader(&buffer.name, key.partition, BrokerId(broker), epoch)
-        {
-            self.recoveries.note(RecoveryPath::LeaderHint);
-            buffer.slot(key.partition).set_leader(Some(broker));
-            lane.set_leader(Some(broker), &mut self.recoveries);
-        }
     }
 }

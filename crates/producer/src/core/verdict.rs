@@ -7,18 +7,18 @@ use crate::config::Config;
 /// What to do about an error.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) enum Remedy {
-    /// Send it again under the same stamp.
+    /// Send the batch again under the same stamp.
     Retry,
-    /// The same, once metadata has had a chance to change.
+    /// Send the batch again, once metadata has had a chance to change.
     RefreshAndRetry,
     /// The broker expects another sequence.
     Resequence,
     /// The broker will take nothing more under this producer id.
     NewProducerId,
-    /// Send it in halves.
+    /// Send the batch in halves.
     Split,
-    /// Some of its records are to blame, and the rest can go on.
-    RemoveCulprits,
+    /// Some of the batch's records are to blame, and the rest can go on.
+    RemoveInvalidRecords,
     Fail,
 }
 
@@ -45,7 +45,7 @@ impl Verdict {
                 (NewProducerId, false)
             }
             E::MESSAGE_TOO_LARGE | E::RECORD_LIST_TOO_LARGE => (Split, false),
-            E::INVALID_RECORD | E::INVALID_TIMESTAMP => (RemoveCulprits, false),
+            E::INVALID_RECORD | E::INVALID_TIMESTAMP => (RemoveInvalidRecords, false),
             E::INVALID_TOPIC_EXCEPTION
             | E::INVALID_REQUIRED_ACKS
             | E::TOPIC_AUTHORIZATION_FAILED

@@ -1,5 +1,7 @@
 use std::fmt;
 
+use kurier_keys::Shown;
+
 /// An estimate of how a topic's keyed records are spread, from one producer's recent sends.
 ///
 /// It comes from a sample, in which a record counts half as much for each minute of its age.
@@ -24,6 +26,20 @@ impl KeyLoad {
     pub fn skew(&self) -> f64 {
         let busiest = self.partition_shares.iter().copied().fold(0.0, f64::max);
         busiest * self.partition_shares.len() as f64
+    }
+
+    pub(crate) fn warn_of_skew(&self, topic: &str, partition: u32, may_name_key: bool) {
+        let percent = |share: f64| (share * 100.0).round() as u32;
+        let heaviest = self.hot_keys.iter().find(|key| key.partition == partition);
+        let named = if may_name_key { heaviest } else { None };
+        tracing::warn!(
+            %topic,
+            partition,
+            percent = self.partition_shares.get(partition as usize).copied().map(percent),
+            hot_key_percent = heaviest.map(|key| percent(key.share)),
+            hot_key = named.map(|key| Shown(&key.key).to_string()),
+            "one partition takes far more than its share of keyed records; see Topic::key_load"
+        );
     }
 }
 

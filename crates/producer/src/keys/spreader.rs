@@ -4,7 +4,7 @@ use std::fmt;
 use kurier_keys::SaltPlan;
 use kurier_protocol::Record;
 
-use crate::{Partitioner, TopicView};
+use crate::partitioner::{Partitioner, TopicView};
 
 type HashCodeOf = dyn Fn(&Record<'_>) -> Option<i32> + Send + Sync;
 
@@ -26,8 +26,8 @@ impl Spreader {
     }
 
     /// Keeps each sub-key of this topic's hot keys in order. `hash_code` gives a record's sub-key's
-    /// [`java_hash_code`](kurier_keys::SubKey::java_hash_code). It is asked only about hot keys, and a
-    /// record for which it gives `None` goes by its plain key.
+    /// [`java_hash_code`](kurier_keys::SubKey::java_hash_code). It is asked only about hot keys,
+    /// and a record for which it gives `None` goes by its plain key.
     pub fn by_sub_key(
         mut self,
         topic: impl Into<String>,

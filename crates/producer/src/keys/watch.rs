@@ -4,10 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use kurier_cluster::Time;
-use kurier_keys::{HeavyKey, HeavyKeys, Shown, fingerprint};
+use kurier_keys::{HeavyKey, HeavyKeys, fingerprint};
 
 use super::{HotKey, KeyLoad};
-use crate::accumulator::{Command, RecordAccumulator, TopicBuffer};
 use crate::sync::{AtomicU32, Mutex};
 
 const COUNTERS: usize = 256;
@@ -22,7 +21,19 @@ const LONGEST_STRIDE: u64 = 64;
 const SAMPLES_TO_WARN: u64 = 200;
 const WARNING_INTERVAL: Duration = Duration::from_secs(300);
 
+/// A record that was drawn to be counted.
+pub(crate) struct Sample<'a> {
+    pub(crate) key: &'a [u8],
+    pub(crate) partition: u32,
+    /// How many partitions it could have gone to.
+    pub(crate) partitions: u32,
+    /// How many records it stands for.
+    pub(crate) weight: u64,
+}
+
 pub(crate) struct KeyWatch {
+    /// A partition is skewed if it takes this many times the mean.
+    skew_ratio: f64,
     /// One record in this many is counted, and weighs as much. A power of two.
     stride: AtomicU32,
     state: Mutex<State>,
@@ -37,7 +48,7 @@ struct State {
 }
 
 impl KeyWatch {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(skew_ratio: f64) -> Self {
         let state = State {
             keys: HeavyKeys::new(COUNTERS, KEY_BYTES),
             by_partition: Vec::new(),
@@ -46,6 +57,7 @@ impl KeyWatch {
             quiet_until: Time::ZERO,
         };
         Self {
+            skew_ratio,
             stride: AtomicU32::new(1),
             state: Mutex::new(state),
         }
@@ -59,18 +71,18 @@ impl KeyWatch {
         (fastrand::u32(..) & (stride - 1) == 0).then_some(stride.into())
     }
 
-    #[inline(never)]
-    pub(crate) fn count(
-        &self,
-        (accumulator, topic): (&RecordAccumulator, u32),
-        key: &[u8],
-        (partition, partitions): (u32, u32),
-        weight: u64,
-    ) {
+    /// Returns whether it is time to warn that the sample's partition takes too much.
+    pub(crate) fn count(&self, sample: Sample<'_>, now: Time) -> bool {
+        let Sample {
+            key,
+            partition,
+            partitions,
+            weight,
+        } = sample;
         if partition >= partitions {
-            return;
+            return false;
         }
-        let (fingerprint, now) = (fingerprint(key), accumulator.clock.now());
+        let fingerprint = fingerprint(key);
         let mut state = self.state.lock();
         state.fade(now);
         state.keys.add(fingerprint, key, partition, weight);
@@ -85,19 +97,15 @@ impl KeyWatch {
 
         let load = state.by_partition[partition as usize];
         let mean = state.total as f64 / f64::from(partitions);
-        if load >= SAMPLES_TO_WARN * weight
-            && partitions > 1
-            // With two partitions, twice the mean would be everything.
-            && load as f64 > (mean * accumulator.config.skew_warning_ratio).min(state.total as f64 * 0.9)
-            && state.quiet_until <= now
-        {
-            state.quiet_until = now + WARNING_INTERVAL;
-            drop(state);
-            // The core logs it: this thread holds a partition's lock, and a log may lead to Kafka.
-            accumulator
-                .inbox
-                .command(Command::Skewed { topic, partition });
+        // With two partitions, twice the mean would be everything.
+        let too_much = (mean * self.skew_ratio).min(state.total as f64 * 0.9);
+        let is_skewed =
+            partitions > 1 && load >= SAMPLES_TO_WARN * weight && load as f64 > too_much;
+        if !is_skewed || now < state.quiet_until {
+            return false;
         }
+        state.quiet_until = now + WARNING_INTERVAL;
+        true
     }
 
     pub(crate) fn load(&self, now: Time) -> KeyLoad {
@@ -125,31 +133,9 @@ impl State {
         let halvings = ((now - self.faded_at).as_secs() / HALF_LIFE.as_secs()) as u32;
         self.faded_at = self.faded_at + HALF_LIFE * halvings;
         self.keys.fade(halvings);
-        self.by_partition
-            .iter_mut()
-            .for_each(|load| *load = load.unbounded_shr(halvings));
+        for load in &mut self.by_partition {
+            *load = load.unbounded_shr(halvings);
+        }
         self.total = self.by_partition.iter().sum();
-    }
-}
-
-impl TopicBuffer {
-    pub(crate) fn key_load(&self, now: Time) -> Option<KeyLoad> {
-        Some(self.key_rules.as_ref()?.watch.as_ref()?.load(now))
-    }
-
-    pub(crate) fn warn_of_skew(&self, partition: u32, name_key: bool, now: Time) {
-        let Some(load) = self.key_load(now) else {
-            return;
-        };
-        let percent = |share: f64| (share * 100.0).round() as u32;
-        let heaviest = load.hot_keys.iter().find(|key| key.partition == partition);
-        tracing::warn!(
-            topic = %self.name,
-            partition,
-            percent = load.partition_shares.get(partition as usize).copied().map(percent),
-            hot_key_percent = heaviest.map(|key| percent(key.share)),
-            hot_key = heaviest.filter(|_| name_key).map(|key| Shown(&key.key).to_string()),
-            "one partition takes far more than its share of keyed records; see Topic::key_load"
-        );
     }
 }

@@ -1,16 +1,29 @@
-//! Counting.
+//! The counters behind a [`Metrics`] snapshot.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kurier_cluster::machine::LinkBoard;
 use kurier_cluster::{BrokerId, Distribution};
 
 use super::{BrokerMetrics, Metrics, RecordMetrics};
-use crate::Fate;
-use crate::accumulator::{RecordAccumulator, SealedBatch, TopicBuffer};
+use crate::config::Config;
+use crate::outcome::Fate;
 use crate::sync::Mutex;
 
+/// A batch that is going into a request.
+pub(crate) struct Attempt {
+    pub(crate) records: u64,
+    /// The batch's size before compression, and after.
+    pub(crate) plain_len: usize,
+    pub(crate) wire_len: usize,
+    pub(crate) is_retry: bool,
+    /// The time since the batch's first record.
+    pub(crate) waited: Duration,
+}
+
+/// What has become of the batches for one broker.
 #[derive(Clone, Debug, Default)]
 pub(super) struct BrokerBatches {
     pub(super) errors: u64,
@@ -19,68 +32,106 @@ pub(super) struct BrokerBatches {
     pub(super) queue_micros: Distribution,
 }
 
-pub(crate) type TopicMeter = Mutex<RecordMetrics>;
+/// One topic's counters.
+#[derive(Default)]
+pub(crate) struct TopicMeter(Mutex<RecordMetrics>);
 
+impl TopicMeter {
+    #[inline(never)]
+    pub(crate) fn note_written(&self, records: u32) {
+        self.0.lock().written += u64::from(records);
+    }
+
+    #[inline(never)]
+    pub(crate) fn note_failed(&self, records: u32, fate: Fate) {
+        let mut counts = self.0.lock();
+        match fate {
+            Fate::NotWritten => counts.not_written += u64::from(records),
+            Fate::MaybeWritten => counts.maybe_written += u64::from(records),
+        }
+    }
+
+    pub(crate) fn note_refused(&self) {
+        self.0.lock().refused += 1;
+    }
+
+    pub(crate) fn read(&self) -> RecordMetrics {
+        self.0.lock().clone()
+    }
+}
+
+/// The producer's counters, apart from those of the topics in use.
 #[derive(Default)]
 pub(crate) struct Meter {
     pub(crate) links: LinkBoard,
-    brokers: Mutex<BTreeMap<i32, BrokerBatches>>,
-    /// What topics that are no longer in use had come to.
-    retired: Mutex<RecordMetrics>,
+    /// The sum of the topics that are no longer in use.
+    pub(crate) retired: TopicMeter,
+    brokers: Mutex<BTreeMap<BrokerId, BrokerBatches>>,
 }
 
 impl Meter {
-    /// `waited` is `None` if it has been sent before.
     #[inline(never)]
-    pub(crate) fn sent(
-        &self,
-        topic: &TopicBuffer,
-        broker: i32,
-        batch: &SealedBatch,
-        waited: Option<Duration>,
-    ) {
-        let (records, mut brokers) = (u64::from(batch.info.header.count), self.brokers.lock());
-        let (broker, mut topic) = (brokers.entry(broker).or_default(), topic.meter.lock());
-        broker.records_in_flight += records;
-        let Some(waited) = waited else {
-            (broker.retries, topic.retries) = (broker.retries + 1, topic.retries + 1);
+    pub(crate) fn note_sent(&self, topic: &TopicMeter, broker: BrokerId, attempt: &Attempt) {
+        let mut brokers = self.brokers.lock();
+        let broker = brokers.entry(broker).or_default();
+        let mut topic = topic.0.lock();
+        broker.records_in_flight += attempt.records;
+        if attempt.is_retry {
+            broker.retries += 1;
+            topic.retries += 1;
             return;
-        };
-        let size = |body: usize| (kurier_protocol::BATCH_HEADER_LEN + body) as u64;
-        topic.plain_bytes += size(batch.info.plain_len);
-        topic.batch_bytes.add(size(batch.body.len()));
-        topic.batch_records.add(records);
-        topic.queue_micros.add(waited.as_micros() as u64);
-        broker.queue_micros.add(waited.as_micros() as u64);
+        }
+        let waited_micros = attempt.waited.as_micros() as u64;
+        topic.plain_bytes += attempt.plain_len as u64;
+        topic.batch_bytes.add(attempt.wire_len as u64);
+        topic.batch_records.add(attempt.records);
+        topic.queue_micros.add(waited_micros);
+        broker.queue_micros.add(waited_micros);
     }
 
-    /// A request has ended, with this many of its batches not acknowledged.
+    /// A request has ended, and `errors` of its batches were not acknowledged.
     #[inline(never)]
-    pub(crate) fn landed(&self, broker: i32, records: u64, errors: u64) {
+    pub(crate) fn note_answered(&self, broker: BrokerId, records: u64, errors: u64) {
         if let Some(broker) = self.brokers.lock().get_mut(&broker) {
             broker.records_in_flight = broker.records_in_flight.saturating_sub(records);
             broker.errors += errors;
         }
     }
 
-    /// `None` is written.
-    #[inline(never)]
-    pub(crate) fn settled(topic: &TopicBuffer, records: u32, fate: Option<Fate>) {
-        let RecordMetrics {
-            written,
-            not_written,
-            maybe_written,
-            ..
-        } = &mut *topic.meter.lock();
-        *match fate {
-            None => written,
-            Some(Fate::NotWritten) => not_written,
-            Some(Fate::MaybeWritten) => maybe_written,
-        } += u64::from(records);
+    pub(crate) fn retire(&self, topic: &TopicMeter) {
+        self.retired.0.lock().add(&topic.0.lock());
     }
 
-    pub(crate) fn retire(&self, topic: &TopicBuffer) {
-        self.retired.lock().add(&topic.meter.lock());
+    /// `retired` and `topics` must have been read so that each topic is in exactly one of them.
+    pub(crate) fn snapshot(
+        &self,
+        config: &Config,
+        buffered_bytes: usize,
+        retired: RecordMetrics,
+        mut topics: BTreeMap<Arc<str>, RecordMetrics>,
+    ) -> Metrics {
+        let mut total = retired;
+        total.batch_size = config.batch_size;
+        for topic in topics.values_mut() {
+            topic.batch_size = config.batch_size;
+            total.add(topic);
+        }
+        let mut brokers = Vec::new();
+        for (id, link) in self.links.by_broker() {
+            let batches = id.and_then(|id| self.brokers.lock().get(&id).cloned());
+            brokers.push(BrokerMetrics {
+                id: id.map(|id| id.0),
+                link,
+                batches: batches.unwrap_or_default(),
+            });
+        }
+        Metrics {
+            buffered_bytes,
+            buffer_memory: config.buffer_memory,
+            total,
+            topics,
+            brokers,
+        }
     }
 }
 
@@ -95,38 +146,5 @@ impl RecordMetrics {
         self.batch_bytes.merge(&other.batch_bytes);
         self.batch_records.merge(&other.batch_records);
         self.queue_micros.merge(&other.queue_micros);
-    }
-}
-
-impl RecordAccumulator {
-    pub(crate) fn metrics(&self) -> Metrics {
-        let (meter, batch_size) = (&self.meter, self.config.batch_size);
-        let copy = |meter: &TopicMeter| RecordMetrics {
-            batch_size,
-            ..meter.lock().clone()
-        };
-        // Read under the registry's lock, so that a topic that retires is counted exactly once.
-        let (mut total, live) = self.topics.all_with(|| copy(&meter.retired));
-        let topics: BTreeMap<_, _> = live
-            .iter()
-            .map(|t| (t.name.clone(), copy(&t.meter)))
-            .collect();
-        topics.values().for_each(|topic| total.add(topic));
-        let broker = |(id, link): (Option<BrokerId>, _)| {
-            let id = id.map(|id| id.0);
-            let batches = id.and_then(|id| meter.brokers.lock().get(&id).cloned());
-            BrokerMetrics {
-                id,
-                link,
-                batches: batches.unwrap_or_default(),
-            }
-        };
-        Metrics {
-            buffered_bytes: self.budget.used(),
-            buffer_memory: self.config.buffer_memory,
-            total,
-            topics,
-            brokers: meter.links.by_broker().into_iter().map(broker).collect(),
-        }
     }
 }

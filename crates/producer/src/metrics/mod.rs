@@ -9,17 +9,7 @@ use std::time::Duration;
 use kurier_cluster::Distribution;
 use kurier_cluster::machine::LinkStats;
 
-pub(crate) use meter::{Meter, TopicMeter};
-
-/// A method for each field.
-macro_rules! getters {
-    ($($(#[$doc:meta])* $name:ident: $type:ty = |$this:ident| $value:expr;)*) => {
-        $($(#[$doc])* pub fn $name(&self) -> $type {
-            let $this = self;
-            $value
-        })*
-    };
-}
+pub(crate) use meter::{Attempt, Meter, TopicMeter};
 
 /// A snapshot from [`Producer::metrics`](crate::Producer::metrics). Counts run from the producer's
 /// start; for a recent window, take [`Distribution::since`] an earlier snapshot's.
@@ -33,17 +23,30 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    getters! {
-        /// The part of [`Metrics::buffer_memory`] that is in use.
-        buffered_bytes: usize = |all| all.buffered_bytes;
-        /// `buffer.memory`
-        buffer_memory: usize = |all| all.buffer_memory;
-        /// All topics together.
-        total: &RecordMetrics = |all| &all.total;
-        /// Requests to brokers, apart from those on the metadata connection.
-        requests: u64 = |all| all.brokers.iter().filter(|b| b.id.is_some()).map(|b| b.requests()).sum();
-        /// Each connection: the one for metadata, and one for each broker that has been sent to.
-        brokers: &[BrokerMetrics] = |all| &all.brokers;
+    /// The part of [`Metrics::buffer_memory`] that is in use.
+    pub fn buffered_bytes(&self) -> usize {
+        self.buffered_bytes
+    }
+
+    /// `buffer.memory`
+    pub fn buffer_memory(&self) -> usize {
+        self.buffer_memory
+    }
+
+    /// All topics together.
+    pub fn total(&self) -> &RecordMetrics {
+        &self.total
+    }
+
+    /// Requests to brokers, apart from those on the metadata connection.
+    pub fn requests(&self) -> u64 {
+        let brokers = self.brokers.iter().filter(|broker| broker.id.is_some());
+        brokers.map(BrokerMetrics::requests).sum()
+    }
+
+    /// Each connection: the one for metadata, and one for each broker that has been sent to.
+    pub fn brokers(&self) -> &[BrokerMetrics] {
+        &self.brokers
     }
 
     /// Each topic in use, by name. One that has been idle with no handle for
@@ -59,7 +62,7 @@ pub struct RecordMetrics {
     written: u64,
     not_written: u64,
     maybe_written: u64,
-    pub(crate) refused: u64,
+    refused: u64,
     retries: u64,
     plain_bytes: u64,
     batch_size: usize,
@@ -69,30 +72,61 @@ pub struct RecordMetrics {
 }
 
 impl RecordMetrics {
-    getters! {
-        /// Records that were acknowledged.
-        records_written: u64 = |of| of.written;
-        /// Records that failed as [not written](crate::Fate::NotWritten).
-        records_not_written: u64 = |of| of.not_written;
-        /// Records that failed as [maybe written](crate::Fate::MaybeWritten).
-        records_maybe_written: u64 = |of| of.maybe_written;
-        /// Sends that returned an error and queued nothing, as for a record that is too large or a
-        /// full buffer. A `send_all` that stops early counts once.
-        records_refused: u64 = |of| of.refused;
-        /// Times that a batch was sent again. The figures below count only its first time.
-        retries: u64 = |of| of.retries;
-        /// The size of the batches that were sent, before compression.
-        uncompressed_bytes: u64 = |of| of.plain_bytes;
-        /// Each batch's size as it was sent.
-        batch_bytes: &Distribution = |of| &of.batch_bytes;
-        /// Each batch's number of records.
-        batch_records: &Distribution = |of| &of.batch_records;
-        /// Each batch's wait, in microseconds, from its first record to its request.
-        queue_micros: &Distribution = |of| &of.queue_micros;
-        /// The mean share of `batch.size` that a batch filled.
-        batch_fill: f64 = |of| of.plain_bytes as f64 / (of.batch_bytes.count() as f64 * of.batch_size as f64).max(1.0);
-        /// The bytes before compression over those after: 1 with no codec, and 0 before any batch.
-        compression_ratio: f64 = |of| of.plain_bytes as f64 / of.batch_bytes.sum().max(1) as f64;
+    /// Records that were acknowledged.
+    pub fn records_written(&self) -> u64 {
+        self.written
+    }
+
+    /// Records that failed as [not written](crate::Fate::NotWritten).
+    pub fn records_not_written(&self) -> u64 {
+        self.not_written
+    }
+
+    /// Records that failed as [maybe written](crate::Fate::MaybeWritten).
+    pub fn records_maybe_written(&self) -> u64 {
+        self.maybe_written
+    }
+
+    /// Sends that returned an error and queued nothing, as for a record that is too large or a
+    /// full buffer. A `send_all` that stops early counts once.
+    pub fn records_refused(&self) -> u64 {
+        self.refused
+    }
+
+    /// Times that a batch was sent again. The figures below count only its first time.
+    pub fn retries(&self) -> u64 {
+        self.retries
+    }
+
+    /// The size of the batches that were sent, before compression.
+    pub fn uncompressed_bytes(&self) -> u64 {
+        self.plain_bytes
+    }
+
+    /// Each batch's size as it was sent.
+    pub fn batch_bytes(&self) -> &Distribution {
+        &self.batch_bytes
+    }
+
+    /// Each batch's number of records.
+    pub fn batch_records(&self) -> &Distribution {
+        &self.batch_records
+    }
+
+    /// Each batch's wait, in microseconds, from its first record to its request.
+    pub fn queue_micros(&self) -> &Distribution {
+        &self.queue_micros
+    }
+
+    /// The mean share of `batch.size` that a batch filled.
+    pub fn batch_fill(&self) -> f64 {
+        let capacity = self.batch_bytes.count() as f64 * self.batch_size as f64;
+        self.plain_bytes as f64 / capacity.max(1.0)
+    }
+
+    /// The bytes before compression over those after: 1 with no codec, and 0 before any batch.
+    pub fn compression_ratio(&self) -> f64 {
+        self.plain_bytes as f64 / self.batch_bytes.sum().max(1) as f64
     }
 }
 
@@ -105,42 +139,93 @@ pub struct BrokerMetrics {
 }
 
 impl BrokerMetrics {
-    getters! {
-        /// The broker's id; `None` for the metadata connection, which moves among them.
-        id: Option<i32> = |of| of.id;
-        /// Its host and port.
-        address: &str = |of| &of.link.address;
-        /// Whether a connection is open now. One closes after `connections.max.idle.ms`.
-        is_connected: bool = |of| of.link.connected;
-        /// Attempts to connect.
-        connects: u64 = |of| of.link.connects;
-        /// Connections, and attempts, that failed.
-        connection_errors: u64 = |of| of.link.failures;
-        /// Logins that were renewed on an open connection.
-        reauthentications: u64 = |of| of.link.renewals;
-        /// Requests of every kind.
-        requests: u64 = |of| of.link.requests;
-        /// Requests that await an answer now.
-        requests_in_flight: u64 = |of| of.link.in_flight;
-        /// Connections that were closed for want of an answer.
-        request_timeouts: u64 = |of| of.link.timeouts;
-        /// The size of those requests, before TLS.
-        bytes_sent: u64 = |of| of.link.bytes_sent;
-        /// The size of their answers.
-        bytes_received: u64 = |of| of.link.bytes_received;
-        /// Each answer's wait, in microseconds.
-        round_trip_micros: &Distribution = |of| &of.link.round_trip_micros;
-        /// The pauses that the broker has asked for, under a quota.
-        throttled: Duration = |of| Duration::from_millis(of.link.throttle_millis.sum());
-        /// Batches that it refused, or that got no answer.
-        batch_errors: u64 = |of| of.batches.errors;
-        /// Batches that were sent to it after an earlier attempt.
-        retries: u64 = |of| of.batches.retries;
-        /// Records that await its answer now.
-        records_in_flight: u64 = |of| of.batches.records_in_flight;
-        /// Each batch's wait, in microseconds, from its first record to its request.
-        queue_micros: &Distribution = |of| &of.batches.queue_micros;
-        #[doc(hidden)]
-        link: &LinkStats = |of| &of.link;
+    /// The broker's id; `None` for the metadata connection, which moves among them.
+    pub fn id(&self) -> Option<i32> {
+        self.id
+    }
+
+    /// Its host and port.
+    pub fn address(&self) -> &str {
+        &self.link.address
+    }
+
+    /// Whether a connection is open now. One closes after `connections.max.idle.ms`.
+    pub fn is_connected(&self) -> bool {
+        self.link.connected
+    }
+
+    /// Attempts to connect.
+    pub fn connects(&self) -> u64 {
+        self.link.connects
+    }
+
+    /// Connections, and attempts, that failed.
+    pub fn connection_errors(&self) -> u64 {
+        self.link.failures
+    }
+
+    /// Logins that were renewed on an open connection.
+    pub fn reauthentications(&self) -> u64 {
+        self.link.renewals
+    }
+
+    /// Requests of every kind.
+    pub fn requests(&self) -> u64 {
+        self.link.requests
+    }
+
+    /// Requests that await an answer now.
+    pub fn requests_in_flight(&self) -> u64 {
+        self.link.in_flight
+    }
+
+    /// Connections that were closed for want of an answer.
+    pub fn request_timeouts(&self) -> u64 {
+        self.link.timeouts
+    }
+
+    /// The size of those requests, before TLS.
+    pub fn bytes_sent(&self) -> u64 {
+        self.link.bytes_sent
+    }
+
+    /// The size of their answers.
+    pub fn bytes_received(&self) -> u64 {
+        self.link.bytes_received
+    }
+
+    /// Each answer's wait, in microseconds.
+    pub fn round_trip_micros(&self) -> &Distribution {
+        &self.link.round_trip_micros
+    }
+
+    /// The pauses that the broker has asked for, under a quota.
+    pub fn throttled(&self) -> Duration {
+        Duration::from_millis(self.link.throttle_millis.sum())
+    }
+
+    /// Batches that it refused, or that got no answer.
+    pub fn batch_errors(&self) -> u64 {
+        self.batches.errors
+    }
+
+    /// Batches that were sent to it after an earlier attempt.
+    pub fn retries(&self) -> u64 {
+        self.batches.retries
+    }
+
+    /// Records that await its answer now.
+    pub fn records_in_flight(&self) -> u64 {
+        self.batches.records_in_flight
+    }
+
+    /// Each batch's wait, in microseconds, from its first record to its request.
+    pub fn queue_micros(&self) -> &Distribution {
+        &self.batches.queue_micros
+    }
+
+    #[doc(hidden)]
+    pub fn link(&self) -> &LinkStats {
+        &self.link
     }
 }

@@ -33,6 +33,28 @@ pub(crate) enum Outcome {
     Forwarded(Forwarding),
 }
 
+/// A record's batch, and its index there.
+pub(crate) struct Place<'a> {
+    pub(crate) cell: &'a Arc<OutcomeCell>,
+    pub(crate) index: u32,
+}
+
+/// What [`OutcomeCell::look_up`] finds for a record.
+pub(crate) enum Found<'a> {
+    Outcome(Result<Ack, DeliveryError>),
+    Waiting(Place<'a>),
+}
+
+impl Found<'_> {
+    #[inline]
+    pub(crate) fn outcome(self) -> Option<Result<Ack, DeliveryError>> {
+        match self {
+            Self::Outcome(outcome) => Some(outcome),
+            Self::Waiting(_) => None,
+        }
+    }
+}
+
 /// One batch's outcome, shared by its receipts. It holds no record bytes unless the batch failed.
 pub(crate) struct OutcomeCell {
     outcome: OnceLock<Outcome>,
@@ -53,46 +75,47 @@ impl OutcomeCell {
         let first = self.outcome.set(outcome).is_ok();
         debug_assert!(first, "a batch has exactly one outcome");
         let wakers = std::mem::take(&mut *self.wakers.lock());
-        wakers.into_iter().for_each(Waker::wake);
+        for waker in wakers {
+            waker.wake();
+        }
     }
 
     pub(crate) fn is_written(&self) -> bool {
         matches!(self.outcome.get(), Some(Outcome::Written(_)))
     }
 
-    /// The outcome of a record, or the cell that it still waits on and its index there.
+    /// Follows a record through any batches that it has moved to.
     #[inline]
-    pub(crate) fn look_up(
-        self: &Arc<Self>,
-        mut index: u32,
-    ) -> Result<Result<Ack, DeliveryError>, (&Arc<Self>, u32)> {
-        let mut cell = self;
+    pub(crate) fn look_up(self: &Arc<Self>, index: u32) -> Found<'_> {
+        let mut place = Place { cell: self, index };
         loop {
-            match cell.outcome.get() {
-                None => return Err((cell, index)),
-                Some(Outcome::Written(written)) => return Ok(Ok(written.ack(index))),
+            match place.cell.outcome.get() {
+                None => return Found::Waiting(place),
+                Some(Outcome::Written(written)) => {
+                    return Found::Outcome(Ok(written.ack(place.index)));
+                }
                 Some(Outcome::Failed(failure)) => {
-                    return Ok(Err(DeliveryError {
+                    return Found::Outcome(Err(DeliveryError {
                         failure: failure.clone(),
-                        index,
+                        index: place.index,
                     }));
                 }
-                Some(Outcome::Forwarded(forwarding)) => (cell, index) = forwarding.follow(index),
+                Some(Outcome::Forwarded(forwarding)) => place = forwarding.follow(place.index),
             }
         }
     }
 
-    /// Returns false if the cell is already resolved. `seat` lets one receipt, polled again and
-    /// again, keep to one entry.
-    pub(crate) fn register(&self, seat: &mut Option<u32>, waker: &Waker) -> bool {
+    /// Returns false if the cell is already resolved. `waker_index` remembers the receipt's place
+    /// among the wakers, so that polling it again does not add another.
+    pub(crate) fn register(&self, waker_index: &mut Option<u32>, waker: &Waker) -> bool {
         let mut wakers = self.wakers.lock();
         if self.outcome.get().is_some() {
             return false;
         }
-        match seat.and_then(|seat| wakers.get_mut(seat as usize)) {
+        match waker_index.and_then(|index| wakers.get_mut(index as usize)) {
             Some(registered) => registered.clone_from(waker),
             None => {
-                *seat = Some(wakers.len() as u32);
+                *waker_index = Some(wakers.len() as u32);
                 wakers.push(waker.clone());
             }
         }
@@ -108,6 +131,7 @@ pub(crate) struct Forwarding {
 }
 
 struct Run {
+    /// The index of the run's first record in the old batch, and in the new one.
     from: u32,
     to: u32,
     cell: Arc<OutcomeCell>,
@@ -128,9 +152,12 @@ impl Forwarding {
         self.records += 1;
     }
 
-    fn follow(&self, index: u32) -> (&Arc<OutcomeCell>, u32) {
+    fn follow(&self, index: u32) -> Place<'_> {
         // Every record was pushed, so the first run starts at 0.
         let run = &self.runs[self.runs.partition_point(|run| run.from <= index) - 1];
-        (&run.cell, run.to + (index - run.from))
+        Place {
+            cell: &run.cell,
+            index: run.to + (index - run.from),
+        }
     }
 }

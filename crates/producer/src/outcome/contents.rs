@@ -6,13 +6,13 @@ use kurier_protocol::{BatchHeader, Record, decompress};
 
 /// Which of a batch's records named their own partition. The wire format has no place for it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Pins {
+pub(crate) struct ExplicitPartitions {
     /// The index of each record whose choice differs from that of the record before it.
     changes: Vec<(u32, Option<u32>)>,
     last: Option<u32>,
 }
 
-impl Pins {
+impl ExplicitPartitions {
     #[inline]
     pub(crate) fn push(&mut self, index: u32, partition: Option<u32>) {
         if partition != self.last {
@@ -22,9 +22,9 @@ impl Pins {
     }
 
     fn get(&self, index: u32) -> Option<u32> {
-        self.changes[..self.changes.partition_point(|&(from, _)| from <= index)]
-            .last()?
-            .1
+        let count = self.changes.partition_point(|change| change.0 <= index);
+        let &(_, partition) = self.changes[..count].last()?;
+        partition
     }
 }
 
@@ -32,22 +32,27 @@ impl Pins {
 pub(crate) struct Contents {
     header: BatchHeader,
     body: Bytes,
-    pins: Pins,
+    explicit_partitions: ExplicitPartitions,
     index: OnceLock<Index>,
 }
 
 #[derive(Default)]
 struct Index {
     decompressed: Option<Vec<u8>>,
+    /// Where each record begins in the body, after decompression.
     starts: Vec<u32>,
 }
 
 impl Contents {
-    pub(crate) fn new(header: BatchHeader, body: Bytes, pins: Pins) -> Self {
+    pub(crate) fn new(
+        header: BatchHeader,
+        body: Bytes,
+        explicit_partitions: ExplicitPartitions,
+    ) -> Self {
         Self {
             header,
             body,
-            pins,
+            explicit_partitions,
             index: OnceLock::new(),
         }
     }
@@ -71,7 +76,7 @@ impl Contents {
             .get(index as usize)
             .and_then(|&start| self.header.records(&body[start as usize..]).next()?.ok());
         read.map_or(Record::from_parts(None, None), |(_, record)| record)
-            .partition(self.pins.get(index))
+            .partition(self.explicit_partitions.get(index))
     }
 
     fn index(&self) -> &Index {
@@ -84,18 +89,19 @@ impl Contents {
                 }
             };
             let mut records = self.header.records(&body);
-            let starts = std::iter::from_fn(|| {
+            let mut starts = Vec::new();
+            loop {
                 let start = body.len() - records.remaining_len();
-                records.next()?.ok().map(|_| start as u32)
-            })
-            .collect();
+                let Some(Ok(_)) = records.next() else { break };
+                starts.push(start as u32);
+            }
+            let decompressed = match body {
+                Cow::Owned(body) => Some(body),
+                Cow::Borrowed(_) => None,
+            };
             Index {
+                decompressed,
                 starts,
-                decompressed: if let Cow::Owned(body) = body {
-                    Some(body)
-                } else {
-                    None
-                },
             }
         })
     }

@@ -238,6 +238,5 @@ into_error!(
     WaitError,
     FlushError,
     SendAllError,
-    crate::TransactionError,
-    crate::CommitError
+    super::TransactionError
 );

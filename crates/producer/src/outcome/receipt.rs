@@ -3,6 +3,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use super::cell::Found;
 use super::{DeliveryError, OutcomeCell, WaitError};
 use crate::blocking;
 
@@ -38,7 +39,7 @@ impl Ack {
 pub struct Receipt {
     cell: Arc<OutcomeCell>,
     index: u32,
-    seat: Option<u32>,
+    waker_index: Option<u32>,
 }
 
 impl Receipt {
@@ -52,7 +53,7 @@ impl Receipt {
         Self {
             cell,
             index,
-            seat: None,
+            waker_index: None,
         }
     }
 
@@ -64,21 +65,22 @@ impl Receipt {
     /// The outcome, if it has come.
     #[inline]
     pub fn outcome(&self) -> Option<Result<Ack, DeliveryError>> {
-        let outcome = self.cell.look_up(self.index).ok()?;
+        let outcome = self.cell.look_up(self.index).outcome()?;
         Some(outcome.map_err(DeliveryError::taken))
     }
 
     /// Blocks until the outcome has come.
     pub fn wait(&self) -> Result<Ack, WaitError> {
-        let wait = || blocking::block_on(self.cell.deadlock_detector.as_deref(), self.clone());
-        self.outcome()
-            .map_or_else(wait, Ok)
-            .map_err(WaitError::WouldDeadlock)?
-            .map_err(WaitError::Failed)
+        let outcome = match self.outcome() {
+            Some(outcome) => outcome,
+            None => blocking::block_on(self.cell.deadlock_detector.as_deref(), self.clone())
+                .map_err(WaitError::WouldDeadlock)?,
+        };
+        outcome.map_err(WaitError::Failed)
     }
 }
 
-/// Both get the outcome.
+/// The clone and the original both get the outcome.
 impl Clone for Receipt {
     fn clone(&self) -> Self {
         Self::new(&self.cell, self.index)
@@ -100,13 +102,15 @@ impl Receipt {
     #[inline]
     pub fn poll_peek(&mut self, cx: &mut Context<'_>) -> Poll<Result<Ack, DeliveryError>> {
         loop {
-            match self.cell.look_up(self.index) {
-                Ok(outcome) => return Poll::Ready(outcome),
-                Err((cell, index)) if !Arc::ptr_eq(cell, &self.cell) => {
-                    *self = Self::new(cell, index)
-                }
-                Err(_) if self.cell.register(&mut self.seat, cx.waker()) => return Poll::Pending,
-                Err(_) => {}
+            let place = match self.cell.look_up(self.index) {
+                Found::Outcome(outcome) => return Poll::Ready(outcome),
+                Found::Waiting(place) => place,
+            };
+            if !Arc::ptr_eq(place.cell, &self.cell) {
+                // The record has moved to another batch.
+                *self = Self::new(place.cell, place.index);
+            } else if self.cell.register(&mut self.waker_index, cx.waker()) {
+                return Poll::Pending;
             }
         }
     }
@@ -115,7 +119,7 @@ impl Receipt {
 impl fmt::Debug for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Receipt")
-            .field("outcome", &self.cell.look_up(self.index).ok())
+            .field("outcome", &self.cell.look_up(self.index).outcome())
             .finish()
     }
 }

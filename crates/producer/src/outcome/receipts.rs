@@ -2,10 +2,11 @@ use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
 
+use super::cell::Found;
 use super::{DeliveryError, OutcomeCell, Receipt, WaitError};
 use crate::blocking;
 
-/// How many recent cells a new record's is looked for among.
+/// For how many partitions the latest cell is remembered, so that their records can share it.
 const RECENT: usize = 64;
 
 /// The receipts of one [`Topic::send_all`](crate::Topic::send_all), in the order of its records.
@@ -13,7 +14,7 @@ pub struct Receipts {
     cells: Vec<Arc<OutcomeCell>>,
     /// For each record, an index into `cells` and its index in that batch.
     places: Vec<(u32, u32)>,
-    /// By partition, where its cell was last found.
+    /// By partition, the index in `cells` of that partition's latest cell.
     recent: Box<[u32; RECENT]>,
 }
 
@@ -53,9 +54,8 @@ impl Receipts {
 
     /// The receipt of the record at `index`.
     pub fn get(&self, index: usize) -> Option<Receipt> {
-        self.places
-            .get(index)
-            .map(|&(cell, index)| Receipt::new(&self.cells[cell as usize], index))
+        let &(cell, index) = self.places.get(index)?;
+        Some(Receipt::new(&self.cells[cell as usize], index))
     }
 
     /// Each record's receipt, in order.
@@ -68,20 +68,22 @@ impl Receipts {
     /// Waits for every record, and returns the first failure if there was one. The other failures
     /// are left for their receipts or for a flush.
     pub async fn all(&self) -> Result<(), DeliveryError> {
-        // Most often a look at each batch settles it.
+        // Most often every batch has been written, and no record needs a look of its own.
         if self.cells.iter().all(|cell| cell.is_written()) {
             return Ok(());
         }
         let mut result = Ok(());
         for &(cell, index) in &self.places {
             let outcome = match self.cells[cell as usize].look_up(index) {
-                Ok(outcome) => outcome,
-                Err((cell, index)) => {
-                    let mut receipt = Receipt::new(cell, index);
+                Found::Outcome(outcome) => outcome,
+                Found::Waiting(place) => {
+                    let mut receipt = Receipt::new(place.cell, place.index);
                     poll_fn(|cx| receipt.poll_peek(cx)).await
                 }
             };
-            if let (Err(error), Ok(())) = (outcome, &result) {
+            if result.is_ok()
+                && let Err(error) = outcome
+            {
                 result = Err(error);
             }
         }
@@ -132,7 +134,9 @@ impl Iterator for ReceiptsIter {
     type Item = Receipt;
 
     fn next(&mut self) -> Option<Receipt> {
-        self.receipts.get(self.next).inspect(|_| self.next += 1)
+        let receipt = self.receipts.get(self.next)?;
+        self.next += 1;
+        Some(receipt)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

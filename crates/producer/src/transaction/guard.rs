@@ -1,13 +1,16 @@
+//! The [`Transaction`] guard, and the ways in which its commit can fail.
+
 use std::fmt;
 use std::sync::Arc;
 
 use kurier_cluster::{Error, ErrorKind};
 use kurier_protocol::Record;
 
-use super::shared::{State, TransactionOutcome};
-use super::{GroupOffsets, Recovery, TransactionError};
-use crate::accumulator::{Destination, TransactionNumber};
-use crate::{Producer, Receipt, Topic, blocking, callback};
+use crate::accumulator::{Destination, TransactionNumber, TransactionOutcome, TransactionState};
+use crate::group_offsets::GroupOffsets;
+use crate::outcome::{Receipt, Recovery, TransactionError};
+use crate::producer::Producer;
+use crate::topic::Topic;
 
 impl Producer {
     /// Begins a transaction. The first call also does [`Producer::init_transactions`].
@@ -22,14 +25,15 @@ impl Producer {
     pub async fn transaction(&self) -> Result<Transaction, TransactionError> {
         let called_at = self.accumulator().clock.now();
         let shared = self.shared()?;
-        callback::check_may_wait(self.accumulator(), "for a transaction")
+        self.accumulator()
+            .check_may_wait("for a transaction")
             .map_err(|error| TransactionError::new(Recovery::Misuse, error))?;
         self.init_transactions().await?;
         let _turn = shared.next_in_turn.lock().await;
         loop {
             let start = called_at.max(shared.lock().begun_at);
-            let is_free = |state: &State| !state.is_in_transaction();
-            let settled = |state: &State| is_free(state).then_some(Ok(()));
+            let is_free = |state: &TransactionState| !state.is_in_transaction();
+            let settled = |state: &TransactionState| is_free(state).then_some(Ok(()));
             self.wait_since(
                 start,
                 "the last transaction has not ended",
@@ -37,20 +41,20 @@ impl Producer {
                 settled,
             )
             .await?;
-            let begun = self.ask(|state| {
+            let begun = self.change_transaction(|state| {
                 // `begin_transaction` does not wait its turn, and may have come between.
                 if !is_free(state) {
                     return Ok(None);
                 }
                 let number = TransactionNumber::nth(state.begun + 1);
                 self.begin(state, number)?;
-                Ok(Some((number, state.course.clone())))
+                Ok(Some((number, state.outcome.clone())))
             })?;
-            if let Some((number, course)) = begun {
+            if let Some((number, outcome)) = begun {
                 return Ok(Transaction {
                     producer: self.clone(),
                     number,
-                    course,
+                    outcome,
                 });
             }
         }
@@ -73,7 +77,7 @@ impl Producer {
 pub struct Transaction {
     producer: Producer,
     number: TransactionNumber,
-    course: Arc<TransactionOutcome>,
+    outcome: Arc<TransactionOutcome>,
 }
 
 impl Transaction {
@@ -98,11 +102,9 @@ impl Transaction {
     /// The blocking twin of [`Transaction::send`].
     pub fn send_blocking(&self, topic: &Topic, record: Record<'_>) -> Result<Receipt, Error> {
         let accumulator = self.producer.accumulator();
-        blocking::block_on(
-            accumulator.deadlock_detector.as_deref(),
-            self.send(topic, record),
-        )
-        .map_err(|error| accumulator.note_refusal(self.destination(topic), error))?
+        accumulator
+            .block_on(self.send(topic, record))
+            .map_err(|error| accumulator.note_refusal(self.destination(topic), error))?
     }
 
     fn destination<'a>(&self, topic: &'a Topic) -> Destination<'a> {
@@ -115,7 +117,7 @@ impl Transaction {
     /// Makes a consumer group's offsets part of the transaction.
     pub async fn send_offsets(&self, offsets: GroupOffsets) -> Result<(), TransactionError> {
         self.producer
-            .send_offsets(Some(&self.course), offsets)
+            .send_offsets(Some(&self.outcome), offsets)
             .await
     }
 
@@ -135,14 +137,14 @@ impl Transaction {
     pub fn commit_blocking(self) -> Result<(), CommitError> {
         let outcome = self.producer.block_on_transaction(self.committing());
         let outcome =
-            outcome.map_err(|error| self.producer.note_commit_under_way(&self.course, error));
+            outcome.map_err(|error| self.producer.note_commit_under_way(&self.outcome, error));
         self.conclude(outcome)
     }
 
     /// Aborts, and waits until the coordinator has taken that in. A drop does not wait.
     pub async fn abort(self) -> Result<(), TransactionError> {
         self.producer
-            .abort(&self.course, self.producer.call_timeout())
+            .abort(&self.outcome, self.producer.call_timeout())
             .await
     }
 
@@ -153,7 +155,7 @@ impl Transaction {
 
     async fn committing(&self) -> Result<(), TransactionError> {
         self.producer
-            .commit(&self.course, true, self.producer.call_timeout())
+            .commit(&self.outcome, true, self.producer.call_timeout())
             .await
     }
 
@@ -178,15 +180,15 @@ impl Transaction {
 
 impl Drop for Transaction {
     fn drop(&mut self) {
-        // It is refused if a commit is under way.
-        let _ = self.producer.start_abort(&self.course);
+        // The abort is refused if a commit is under way.
+        let _ = self.producer.start_abort(&self.outcome);
     }
 }
 
 impl fmt::Debug for Transaction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Transaction")
-            .field("ending", &self.course.ending.get())
+            .field("ending", &self.outcome.ending.get())
             .finish_non_exhaustive()
     }
 }
@@ -250,3 +252,10 @@ impl fmt::Display for CommitError {
 }
 
 impl std::error::Error for CommitError {}
+
+/// It keeps the text and the cause's kind, so that `?` works where a function returns [`Error`].
+impl From<CommitError> for Error {
+    fn from(error: CommitError) -> Self {
+        error.cause().retold(&error)
+    }
+}

@@ -22,8 +22,7 @@ use super::Completed;
 use super::sequencing::{
     DrainRequest, ProducerIdAndEpoch, SendDecision, SequenceState, Sequencing, SequencingReply,
 };
-use crate::accumulator::RecordAccumulator;
-use crate::transaction::{Ending, OffsetsJob, Phase, SharedTransaction};
+use crate::accumulator::{Ending, OffsetsJob, Phase, RecordAccumulator, SharedTransaction};
 
 /// The first Produce version that adds its partitions to the transaction.
 const IMPLICIT_ADD_SINCE: i16 = 12;
@@ -43,13 +42,14 @@ enum TransactionRequest {
 /// What is known of the open transaction.
 #[derive(Default)]
 struct Progress {
+    /// Partitions that wait to be added to the transaction.
     wanted: Partitions,
     added: Partitions,
     groups: BTreeSet<String>,
-    /// Whether the coordinator may know of it.
-    touched: bool,
-    /// Whether it has no batch left, and no Produce request.
-    quiet: bool,
+    /// Whether the coordinator may know of the transaction.
+    is_announced: bool,
+    /// Whether the transaction has no batch left, and no Produce request.
+    is_drained: bool,
     /// Whether an earlier attempt at its commit may have taken effect.
     commit_in_doubt: bool,
 }
@@ -61,12 +61,12 @@ pub(super) struct TransactionManager {
     id_and_epoch: Option<ProducerIdAndEpoch>,
     /// Whether nothing may be sent until InitProducerId has given a new epoch.
     needs_epoch: bool,
-    /// Whether that will be so when the open transaction has ended.
-    epoch_is_tainted: bool,
+    /// Whether a new epoch is needed once the open transaction has ended.
+    needs_epoch_after_end: bool,
     has_kip_890: bool,
     progress: Progress,
     /// The request that awaits a reply.
-    asked: Option<TransactionRequest>,
+    in_flight: Option<TransactionRequest>,
     retry_at: Time,
     failures: u32,
     last_error: Option<Error>,
@@ -89,10 +89,10 @@ impl TransactionManager {
             shared,
             id_and_epoch: None,
             needs_epoch: true,
-            epoch_is_tainted: false,
+            needs_epoch_after_end: false,
             has_kip_890: false,
             progress: Progress::default(),
-            asked: None,
+            in_flight: None,
             retry_at: Time::ZERO,
 
             failures: 0,
@@ -102,32 +102,48 @@ impl TransactionManager {
     }
 
     fn next_request(&self) -> Option<TransactionRequest> {
-        let (state, progress) = (self.shared.lock(), &self.progress);
-        let is_live = matches!(state.phase, Phase::Open | Phase::Committing);
-        Some(match (state.phase, state.jobs.front().cloned()) {
-            (Phase::Uninitialized | Phase::FatalError, _) => return None,
-            _ if self.needs_epoch => TransactionRequest::Init,
-            _ if is_live && !progress.wanted.is_empty() => TransactionRequest::AddPartitions,
-            (_, Some(job)) if self.has_kip_890 || progress.groups.contains(&job.offsets.group) => {
-                TransactionRequest::StoreOffsets(job)
+        let state = self.shared.lock();
+        let progress = &self.progress;
+        if matches!(state.phase, Phase::Uninitialized | Phase::FatalError) {
+            return None;
+        }
+        if self.needs_epoch {
+            return Some(TransactionRequest::Init);
+        }
+        if matches!(state.phase, Phase::Open | Phase::Committing) && !progress.wanted.is_empty() {
+            return Some(TransactionRequest::AddPartitions);
+        }
+        if let Some(job) = state.jobs.front().cloned() {
+            if self.has_kip_890 || progress.groups.contains(&job.offsets.group) {
+                return Some(TransactionRequest::StoreOffsets(job));
             }
-            (_, Some(job)) => TransactionRequest::AddGroup(job),
-            (Phase::Committing, _) if progress.quiet => TransactionRequest::End(Ending::Committed),
-            (Phase::Aborting, _) if progress.quiet => TransactionRequest::End(Ending::Aborted),
-            _ => return None,
-        })
+            return Some(TransactionRequest::AddGroup(job));
+        }
+        match state.phase {
+            Phase::Committing if progress.is_drained => {
+                Some(TransactionRequest::End(Ending::Committed))
+            }
+            Phase::Aborting if progress.is_drained => {
+                Some(TransactionRequest::End(Ending::Aborted))
+            }
+            _ => None,
+        }
     }
 
     /// A request that tells the coordinator of the open transaction is about to leave.
     fn announce(&mut self, now: Time) {
-        if !self.progress.touched {
-            self.progress.touched = true;
+        if !self.progress.is_announced {
+            self.progress.is_announced = true;
             self.shared.lock().announced_at = Some(now);
         }
     }
 
     fn conclude(&mut self, ending: Ending) {
-        self.needs_epoch |= std::mem::take(&mut self.epoch_is_tainted) && !self.has_kip_890;
+        // Under KIP-890, ending the transaction has already given a new epoch.
+        if self.needs_epoch_after_end && !self.has_kip_890 {
+            self.needs_epoch = true;
+        }
+        self.needs_epoch_after_end = false;
         self.progress = Progress::default();
         self.shared.ended(&self.accumulator, ending);
     }
@@ -139,13 +155,17 @@ impl TransactionManager {
 }
 
 impl Sequencing for TransactionManager {
-    fn clear(
+    fn decide(
         &mut self,
-        (topic, partition): (&Arc<str>, u32),
+        topic: &Arc<str>,
+        partition: u32,
         sequence_state: SequenceState,
         now: Time,
     ) -> SendDecision {
-        let Some(id_and_epoch) = self.id_and_epoch.filter(|_| !self.needs_epoch) else {
+        if self.needs_epoch {
+            return SendDecision::Wait;
+        }
+        let Some(id_and_epoch) = self.id_and_epoch else {
             return SendDecision::Wait;
         };
         if matches!(sequence_state, SequenceState::Broken(old) | SequenceState::Refused(old) if old == id_and_epoch)
@@ -155,13 +175,8 @@ impl Sequencing for TransactionManager {
                 Error::new(ErrorKind::Rejected, message).at(Stage::Produce),
             );
         }
-        if self.has_kip_890
-            || self
-                .progress
-                .added
-                .get(topic)
-                .is_some_and(|all| all.contains(&partition))
-        {
+        let added = self.progress.added.get(topic);
+        if self.has_kip_890 || added.is_some_and(|added| added.contains(&partition)) {
             self.announce(now);
             return SendDecision::Stamped(id_and_epoch);
         }
@@ -195,21 +210,27 @@ impl Sequencing for TransactionManager {
 
     fn drain_request(&self) -> DrainRequest {
         let state = self.shared.lock();
-        match state.phase {
-            Phase::Committing | Phase::Aborting if self.progress.quiet => DrainRequest::Nothing,
-            Phase::Committing => DrainRequest::Quiet(None),
-            Phase::Aborting => DrainRequest::Quiet(Some(state.refusal())),
-            Phase::AbortableError | Phase::FatalError => DrainRequest::Discard(state.refusal()),
-            _ => DrainRequest::Nothing,
+        let (discards, wants_notice) = match state.phase {
+            Phase::Committing | Phase::Aborting if self.progress.is_drained => (false, false),
+            Phase::Committing => (false, true),
+            Phase::Aborting => (true, true),
+            Phase::AbortableError | Phase::FatalError => (true, false),
+            _ => (false, false),
+        };
+        DrainRequest {
+            discard_with: discards.then(|| state.refusal()),
+            wants_notice,
         }
     }
 
-    fn take_quiet(&mut self, sequence_states: &mut dyn Iterator<Item = SequenceState>) {
-        let mut holes = sequence_states
-            .filter(|s| matches!(s, SequenceState::Broken(_) | SequenceState::Refused(_)));
-        self.epoch_is_tainted |=
-            holes.any(|sequence_state| sequence_state.id_and_epoch() == self.id_and_epoch);
-        self.progress.quiet = true;
+    fn note_drained(&mut self, states: &mut dyn Iterator<Item = SequenceState>) {
+        for state in states {
+            let has_hole = matches!(state, SequenceState::Broken(_) | SequenceState::Refused(_));
+            if has_hole && state.id_and_epoch() == self.id_and_epoch {
+                self.needs_epoch_after_end = true;
+            }
+        }
+        self.progress.is_drained = true;
     }
 
     fn is_settled(&self) -> bool {
@@ -217,37 +238,43 @@ impl Sequencing for TransactionManager {
     }
 
     fn request(&mut self, cluster: &mut Cluster<Completed>, now: Time) {
-        match self.next_request().filter(|_| self.asked.is_none()) {
-            Some(TransactionRequest::End(ending)) if !self.progress.touched => {
-                self.conclude(ending)
+        if self.in_flight.is_none() {
+            match self.next_request() {
+                // The coordinator has never heard of this transaction, so there is nothing to end.
+                Some(TransactionRequest::End(ending)) if !self.progress.is_announced => {
+                    self.conclude(ending)
+                }
+                Some(request) if self.retry_at <= now => {
+                    self.send_when_reached(request, cluster, now)
+                }
+                _ => {}
             }
-            Some(ask) if self.retry_at <= now => self.pursue(ask, cluster, now),
-            _ => {}
         }
         self.shared.run_timers(now);
     }
 
     fn take_reply(&mut self, cluster: &mut Cluster<Completed>, reply: SequencingReply, now: Time) {
         if let SequencingReply::Transaction(reply) = reply
-            && let Some(ask) = self.asked.take()
+            && let Some(request) = self.in_flight.take()
         {
-            self.take_answer(&ask, cluster, reply, now);
+            self.take_answer(&request, cluster, reply, now);
         }
     }
 
     fn take_lookup_failure(&mut self, key: &CoordinatorKey, error: Error, now: Time) {
-        if self.asked.is_none()
-            && let Some(ask) = self.next_request()
-            && self.coordinator_of(&ask) == *key
+        if self.in_flight.is_none()
+            && let Some(request) = self.next_request()
+            && self.coordinator_of(&request) == *key
         {
             // The cluster paces its look-ups, so only an error that will not pass needs more.
-            self.take_error(&ask, error.at(Stage::Transaction), now);
+            self.take_error(&request, error.at(Stage::Transaction), now);
         }
     }
 
     fn take_refusal(&mut self, error: &Error) {
         if self.shared.lock().phase == Phase::Initializing {
-            self.shared.die(&self.accumulator, error.clone());
+            self.shared
+                .set_fatal_error(&self.accumulator, error.clone());
         }
     }
 

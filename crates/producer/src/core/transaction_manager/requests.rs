@@ -11,10 +11,10 @@ use kurier_protocol::messages::*;
 use kurier_protocol::{Api, StrBytes, wire_topic_name};
 
 use super::{TransactionManager, TransactionRequest, TransactionResponse};
-use crate::GroupOffsets;
+use crate::accumulator::Ending;
 use crate::core::Completed;
 use crate::core::sequencing::{ProducerIdAndEpoch, SequencingReply};
-use crate::transaction::Ending;
+use crate::group_offsets::GroupOffsets;
 
 /// The first version of EndTxn and of TxnOffsetCommit that follows KIP-890.
 const KIP_890_SINCE: i16 = 5;
@@ -34,17 +34,17 @@ fn text(text: &str) -> StrBytes {
 }
 
 impl TransactionManager {
-    pub(super) fn pursue(
+    pub(super) fn send_when_reached(
         &mut self,
-        ask: TransactionRequest,
+        request: TransactionRequest,
         cluster: &mut Cluster<Completed>,
         now: Time,
     ) {
-        let key = self.coordinator_of(&ask);
+        let key = self.coordinator_of(&request);
         match cluster.reach_coordinator(&key, 1, now) {
             Some(peer) => {
-                if self.send(&ask, peer, cluster, now) {
-                    self.asked = Some(ask);
+                if self.send(&request, peer, cluster, now) {
+                    self.in_flight = Some(request);
                 }
             }
             None => {
@@ -56,8 +56,8 @@ impl TransactionManager {
     }
 
     /// The coordinator that takes this request.
-    pub(super) fn coordinator_of(&self, ask: &TransactionRequest) -> CoordinatorKey {
-        match ask {
+    pub(super) fn coordinator_of(&self, request: &TransactionRequest) -> CoordinatorKey {
+        match request {
             TransactionRequest::StoreOffsets(job) => {
                 CoordinatorKey::group(job.offsets.group.as_str())
             }
@@ -65,10 +65,10 @@ impl TransactionManager {
         }
     }
 
-    /// Returns whether it did.
+    /// Returns false if the request could not be sent.
     fn send(
         &mut self,
-        ask: &TransactionRequest,
+        request: &TransactionRequest,
         peer: Peer,
         cluster: &mut Cluster<Completed>,
         now: Time,
@@ -78,16 +78,17 @@ impl TransactionManager {
                 producer_id: -1,
                 epoch: -1,
             });
-        let (id, producer_id) = (TransactionalId(text(&self.id)), ProducerId(producer_id));
+        let id = TransactionalId(text(&self.id));
+        let producer_id = ProducerId(producer_id);
         let versions = if self.has_kip_890 {
             KIP_890_SINCE..=i16::MAX
         } else {
             0..=KIP_890_SINCE - 1
         };
-        if !matches!(ask, TransactionRequest::Init) {
+        if !matches!(request, TransactionRequest::Init) {
             self.announce(now);
         }
-        match ask {
+        match request {
             TransactionRequest::Init => {
                 let Some(offered) = cluster.versions(peer) else {
                     return false;
@@ -104,7 +105,7 @@ impl TransactionManager {
                     let message = "after a failed batch or a lost answer the producer needs a new epoch, \
                                    which takes Kafka 2.5 or later; build a new producer";
                     let error = Error::new(ErrorKind::Unsupported, message).at(Stage::Transaction);
-                    self.shared.die(&self.accumulator, error);
+                    self.shared.set_fatal_error(&self.accumulator, error);
                     return false;
                 }
                 let request = InitProducerIdRequest::default()

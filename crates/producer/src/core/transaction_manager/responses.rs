@@ -6,9 +6,9 @@ use kurier_protocol::ErrorCode as Code;
 use kurier_protocol::messages::*;
 
 use super::{TransactionManager, TransactionRequest};
+use crate::accumulator::Ending;
 use crate::core::Completed;
 use crate::core::sequencing::ProducerIdAndEpoch;
-use crate::transaction::Ending;
 
 /// The last transaction's markers take a few milliseconds to write, and that is routine.
 const WHILE_BUSY: Backoff = Backoff::millis(4, 200);
@@ -34,17 +34,18 @@ pub(super) enum Remedy {
 impl TransactionManager {
     pub(super) fn take_answer(
         &mut self,
-        ask: &TransactionRequest,
+        request: &TransactionRequest,
         cluster: &mut Cluster<Completed>,
         reply: Result<TransactionResponse, NoAnswer>,
         now: Time,
     ) {
         let was_sent = reply.as_ref().err().is_none_or(|lost| lost.was_sent);
         let result = match reply {
-            Ok(response) => self.read(ask, response),
+            Ok(response) => self.read(request, response),
             Err(lost) => {
                 // A copy of the request may still be on its way.
-                self.epoch_is_tainted |= lost.was_sent && !matches!(ask, TransactionRequest::Init);
+                self.needs_epoch_after_end |=
+                    lost.was_sent && !matches!(request, TransactionRequest::Init);
                 Err(lost.error)
             }
         };
@@ -54,13 +55,13 @@ impl TransactionManager {
             self.set_last_error(None);
             return;
         };
-        if matches!(ask, TransactionRequest::End(Ending::Committed)) {
-            self.weigh_commit(&error, was_sent);
+        if matches!(request, TransactionRequest::End(Ending::Committed)) {
+            self.update_commit_doubt(&error, was_sent);
         }
         let is_busy = error.code() == Some(Code::CONCURRENT_TRANSACTIONS);
-        match self.take_error(ask, error, now) {
+        match self.take_error(request, error, now) {
             Remedy::GiveUp | Remedy::Abort => return,
-            Remedy::FindAgain => cluster.forget_coordinator(&self.coordinator_of(ask)),
+            Remedy::FindAgain => cluster.forget_coordinator(&self.coordinator_of(request)),
             Remedy::Retry => {}
         }
         let backoff = if is_busy {
@@ -75,25 +76,27 @@ impl TransactionManager {
     /// Ends the transaction or the producer if the error calls for that, and returns the remedy.
     pub(super) fn take_error(
         &mut self,
-        ask: &TransactionRequest,
+        request: &TransactionRequest,
         error: Error,
         now: Time,
     ) -> Remedy {
         tracing::debug!(%error, "a coordinator's request failed");
-        let remedy = self.remedy(ask, &error, now);
+        let remedy = self.remedy(request, &error, now);
         let error = self
             .shared
-            .explain_timeout(&self.accumulator, explain_missing_member(ask, error));
+            .explain_timeout(&self.accumulator, explain_missing_member(request, error));
         match remedy {
-            Remedy::GiveUp => self.shared.die(&self.accumulator, explain_fencing(error)),
-            Remedy::Abort => self.shared.spoil(&self.accumulator, &error),
+            Remedy::GiveUp => self
+                .shared
+                .set_fatal_error(&self.accumulator, explain_fencing(error)),
+            Remedy::Abort => self.shared.set_abortable_error(&self.accumulator, &error),
             Remedy::Retry | Remedy::FindAgain => self.set_last_error(Some(error)),
         }
         remedy
     }
 
     /// A commit stays in doubt once any attempt may have taken effect.
-    fn weigh_commit(&mut self, error: &Error, left: bool) {
+    fn update_commit_doubt(&mut self, error: &Error, was_sent: bool) {
         let refusals = [
             Code::INVALID_PRODUCER_EPOCH,
             Code::PRODUCER_FENCED,
@@ -105,13 +108,13 @@ impl TransactionManager {
             // A repeat of a commit that took effect would have succeeded.
             Some(Code::INVALID_TXN_STATE) if self.has_kip_890 => false,
             Some(code) if refusals.contains(&code) => self.progress.commit_in_doubt,
-            _ => self.progress.commit_in_doubt || left,
+            _ => self.progress.commit_in_doubt || was_sent,
         };
         self.shared.lock().commit_in_doubt = self.progress.commit_in_doubt;
     }
 
-    fn remedy(&self, ask: &TransactionRequest, error: &Error, now: Time) -> Remedy {
-        let abort = match ask {
+    fn remedy(&self, request: &TransactionRequest, error: &Error, now: Time) -> Remedy {
+        let abort = match request {
             TransactionRequest::Init | TransactionRequest::End(Ending::Aborted) => Remedy::GiveUp,
             _ if self.progress.commit_in_doubt => Remedy::GiveUp,
             _ => Remedy::Abort,
@@ -124,7 +127,7 @@ impl TransactionManager {
                 Remedy::FindAgain
             };
         };
-        match (code, ask) {
+        match (code, request) {
             // A broken connection can carry the code of a login that was refused.
             _ if error.is_security() => Remedy::FindAgain,
             _ if self.can_renew_id_after(code) => abort,
@@ -142,7 +145,7 @@ impl TransactionManager {
                 _,
             ) => Remedy::FindAgain,
             _ if code.is_retriable() || code == Code::CONCURRENT_TRANSACTIONS => Remedy::Retry,
-            // If it was a time-out or a newer producer, the abort will show which.
+            // If the cause was a timeout or a newer producer, the abort will show which.
             _ => abort,
         }
     }
@@ -155,13 +158,13 @@ impl TransactionManager {
 
     fn read(
         &mut self,
-        ask: &TransactionRequest,
+        request: &TransactionRequest,
         response: TransactionResponse,
     ) -> Result<(), Error> {
-        match (ask, response) {
+        match (request, response) {
             (TransactionRequest::Init, TransactionResponse::InitProducerId(answer)) => {
                 check("no producer id was given", [answer.error_code])?;
-                self.adopt(answer.producer_id, answer.producer_epoch)?;
+                self.adopt(*answer.producer_id, answer.producer_epoch)?;
                 self.needs_epoch = false;
                 self.shared.initialized(&self.accumulator);
             }
@@ -186,7 +189,7 @@ impl TransactionManager {
                     codes.clone(),
                 )?;
                 if codes.count() < job.offsets.offsets.values().map(|all| all.len()).sum() {
-                    return Err(unsound(
+                    return Err(protocol_error(
                         "the group's coordinator left an offset out of its answer",
                     ));
                 }
@@ -196,31 +199,34 @@ impl TransactionManager {
                 if ending == Ending::Aborted
                     && self.can_renew_id_after(Code::new(answer.error_code))
                 {
-                    // The coordinator has nothing to abort, so the abort ends once InitProducerId has been
-                    // answered. That request names the old producer id, and fails if the id has a new owner.
+                    // The coordinator has nothing to abort, so the abort ends once InitProducerId
+                    // has been answered. That request names the old producer id, and fails if the
+                    // id has a new owner.
                     self.needs_epoch = true;
-                    self.progress.touched = false;
+                    self.progress.is_announced = false;
                     return Ok(());
                 }
                 let is_empty = self.progress.added.is_empty() && self.progress.groups.is_empty();
                 let had_nothing_to_abort = answer.error_code == Code::INVALID_TXN_STATE.number()
-                    && (ending, is_empty, self.has_kip_890) == (Ending::Aborted, true, false);
+                    && ending == Ending::Aborted
+                    && is_empty
+                    && !self.has_kip_890;
                 if !had_nothing_to_abort {
                     check("the transaction's end was refused", [answer.error_code])?;
                 }
                 if self.has_kip_890 {
-                    self.adopt(answer.producer_id, answer.producer_epoch)?;
+                    self.adopt(*answer.producer_id, answer.producer_epoch)?;
                 }
                 self.conclude(ending);
             }
-            _ => return Err(unsound("the response is for another request")),
+            _ => return Err(protocol_error("the response is for another request")),
         }
         Ok(())
     }
 
-    fn adopt(&mut self, ProducerId(producer_id): ProducerId, epoch: i16) -> Result<(), Error> {
+    fn adopt(&mut self, producer_id: i64, epoch: i16) -> Result<(), Error> {
         if producer_id < 0 || epoch < 0 {
-            return Err(unsound(
+            return Err(protocol_error(
                 "the coordinator gave a negative producer id or epoch",
             ));
         }
@@ -230,7 +236,8 @@ impl TransactionManager {
     }
 
     fn take_partitions(&mut self, answer: &AddPartitionsToTxnResponse) -> Result<(), Error> {
-        let (progress, mut added_any) = (&mut self.progress, false);
+        let progress = &mut self.progress;
+        let mut added_any = false;
         for topic in &answer.results_by_topic_v3_and_below {
             let codes = topic
                 .results_by_partition
@@ -249,30 +256,31 @@ impl TransactionManager {
             let Some((name, mut wanted)) = progress.wanted.remove_entry(topic.name.as_str()) else {
                 continue;
             };
-            for result in topic
-                .results_by_partition
-                .iter()
-                .filter(|r| r.partition_error_code == 0)
-            {
-                let taken = wanted.take(&(result.partition_index as u32));
-                added_any |= taken.is_some();
-                progress
-                    .added
-                    .entry(name.clone())
-                    .or_default()
-                    .extend(taken);
+            for result in &topic.results_by_partition {
+                let partition = result.partition_index as u32;
+                if result.partition_error_code == 0 && wanted.remove(&partition) {
+                    progress
+                        .added
+                        .entry(name.clone())
+                        .or_default()
+                        .insert(partition);
+                    added_any = true;
+                }
             }
-            progress
-                .wanted
-                .extend((!wanted.is_empty()).then_some((name, wanted)));
+            if !wanted.is_empty() {
+                progress.wanted.insert(name, wanted);
+            }
         }
-        added_any
-            .then_some(())
-            .ok_or_else(|| unsound("the coordinator added no partition, and gave no reason"))
+        if !added_any {
+            return Err(protocol_error(
+                "the coordinator added no partition, and gave no reason",
+            ));
+        }
+        Ok(())
     }
 }
 
-/// Of several errors, one that will not pass comes first.
+/// Fails if any code is an error. An error that cannot be retried is reported before one that can.
 fn check(what: impl std::fmt::Display, codes: impl IntoIterator<Item = i16>) -> Result<(), Error> {
     let errors = codes.into_iter().filter(|&code| code != 0).map(Code::new);
     errors
@@ -280,7 +288,7 @@ fn check(what: impl std::fmt::Display, codes: impl IntoIterator<Item = i16>) -> 
         .map_or(Ok(()), |code| Err(Error::rejected(what, code, None)))
 }
 
-fn unsound(message: &str) -> Error {
+fn protocol_error(message: &str) -> Error {
     Error::new(ErrorKind::Protocol, message)
 }
 

@@ -34,7 +34,7 @@ impl TransactionError {
         }
     }
 
-    pub(super) fn misuse(message: &str) -> Self {
+    pub(crate) fn misuse(message: &str) -> Self {
         Self::new(
             Recovery::Misuse,
             Error::new(ErrorKind::TransactionState, message),

@@ -18,13 +18,12 @@ pub struct GroupOffsets {
 impl GroupOffsets {
     /// For the group with this id.
     pub fn new(group: impl Into<String>) -> Self {
-        let (member, instance, offsets) = Default::default();
         Self {
             group: group.into(),
             generation: -1,
-            member,
-            instance,
-            offsets,
+            member: String::new(),
+            instance: None,
+            offsets: BTreeMap::new(),
         }
     }
 

@@ -1,3 +1,7 @@
+//! The [`Topic`] handle, through which records are sent.
+
+mod adopt;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -5,9 +9,10 @@ use kurier_admin::Pending;
 use kurier_cluster::Error;
 use kurier_protocol::Record;
 
-use crate::accumulator::{Destination, RecordAccumulator, TopicBuffer, TransactionNumber};
-use crate::producer::Handle;
-use crate::{KeyLoad, Producer, Receipt, Receipts, SendAllError, Stop, blocking, keys};
+use crate::accumulator::{Destination, RecordAccumulator, Stop, TopicBuffer, TransactionNumber};
+use crate::keys::KeyLoad;
+use crate::outcome::{Receipt, Receipts, SendAllError};
+use crate::producer::{Handle, Producer};
 
 /// Sends records to one topic. It is cheap to clone, and keeps its producer alive.
 ///
@@ -22,15 +27,24 @@ pub struct Topic {
     transaction: TransactionNumber,
 }
 
-impl Topic {
-    pub(crate) fn new(handle: Arc<Handle>, buffer: Arc<TopicBuffer>) -> Self {
-        Self {
-            handle,
+impl Producer {
+    /// A handle for sending to one topic. It fails at once if the name is illegal, and does not
+    /// wait to learn whether the topic exists.
+    pub fn topic(&self, name: &str) -> Result<Topic, Error> {
+        let accumulator = self.accumulator();
+        let (buffer, is_new) = accumulator.topics.get_or_add(name, &accumulator.config)?;
+        if is_new {
+            accumulator.inbox.refresh(buffer.index);
+        }
+        Ok(Topic {
+            handle: self.handle.clone(),
             buffer,
             transaction: TransactionNumber::NONE,
-        }
+        })
     }
+}
 
+impl Topic {
     pub(crate) fn in_transaction(self, transaction: TransactionNumber) -> Self {
         Self {
             transaction,
@@ -58,7 +72,8 @@ impl Topic {
 
     /// The number of partitions, once the producer has learned it.
     pub fn partition_count(&self) -> Option<u32> {
-        Some(self.buffer.partition_count()).filter(|&count| count > 0)
+        let count = self.buffer.partition_count();
+        (count > 0).then_some(count)
     }
 
     /// The number of partitions that keys are spread over. It differs from
@@ -82,13 +97,13 @@ impl Topic {
     ///
     /// If the topic has fewer partitions, or a record fails in the flush. The old count then stays.
     pub async fn adopt_partition_count(&self, partitions: u32) -> Result<(), Error> {
-        keys::adopt(&self.handle.accumulator, &self.buffer, partitions).await
+        adopt::adopt(&self.handle.accumulator, &self.buffer, partitions).await
     }
 
     /// The blocking twin of [`Topic::adopt_partition_count`].
     pub fn adopt_partition_count_blocking(&self, partitions: u32) -> Result<(), Error> {
         let adopting = self.adopt_partition_count(partitions);
-        blocking::block_on(self.accumulator().deadlock_detector.as_deref(), adopting)?
+        self.accumulator().block_on(adopting)?
     }
 
     /// The heaviest keys and each partition's share, if the producer
@@ -114,7 +129,8 @@ impl Topic {
     /// The blocking twin of [`Topic::send`].
     pub fn send_blocking(&self, record: Record<'_>) -> Result<Receipt, Error> {
         let accumulator = self.accumulator();
-        blocking::block_on(accumulator.deadlock_detector.as_deref(), self.send(record))
+        accumulator
+            .block_on(self.send(record))
             .map_err(|error| accumulator.note_refusal(self.destination(), error))?
     }
 
@@ -150,8 +166,7 @@ impl Topic {
         let sending = self
             .accumulator()
             .send_all(self.destination(), records, &mut receipts);
-        let sent =
-            blocking::block_on(self.accumulator().deadlock_detector.as_deref(), sending).flatten();
+        let sent = self.accumulator().block_on(sending).flatten();
         self.accumulator()
             .bulk_result(self.destination(), receipts, sent)
     }

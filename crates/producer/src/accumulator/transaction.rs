@@ -12,8 +12,9 @@ use std::task::{Poll, Waker};
 use kurier_cluster::{Error, ErrorKind, Time};
 use kurier_protocol::ErrorCode;
 
-use super::{GroupOffsets, Recovery, TransactionError};
-use crate::accumulator::{RecordAccumulator, TransactionNumber, closed_error};
+use super::{RecordAccumulator, TransactionNumber, closed_error};
+use crate::group_offsets::GroupOffsets;
+use crate::outcome::{Recovery, TransactionError};
 use crate::sync::{Mutex, MutexGuard};
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -36,105 +37,95 @@ pub(crate) enum Ending {
     Aborted,
 }
 
-/// One transaction's story, which a caller can keep after the next has begun.
+/// How one transaction ended. A caller can keep it after the next transaction has begun.
 #[derive(Default)]
-pub(super) struct TransactionOutcome {
-    /// Why it cannot commit. It is never set while a commit could still take effect.
-    pub(super) spoiled: OnceLock<Error>,
-    pub(super) ending: OnceLock<Result<Ending, TransactionError>>,
+pub(crate) struct TransactionOutcome {
+    /// Why the transaction cannot commit. This is never set while a commit could still take effect.
+    pub(crate) abortable_error: OnceLock<Error>,
+    pub(crate) ending: OnceLock<Result<Ending, TransactionError>>,
 }
 
+/// A group's offsets that are to be stored with the transaction.
 pub(crate) struct OffsetsJob {
     pub(crate) offsets: GroupOffsets,
     pub(crate) created_at: Time,
-    pub(super) stored: OnceLock<()>,
+    pub(crate) stored: OnceLock<()>,
 }
 
 #[derive(Default)]
-pub(crate) struct State {
+pub(crate) struct TransactionState {
     pub(crate) phase: Phase,
     pub(crate) jobs: VecDeque<Arc<OffsetsJob>>,
     /// Whether a commit has left for the coordinator and not been surely refused.
     pub(crate) commit_in_doubt: bool,
-    /// Why the coordinator is not getting on.
+    /// Why the latest request to a coordinator failed, unless one has succeeded since.
     pub(crate) last_error: Option<Error>,
     /// Whose records the latest transaction takes.
-    pub(super) number: TransactionNumber,
+    pub(crate) number: TransactionNumber,
     /// How many transactions have begun, and when the latest did.
-    pub(super) begun: u64,
-    pub(super) begun_at: Time,
+    pub(crate) begun: u64,
+    pub(crate) begun_at: Time,
     /// When the coordinator could first know of the open transaction. Its timeout runs from then.
     pub(crate) announced_at: Option<Time>,
-    pub(super) course: Arc<TransactionOutcome>,
-    /// No caller is left to abort it.
-    pub(super) aborts_if_spoiled: bool,
-    pub(super) closed: bool,
-    pub(super) death: Option<TransactionError>,
+    pub(crate) outcome: Arc<TransactionOutcome>,
+    /// Whether no caller is left to abort the transaction, so that an error must do so.
+    pub(crate) aborts_on_error: bool,
+    pub(crate) closed: bool,
+    pub(crate) fatal_error: Option<TransactionError>,
+    /// By deadline, and then by the number that `waits` gave.
     waiters: BTreeMap<(Time, u64), Waker>,
     waits: u64,
 }
 
-impl State {
+impl TransactionState {
     /// Why a record of `transaction` is not taken.
     pub(crate) fn refusal_for(&self, transaction: TransactionNumber) -> Error {
         let is_finished = self.closed || self.phase == Phase::FatalError;
-        let is_latest = transaction == self.number;
-        let message = if is_finished {
+        let is_aborting = matches!(self.phase, Phase::AbortableError | Phase::Aborting);
+        let is_plain = transaction == TransactionNumber::NONE;
+        if is_finished || (transaction == self.number && (is_plain || is_aborting)) {
             return self.refusal();
-        } else if transaction == TransactionNumber::NONE {
-            if is_latest {
-                return self.refusal();
-            }
+        }
+        let message = if is_plain {
             "transactional.id is set, and this send is part of no transaction; use \
              Transaction::send, or a handle from Transaction::topic"
-        } else if is_latest && matches!(self.phase, Phase::AbortableError | Phase::Aborting) {
-            return self.refusal();
         } else {
             "the transaction has ended, and takes no more records"
         };
         Error::new(ErrorKind::TransactionState, message)
     }
 
-    /// Why a record is not taken, or will not be sent.
+    /// Why a record of the latest transaction is not taken, or will not be sent.
     pub(crate) fn refusal(&self) -> Error {
-        let (kind, message) = match self.phase {
-            Phase::AbortableError | Phase::Aborting => {
-                (ErrorKind::Aborted, "its transaction is being given up")
-            }
-            Phase::FatalError => {
-                return self
-                    .death
-                    .as_ref()
-                    .map_or_else(closed_error, |death| death.cause.clone());
-            }
-            _ if self.closed => return closed_error(),
-            _ => (
-                ErrorKind::TransactionState,
-                "transactional.id is set, and no transaction is open; begin one",
-            ),
-        };
-        let cause = self
-            .course
-            .spoiled
-            .get()
-            .filter(|_| kind == ErrorKind::Aborted);
-        Error::new(kind, message).caused_by(cause.cloned())
+        if matches!(self.phase, Phase::AbortableError | Phase::Aborting) {
+            let cause = self.outcome.abortable_error.get().cloned();
+            return Error::new(ErrorKind::Aborted, "its transaction is being given up")
+                .caused_by(cause);
+        }
+        if let Some(fatal_error) = &self.fatal_error {
+            return fatal_error.cause.clone();
+        }
+        if self.closed {
+            return closed_error();
+        }
+        let message = "transactional.id is set, and no transaction is open; begin one";
+        Error::new(ErrorKind::TransactionState, message)
     }
 
     /// Whether a transaction has begun and not ended.
-    pub(super) fn is_in_transaction(&self) -> bool {
+    pub(crate) fn is_in_transaction(&self) -> bool {
         matches!(
             self.phase,
             Phase::Open | Phase::Committing | Phase::AbortableError | Phase::Aborting
         )
     }
 
-    fn spoil(&mut self, cause: &Error) {
+    fn set_abortable_error(&mut self, cause: &Error) {
         if self.commit_in_doubt {
             return;
         }
-        self.course.spoiled.get_or_init(|| cause.clone());
-        self.phase = if self.aborts_if_spoiled {
+        self.outcome.abortable_error.get_or_init(|| cause.clone());
+        self.phase = if self.aborts_on_error {
             Phase::Aborting
         } else {
             Phase::AbortableError
@@ -148,25 +139,25 @@ impl State {
     }
 }
 
-/// Its lock comes after the slots' and before the incomplete's.
+/// The transaction state that callers and the core share.
 #[derive(Default)]
 pub(crate) struct SharedTransaction {
-    state: Mutex<State>,
+    state: Mutex<TransactionState>,
     /// Held by the first of the callers who wait to begin a transaction. It is fair, so they go
     /// in the order in which they came.
-    pub(super) next_in_turn: tokio::sync::Mutex<()>,
+    pub(crate) next_in_turn: tokio::sync::Mutex<()>,
 }
 
 impl SharedTransaction {
-    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, TransactionState> {
         self.state.lock()
     }
 
     /// Lets `change` look at the state, and then tells everyone of a new phase.
-    pub(super) fn change<T>(
+    pub(crate) fn change<T>(
         &self,
         accumulator: &RecordAccumulator,
-        change: impl FnOnce(&mut State) -> T,
+        change: impl FnOnce(&mut TransactionState) -> T,
     ) -> T {
         let mut state = self.lock();
         let before = state.phase;
@@ -190,16 +181,16 @@ impl SharedTransaction {
     }
 
     /// A record, or a request of the transaction's, has failed.
-    pub(crate) fn spoil(&self, accumulator: &RecordAccumulator, cause: &Error) {
+    pub(crate) fn set_abortable_error(&self, accumulator: &RecordAccumulator, cause: &Error) {
         self.change(accumulator, |state| {
             if matches!(state.phase, Phase::Open | Phase::Committing) {
-                state.spoil(cause);
+                state.set_abortable_error(cause);
             }
         });
     }
 
     /// A send was refused. It counts only against its own transaction, and only before the commit.
-    pub(crate) fn spoil_open(
+    pub(crate) fn fail_if_open(
         &self,
         accumulator: &RecordAccumulator,
         transaction: TransactionNumber,
@@ -207,7 +198,7 @@ impl SharedTransaction {
     ) {
         self.change(accumulator, |state| {
             if state.phase == Phase::Open && state.number == transaction {
-                state.spoil(cause);
+                state.set_abortable_error(cause);
             }
         });
     }
@@ -253,7 +244,7 @@ impl SharedTransaction {
     pub(crate) fn ended(&self, accumulator: &RecordAccumulator, ending: Ending) {
         self.change(accumulator, |state| {
             if state.phase != Phase::FatalError {
-                state.course.ending.get_or_init(|| Ok(ending));
+                state.outcome.ending.get_or_init(|| Ok(ending));
                 state.phase = Phase::Ready;
                 state.commit_in_doubt = false;
                 state.announced_at = None;
@@ -261,16 +252,19 @@ impl SharedTransaction {
         });
     }
 
-    pub(crate) fn die(&self, accumulator: &RecordAccumulator, cause: Error) {
+    pub(crate) fn set_fatal_error(&self, accumulator: &RecordAccumulator, cause: Error) {
         self.change(accumulator, |state| {
             let may_have_committed = state.commit_in_doubt;
-            let death = TransactionError {
+            let fatal_error = TransactionError {
                 recovery: Recovery::GiveUp,
                 cause,
                 may_have_committed,
             };
-            state.course.ending.get_or_init(|| Err(death.clone()));
-            state.death.get_or_insert(death);
+            state
+                .outcome
+                .ending
+                .get_or_init(|| Err(fatal_error.clone()));
+            state.fatal_error.get_or_insert(fatal_error);
             state.phase = Phase::FatalError;
         });
     }
@@ -278,10 +272,11 @@ impl SharedTransaction {
     /// Aborts a transaction that is open, and returns whether one was open or committing.
     pub(crate) fn close(&self, accumulator: &RecordAccumulator) -> bool {
         self.change(accumulator, |state| {
-            (state.closed, state.aborts_if_spoiled) = (true, true);
+            state.closed = true;
+            state.aborts_on_error = true;
             let open = matches!(state.phase, Phase::Open | Phase::AbortableError);
             if open {
-                state.course.spoiled.get_or_init(closed_error);
+                state.outcome.abortable_error.get_or_init(closed_error);
                 state.phase = Phase::Aborting;
             }
             open || state.phase == Phase::Committing
@@ -296,9 +291,9 @@ impl SharedTransaction {
     /// Why the latest transaction is not known to have committed, unless it is.
     pub(crate) fn uncommitted(&self) -> Option<Error> {
         let state = self.lock();
-        match state.course.ending.get() {
+        match state.outcome.ending.get() {
             Some(Ok(Ending::Committed)) => None,
-            Some(Err(death)) if death.may_have_committed => {
+            Some(Err(fatal_error)) if fatal_error.may_have_committed => {
                 let message =
                     "the producer closed before it learned whether its transaction committed";
                 Some(Error::new(ErrorKind::Closed, message))
@@ -318,24 +313,14 @@ impl SharedTransaction {
         }
     }
 
-    /// Waits for `settled` to give an answer. At `deadline` it gives the last_error, if there is any.
-    pub(super) async fn wait<T>(
+    /// Waits for `settled` to give an answer. At `deadline` it gives the last error, if there is any.
+    pub(crate) async fn wait<T>(
         &self,
         accumulator: &RecordAccumulator,
         deadline: Time,
-        mut settled: impl FnMut(&State) -> Option<T>,
+        mut settled: impl FnMut(&TransactionState) -> Option<T>,
     ) -> Result<T, Option<Error>> {
-        struct Place<'a>(&'a SharedTransaction, (Time, u64));
-        impl Drop for Place<'_> {
-            fn drop(&mut self) {
-                let _waker = self.0.lock().waiters.remove(&self.1);
-            }
-        }
-        let place = {
-            let mut state = self.lock();
-            state.waits += 1;
-            Place(self, (deadline, state.waits))
-        };
+        let waiter = Waiter::new(self, deadline);
         poll_fn(|cx| {
             let mut state = self.lock();
             if let Some(answer) = settled(&state) {
@@ -343,7 +328,7 @@ impl SharedTransaction {
             } else if deadline <= accumulator.clock.now() {
                 return Poll::Ready(Err(state.last_error.clone()));
             }
-            state.waiters.insert(place.1, cx.waker().clone());
+            state.waiters.insert(waiter.key, cx.waker().clone());
             drop(state);
             // The caller may have no timer, so the core ends the wait.
             accumulator.inbox.wake();
@@ -353,8 +338,34 @@ impl SharedTransaction {
     }
 }
 
-fn wake_all(mut state: MutexGuard<'_, State>) {
+/// A caller that waits. If it gives up, its drop removes its waker.
+struct Waiter<'a> {
+    shared: &'a SharedTransaction,
+    key: (Time, u64),
+}
+
+impl<'a> Waiter<'a> {
+    fn new(shared: &'a SharedTransaction, deadline: Time) -> Self {
+        let mut state = shared.lock();
+        state.waits += 1;
+        Self {
+            shared,
+            key: (deadline, state.waits),
+        }
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        // The waker is dropped after the lock is released, because that can run the user's code.
+        let _waker = self.shared.lock().waiters.remove(&self.key);
+    }
+}
+
+fn wake_all(mut state: MutexGuard<'_, TransactionState>) {
     let waiters = std::mem::take(&mut state.waiters);
     drop(state);
-    waiters.into_values().for_each(Waker::wake);
+    for waker in waiters.into_values() {
+        waker.wake();
+    }
 }
