@@ -11,7 +11,8 @@ use kurier_mock::MockCluster;
 /// A name, and how to read it.
 type Series<T> = (&'static str, fn(&T) -> u64);
 
-const BY_TOPIC: [Series<RecordMetrics>; 6] = [
+const BY_TOPIC: [Series<RecordMetrics>; 7] = [
+    ("records_refused", RecordMetrics::records_refused),
     ("records_written", RecordMetrics::records_written),
     ("records_not_written", RecordMetrics::records_not_written),
     (
@@ -53,18 +54,20 @@ fn render(metrics: &Metrics, out: &mut String) -> fmt::Result {
     };
     for (name, read) in BY_BROKER {
         writeln!(out, "# TYPE kurier_{name}_total counter")?;
-        brokers().try_for_each(|(id, of)| {
-            writeln!(out, "kurier_{name}_total{{broker=\"{id}\"}} {}", read(of))
-        })?;
+        for (id, of) in brokers() {
+            writeln!(out, "kurier_{name}_total{{broker=\"{id}\"}} {}", read(of))?;
+        }
     }
     writeln!(out, "# TYPE kurier_round_trip_seconds summary")?;
-    brokers().try_for_each(|(id, of)| summary(out, id, of.round_trip_micros()))
+    for (id, of) in brokers() {
+        summary(out, id, of.round_trip_micros())?;
+    }
+    Ok(())
 }
 
 fn summary(out: &mut String, broker: i32, micros: &Distribution) -> fmt::Result {
-    let (name, seconds) = ("kurier_round_trip_seconds", |micros: u64| {
-        micros as f64 / 1e6
-    });
+    let name = "kurier_round_trip_seconds";
+    let seconds = |micros: u64| micros as f64 / 1e6;
     for quantile in [0.5, 0.99] {
         let value = seconds(micros.percentile(quantile * 100.0));
         writeln!(
