@@ -82,11 +82,19 @@ fn a_transaction_that_is_open_at_the_start_is_read_to_its_last_record_and_no_fur
 
 #[test]
 fn a_transaction_that_has_just_been_committed_is_never_missed() {
-    let test = backend().topic(1);
+    // The markers are written after the commit has returned, and many of them take a while.
+    const PARTITIONS: u32 = 100;
+    let test = backend().topic(PARTITIONS);
     let writer = Writer::new(&test, "only");
-    for committed in 1..=20 {
-        writer.begin("x").commit_blocking().unwrap();
-        assert_eq!(remaining_values(to_the_end(&test).open()).len(), committed);
+    for committed in 1..=10 {
+        let transaction = writer.producer.transaction_blocking().unwrap();
+        for partition in 0..PARTITIONS {
+            let record = Record::new("x").partition(partition);
+            transaction.send_blocking(&writer.topic, record).unwrap();
+        }
+        transaction.commit_blocking().unwrap();
+        let read = remaining_values(to_the_end(&test).open());
+        assert_eq!(read.len(), committed * PARTITIONS as usize);
     }
 }
 

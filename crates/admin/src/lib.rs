@@ -1,6 +1,6 @@
 //! The admin client: topics, offsets, and the connection check.
 //!
-//! Each call is an `async fn` over a [`Requester`](core::Requester). The core polls those
+//! Each call is an `async fn` over a `Requester`. The core polls those
 //! functions itself, and is told the time, so they do no I/O and can run on virtual time.
 //!
 //! This crate is internal to `kurier` and may change in any release. Depend on `kurier`.
