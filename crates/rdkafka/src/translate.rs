@@ -66,10 +66,13 @@ pub(crate) fn refusal(error: &Error) -> Code {
 /// The error in a failed record's delivery report.
 pub(crate) fn delivery(failure: &DeliveryError) -> KafkaError {
     use ErrorKind::{Aborted, Closed, Fenced, Purged, Stopped, TimedOut};
+    let id_has_expired = failure.cause().code() == Some(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
     KafkaError::MessageProduction(match (failure.cause().kind(), failure.fate()) {
         (Purged | Closed | Aborted | Fenced | Stopped, Fate::NotWritten) => Code::PurgeQueue,
         (Purged | Closed | Aborted | Fenced | Stopped, Fate::MaybeWritten) => Code::PurgeInflight,
         (TimedOut, _) => Code::MessageTimedOut,
+        // librdkafka learns of an expired transactional id before it sends, and purges its queue.
+        (_, Fate::NotWritten) if id_has_expired => Code::PurgeQueue,
         _ => code(failure.cause()),
     })
 }
