@@ -52,7 +52,10 @@ pub fn lazy_create() {
         [("transactional.id", "t"), ("enable.idempotence", "false")],
         [("transactional.id", "t"), ("message.timeout.ms", "60001")],
         [("message.timeout.ms", "10"), ("linger.ms", "20")],
-        [("enable.gapless.guarantee", "true"), ("acks", "all")],
+        [
+            ("enable.gapless.guarantee", "true"),
+            ("enable.idempotence", "false"),
+        ],
         [
             ("security.protocol", "ssl"),
             ("ssl.ca.location", "/no/such/file"),
@@ -181,6 +184,12 @@ pub fn defaults() {
                 message.max.bytes security.protocol compression.codec socket.timeout.ms no.such.key";
     keys.split_whitespace()
         .for_each(|key| see(&format!("12 {key}"), native.get(key)));
+
+    let gapless = config(&[("enable.gapless.guarantee", "true")]);
+    see(
+        "12 the gapless guarantee alone",
+        gapless.create::<BaseProducer>().is_ok(),
+    );
 
     let created = new_name();
     let (producer, recorder) = base(&[("acks", "1")]);

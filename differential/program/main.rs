@@ -35,6 +35,8 @@ const CASES: &[fn()] = &[
     records::fields,
     transactions::commits,
     transactions::fencing,
+    transactions::watermarks,
+    transactions::expiry,
     cluster::logins,
     cluster::admin,
     mock::scripted,

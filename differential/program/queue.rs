@@ -265,9 +265,14 @@ pub fn dropping() {
     let (producer, recorder) = base(&[LINGERING]);
     (0..3).for_each(|_| _ = send(&producer, record(&topic, "x").partition(0)));
     drop(producer);
+    see("10 queued", (recorder.outcomes(), stored(&topic, 1).len()));
+
+    let (producer, recorder) = base(&[NOWHERE]);
+    send(&producer, record("t", "x").partition(0));
+    drop(producer);
     see(
-        "10 queued",
-        (recorder.outcomes(), recorder.contents(), stored(&topic, 1)),
+        "10 queued, with no broker",
+        (recorder.outcomes(), recorder.contents()),
     );
 
     let producer: FutureProducer = config(&[NOWHERE]).create().unwrap();
@@ -286,7 +291,7 @@ pub fn dropping() {
         cluster.broker_round_trip_time(1, millis(0)).unwrap();
         let (producer, recorder) =
             warmed(&[("bootstrap.servers", &cluster.bootstrap_servers())], "t");
-        cluster.broker_round_trip_time(1, millis(4000)).unwrap();
+        cluster.broker_round_trip_time(1, millis(3000)).unwrap();
         send(&producer, record("t", "x"));
         producer.poll(millis(1000));
         if let Some(flags) = purge {

@@ -144,3 +144,52 @@ pub fn fencing() {
         );
     }
 }
+
+pub fn watermarks() {
+    let topic = topic(1, &[]);
+    warmed(&[], &topic);
+    let (producer, _) = base(&[("transactional.id", &new_name())]);
+    producer.init_transactions(PATIENCE).unwrap();
+    producer.begin_transaction().unwrap();
+    send(&producer, record(&topic, "open"));
+    producer.flush(PATIENCE).unwrap();
+    let levels: [Settings; 2] = [&[], &[("isolation.level", "read_uncommitted")]];
+    for settings in levels {
+        let (asker, _) = base(settings);
+        see(
+            &format!("15 watermarks behind an open transaction, with {settings:?}"),
+            asker.client().fetch_watermarks(&topic, 0, PATIENCE),
+        );
+    }
+}
+
+/// This needs a node of its own, which forgets a transactional id after a few idle seconds.
+pub fn expiry() {
+    let server = variable("KURIER_FORGETFUL_NODE");
+    let topic = new_name();
+    let (producer, recorder) = base(&[
+        ("bootstrap.servers", &server),
+        ("transactional.id", &new_name()),
+    ]);
+    let transact = |payload| {
+        producer.begin_transaction()?;
+        send(&producer, record(&topic, payload).partition(0));
+        producer.commit_transaction(PATIENCE)
+    };
+    producer.init_transactions(PATIENCE).unwrap();
+    transact("before").unwrap();
+    producer.poll(millis(8000));
+
+    see("18 an expired id", verdict(transact("lost")));
+    see("18 the records of an expired id", recorder.outcomes());
+    let aborted = verdict(producer.abort_transaction(PATIENCE));
+    see("18 an abort with an expired id", aborted);
+    see(
+        "18 going on after an expired id",
+        verdict(transact("after")),
+    );
+    let committed = || witness::read(&server, &topic, 1);
+    eventually(|| committed().len() > 1);
+    let payloads: Vec<_> = committed().into_iter().map(|one| one.payload).collect();
+    see("18 what readers see after an expired id", payloads);
+}

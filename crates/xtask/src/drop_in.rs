@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::kafka::{NEWEST, secure};
+use crate::kafka::{Cluster, Layout, NEWEST, secure};
 
 /// This page's table of differences names the observations that must differ. No other may.
 const MANUAL: &str = "docs/migrating.md";
@@ -19,10 +19,12 @@ pub fn run() -> Result<()> {
         "--target-dir=target",
     ]))?;
     let (node, certificates) = secure::start(NEWEST)?;
+    let forgetful = start_forgetful_node()?;
     let observe = |name: &str| -> Result<BTreeMap<String, String>> {
         let output = Command::new(folder.join("target/debug").join(name))
             .env("KURIER_SECURE_PORT", node.layout.port(1).to_string())
             .env("KURIER_CERTIFICATES", &certificates)
+            .env("KURIER_FORGETFUL_NODE", forgetful.bootstrap())
             .stderr(Stdio::inherit())
             .output()?;
         ensure!(
@@ -85,4 +87,15 @@ pub fn run() -> Result<()> {
         "{wrong} observations do not agree with {MANUAL}"
     );
     Ok(())
+}
+
+/// A node that forgets a transactional id after 3 idle seconds, in place of 7 days.
+fn start_forgetful_node() -> Result<Cluster> {
+    let mut layout = Layout::new("forgetful", 19900, 1, NEWEST);
+    layout.settings.push(
+        "transactional.id.expiration.ms=3000
+        transaction.remove.expired.transaction.cleanup.interval.ms=500"
+            .to_owned(),
+    );
+    Cluster::start(layout)
 }
