@@ -27,6 +27,8 @@ fn with_the_broker_away_the_exit_is_bounded_and_counts_what_was_lost() {
         ("current-thread", "return", 0),
         ("current-thread", "exit-holding-stderr", 3),
         ("multi-thread", "static", 0),
+        ("own-thread", "exit-on-io-task", 3),
+        ("multi-thread", "exit-on-io-task", 3),
     ];
     side_by_side(cases, |(io, ending, status)| {
         let test = backend().topic(1);

@@ -46,6 +46,14 @@ async fn run(mut builder: Builder, name: &str, records: u32, ending: &str) -> En
     match ending {
         "exit-in-callback" => builder = builder.on_failure(|_| process::exit(3)),
         "callback" => builder = builder.on_failure(|_| println!("failed")),
+        "exit-on-io-task" => {
+            // The resolver runs on the I/O task. It exits once every record has been accepted.
+            let exit_when_sent = |_: &str, _: u16| {
+                KEPT.wait();
+                process::exit(3)
+            };
+            builder = builder.resolver(kurier_tests::Names(exit_when_sent));
+        }
         "logging" => {
             let log = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
             log.init();
@@ -75,6 +83,7 @@ async fn run(mut builder: Builder, name: &str, records: u32, ending: &str) -> En
         "thread" => drop(thread::spawn(|| kurier_tests::block_on(hold(topic)))),
         "exit" => process::exit(3),
         "exit-in-task" => tokio::spawn(async { process::exit(3) }).await?,
+        "exit-on-io-task" => hold(KEPT.get_or_init(|| topic).clone()).await,
         "exit-holding-stderr" => {
             let _held = std::io::stderr().lock();
             process::exit(3);
