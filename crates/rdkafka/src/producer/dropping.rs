@@ -28,8 +28,7 @@ impl<C: ClientContext> Engine<C> {
     /// Closes the producer, and runs callbacks until every record has been reported. Once there has
     /// been no progress for [`STALL_TIMEOUT`], the rest fail as if they had been purged.
     pub(super) fn drain(&self) {
-        // The close would be reported as a fatal error, under a transaction or the gapless guarantee.
-        self.has_reported_fatal_error.store(true, Relaxed);
+        self.is_draining.store(true, Relaxed);
         // The program can no longer send a failed record again, so from now on each one is lost.
         self.producer().count_failures_as_losses();
         self.producer().start_closing(Timeout::Never.duration());

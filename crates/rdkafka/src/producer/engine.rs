@@ -35,6 +35,8 @@ pub(super) struct Engine<C: ClientContext> {
     /// `message.max.bytes`
     pub(super) max_record_size: usize,
     pub(super) has_reported_fatal_error: AtomicBool,
+    /// Whether [`Engine::drain`] has begun.
+    pub(super) is_draining: AtomicBool,
     /// `None` in a `FutureProducer`, whose futures wait on kurier's receipts.
     reports: Option<Reports<C>>,
     statistics: Option<Mutex<Gatherer>>,
@@ -66,6 +68,7 @@ impl<C: ClientContext> Engine<C> {
             topics: TopicCache::default(),
             max_record_size: client.settings.value("message.max.bytes"),
             has_reported_fatal_error: AtomicBool::new(false),
+            is_draining: AtomicBool::new(false),
             reports,
             statistics: Gatherer::new(&client.settings).map(Mutex::new),
             _partitioner: partitioner,
@@ -134,6 +137,10 @@ impl<C: ClientContext> Engine<C> {
         self.client.callbacks.serve_until(deadline, work, |panics| {
             if let Some(reports) = &self.reports {
                 reports.deliver_waiting(self.client.context(), panics);
+            }
+            // The close would be reported as a fatal error, and a closed I/O task gives no statistics.
+            if self.is_draining.load(Relaxed) {
+                return None;
             }
             let next_check = self.report_fatal_error(panics);
             let next_statistics = self.report_statistics(panics);
