@@ -918,7 +918,7 @@ const _: () = { fn check<'this, C>(a0: &'this kurier_rdkafka::client::Client<C>)
 const _: () = { fn check<'this, C>(a0: &'this kurier_rdkafka::client::Client<C>) -> std::option::Option<(kurier_rdkafka::error::RDKafkaErrorCode, std::string::String)> where C: kurier_rdkafka::ClientContext { <kurier_rdkafka::client::Client<C>>::fatal_error(a0) } };
 const _: () = { fn check<'this, C>(a0: &'this kurier_rdkafka::client::Client<C>, a1: &str, a2: &str) -> kurier_rdkafka::error::KafkaResult<()> where C: kurier_rdkafka::ClientContext { <kurier_rdkafka::client::Client<C>>::sasl_set_credentials(a0, a1, a2) } };
 const _: () = { fn check<'this, C>(a0: &'this kurier_rdkafka::client::Client<C>) -> std::option::Option<kurier_rdkafka::mocking::MockCluster<'this, C>> where C: kurier_rdkafka::ClientContext { <kurier_rdkafka::client::Client<C>>::mock_cluster(a0) } };
-const _: () = { fn check<C>(value: Box<kurier_rdkafka::client::Client<C>>) -> Box<impl ?Sized + std::marker::Send + std::marker::Sync + std::marker::Unpin + std::ops::Drop> where C: kurier_rdkafka::ClientContext { value } };
+const _: () = { fn check<C>(value: Box<kurier_rdkafka::client::Client<C>>) -> Box<impl ?Sized + std::marker::Send + std::marker::Sync + std::marker::Unpin> where C: kurier_rdkafka::ClientContext { value } };
 const _: () = { fn check<C>(value: Box<kurier_rdkafka::client::Client<C>>) -> Box<impl ?Sized + std::panic::RefUnwindSafe + std::panic::UnwindSafe> where C: kurier_rdkafka::ClientContext, C: std::panic::RefUnwindSafe { value } };
 
 use kurier_rdkafka::client::ClientContext as _;
