@@ -27,6 +27,12 @@ impl Case<'_> {
                 Some(ReaderError::TimedOut)
             }
             (ErrorKind::TimedOut, _) if has_lasted => self.justify_missing_topic(),
+            // A reader that cannot find its topic for the whole retry timeout gives the last error.
+            (_, Some(ErrorCode::UNKNOWN_SERVER_ERROR | ErrorCode::LEADER_NOT_AVAILABLE))
+                if is_at_start && has_lasted && has_fault(RequestFault::MetadataError) =>
+            {
+                Some(ReaderError::TimedOut)
+            }
             (_, Some(ErrorCode::OFFSET_OUT_OF_RANGE)) => self.justify_out_of_range(),
             (
                 _,
