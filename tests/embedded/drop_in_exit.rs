@@ -1,6 +1,6 @@
 //! Dropping a producer of rdkafka's API while its brokers are away or stalled.
 
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 use std::thread;
 
 use kurier_mock::{ErrorCode, Fault};
@@ -118,11 +118,11 @@ async fn a_drop_in_a_task_does_not_wait_and_the_records_still_arrive() {
 }
 
 #[tokio::test]
-async fn a_future_that_outlives_its_producer_and_its_brokers_still_resolves() {
+async fn a_future_that_outlives_its_producer_and_its_brokers_gets_its_whole_timeout() {
     let test = backend().topic(1);
     stop_brokers(&test);
     let producer: FutureProducer = config(&test)
-        .set("message.timeout.ms", "0")
+        .set("message.timeout.ms", "6000")
         .create()
         .unwrap();
     let record = FutureRecord::<(), str>::to(&test.name).payload("x");
@@ -132,6 +132,31 @@ async fn a_future_that_outlives_its_producer_and_its_brokers_still_resolves() {
     let (error, _) = outcome.unwrap().unwrap_err();
     assert_eq!(
         error,
-        KafkaError::MessageProduction(RDKafkaErrorCode::PurgeQueue)
+        KafkaError::MessageProduction(RDKafkaErrorCode::MessageTimedOut)
     );
+}
+
+/// Says when its statistics callback has begun, and stays there until the test ends.
+struct Stalling(mpsc::Sender<()>, Mutex<mpsc::Receiver<()>>);
+
+impl ClientContext for Stalling {
+    fn stats_raw(&self, _: &[u8]) {
+        let _ = self.0.send(());
+        let _ = self.1.lock().unwrap().recv_timeout(PATIENCE);
+        let _ = self.0.send(());
+    }
+}
+
+#[tokio::test]
+async fn a_drop_in_a_task_does_not_wait_for_a_callback_that_is_running() {
+    let test = backend().topic(1);
+    let (step, steps) = mpsc::channel();
+    let (_release, released) = mpsc::channel();
+    let producer: FutureProducer<_> = config(&test)
+        .set("statistics.interval.ms", "10")
+        .create_with_context(Stalling(step, Mutex::new(released)))
+        .unwrap();
+    steps.recv_timeout(PATIENCE).unwrap();
+    drop(producer);
+    assert_eq!(steps.try_recv(), Err(mpsc::TryRecvError::Empty));
 }

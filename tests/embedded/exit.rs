@@ -100,7 +100,9 @@ fn a_failure_callback_can_exit() {
         let test = backend().topic(1);
         let ended = run(&test, 500, io, "exit-in-callback", &["linger.ms=50000"]);
         assert_eq!(ended.status, Some(3), "{}", ended.stderr);
-        assert_all_stored(&test, 500, &ended);
+        assert!(stored(&test).into_iter().eq(0..500));
+        // That callback never returned, so its record counts as unseen.
+        assert_mentions(&ended.stderr, &["lost 1 record "]);
     });
 }
 
@@ -121,6 +123,8 @@ fn failures_reach_standard_error_only_if_nobody_saw_them() {
     let unseen = run(&test, 7, "own-thread", "failed-unseen", &[]).stderr;
     assert_mentions(&unseen, &["7 not written", "TOPIC_AUTHORIZATION_FAILED"]);
     assert_eq!(unseen.lines().count(), 1, "{unseen}");
+    let unheard = run(&test, 7, "own-thread", "stuck-callback", &[]).stderr;
+    assert_mentions(&unheard, &["7 not written", "TOPIC_AUTHORIZATION_FAILED"]);
     assert_eq!(run(&test, 7, "own-thread", "failed-seen", &[]).stderr, "");
 }
 

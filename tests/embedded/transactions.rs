@@ -88,11 +88,10 @@ fn each_record_that_races_a_commit_is_refused_or_wholly_in_one_transaction() {
 fn a_close_does_not_pass_over_a_commit_that_never_ended() {
     let test = backend().topic(1);
     let (producer, topic) = test.producer(|b| b.transactional_id("t"));
-    let open = producer.transaction_blocking().unwrap();
-    open.send_blocking(&topic, Record::new("x"))
-        .unwrap()
-        .wait()
-        .unwrap();
+    producer.init_transactions_blocking().unwrap();
+    producer.begin_transaction().unwrap();
+    let receipt = topic.send_blocking(Record::new("x")).unwrap();
+    receipt.wait().unwrap();
     test.mock()
         .inject(Fault::stall().request(RequestKind::EndTxn));
     let timeout = kurier_tests::millis(10);
@@ -174,4 +173,38 @@ fn a_handle_of_one_transaction_never_reaches_the_next() {
     drop(handles);
     straggler.join().unwrap();
     assert_eq!(test.values(), ["own"; 20]);
+}
+
+#[test]
+fn a_failure_that_a_commit_reported_is_not_reported_by_a_flush() {
+    let test = backend().topic(1);
+    let (producer, topic) = test.producer(|b| b.transactional_id("t"));
+    let transaction = producer.transaction_blocking().unwrap();
+    test.mock()
+        .inject(Fault::error(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+    transaction.send_blocking(&topic, Record::new("x")).unwrap();
+    let error = transaction.commit_blocking().unwrap_err();
+    assert!(matches!(error, CommitError::Aborted(_)), "{error}");
+    producer.flush_blocking().unwrap();
+}
+
+#[test]
+fn the_plain_calls_cannot_end_a_guards_transaction() {
+    let test = backend().topic(1);
+    let (producer, topic) = test.producer(|b| b.transactional_id("t"));
+    let transaction = producer.transaction_blocking().unwrap();
+    transaction
+        .send_blocking(&topic, Record::new("first"))
+        .unwrap();
+    for refused in [
+        producer.commit_transaction_blocking(),
+        producer.abort_transaction_blocking(),
+    ] {
+        assert_eq!(refused.unwrap_err().recovery(), kurier::Recovery::Misuse);
+    }
+    transaction
+        .send_blocking(&topic, Record::new("second"))
+        .unwrap();
+    transaction.commit_blocking().unwrap();
+    assert_eq!(test.values(), ["first", "second"]);
 }

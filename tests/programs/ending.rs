@@ -6,6 +6,7 @@ use std::cell::RefCell;
 use std::error::Error;
 use std::io::Write;
 use std::sync::{OnceLock, mpsc};
+use std::time::Duration;
 use std::{process, thread};
 
 use kurier::{Builder, Producer, Record, Topic};
@@ -46,6 +47,7 @@ async fn run(mut builder: Builder, name: &str, records: u32, ending: &str) -> En
     match ending {
         "exit-in-callback" => builder = builder.on_failure(|_| process::exit(3)),
         "callback" => builder = builder.on_failure(|_| println!("failed")),
+        "stuck-callback" => builder = builder.on_failure(|_| thread::sleep(Duration::MAX)),
         "exit-on-io-task" => {
             // The resolver runs on the I/O task. It exits once every record has been accepted.
             let exit_when_sent = |_: &str, _: u16| {
@@ -62,7 +64,7 @@ async fn run(mut builder: Builder, name: &str, records: u32, ending: &str) -> En
     }
     let producer = builder.build()?;
     let topic = producer.topic(name)?;
-    if ending == "open-transaction" {
+    if ending.ends_with("open-transaction") {
         producer.init_transactions().await?;
         producer.begin_transaction()?;
     }
@@ -104,13 +106,14 @@ async fn run(mut builder: Builder, name: &str, records: u32, ending: &str) -> En
             }
         }
         "still-sending" => keep_sending(topic, records)?,
-        "failed-unseen" => {
+        "failed-unseen" | "stuck-callback" => {
             while producer.metrics().total().records_not_written() < records.into() {
                 tokio::task::yield_now().await;
             }
         }
         "failed-seen" => drop(producer.flush().await),
-        "open-transaction" => {
+        "return-in-open-transaction" => producer.flush().await?,
+        "exit-in-open-transaction" => {
             producer.flush().await?;
             process::exit(3);
         }

@@ -116,13 +116,15 @@ fn every_ending_delivers_from_a_multi_thread_runtime() {
 
 #[test]
 fn a_transaction_that_is_open_at_exit_is_aborted_and_holds_no_reader_up() {
-    let test = backend().topic(1);
-    let id = format!("transactional.id={}", test.name);
-    let settings = [&id, "transaction.timeout.ms=600000"];
-    let ended = run(&test, 10, EVERY_IO[1], "open-transaction", &settings);
-    kurier_tests::assert_mentions(ended.stderr, &["before its transaction committed"]);
-    let (_producer, topic) = test.producer(|b| b);
-    let later = topic.send_blocking(kurier::Record::new("later"));
-    later.unwrap().wait().unwrap();
-    wait_until("readers get past it", || test.values() == ["later"]);
+    for ending in ["exit-in-open-transaction", "return-in-open-transaction"] {
+        let test = backend().topic(1);
+        let id = format!("transactional.id={}", test.name);
+        let settings = [&id, "transaction.timeout.ms=600000"];
+        let ended = run(&test, 10, EVERY_IO[1], ending, &settings);
+        kurier_tests::assert_mentions(ended.stderr, &["before its transaction committed"]);
+        let (_producer, topic) = test.producer(|b| b);
+        let later = topic.send_blocking(kurier::Record::new("later"));
+        later.unwrap().wait().unwrap();
+        wait_until("readers get past it", || test.values() == ["later"]);
+    }
 }

@@ -24,6 +24,8 @@ impl Interrupt {
         let flag = arrived.clone();
         let mut requests = 0;
         let mut last_request: Option<Instant> = None;
+        #[cfg(unix)]
+        let runs_under_nohup = ignore_hang_up();
         ctrlc::set_handler(move || {
             flag.store(true, SeqCst);
             if last_request.is_some_and(|last| last.elapsed() < SAME_REQUEST) {
@@ -41,6 +43,9 @@ impl Interrupt {
             for signal in [SIGINT, SIGTERM, SIGHUP] {
                 signal_hook::flag::register(signal, arrived.clone())?;
             }
+            if runs_under_nohup {
+                ignore_hang_up();
+            }
         }
         Ok(Self { arrived })
     }
@@ -48,4 +53,12 @@ impl Interrupt {
     pub fn has_arrived(&self) -> bool {
         self.arrived.load(SeqCst)
     }
+}
+
+/// Makes the process ignore SIGHUP, and returns whether it did so already.
+#[cfg(unix)]
+#[allow(unsafe_code, reason = "no safe call tells whether a signal is ignored")]
+fn ignore_hang_up() -> bool {
+    // SAFETY: this installs no handler, so no code runs in a signal's context.
+    unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) == libc::SIG_IGN }
 }

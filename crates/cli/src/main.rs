@@ -1,7 +1,5 @@
 //! The `kurier` program.
 
-#![forbid(unsafe_code)]
-
 mod bench;
 mod check;
 mod connection;

@@ -97,7 +97,7 @@ pub enum Read {
 }
 
 /// Reads a topic's partitions, each in order, and follows their leaders. It joins no group and
-/// stores no offsets. It fetches at most 16 MiB ahead, however far behind it is.
+/// stores no offsets. It fetches about 16 MiB ahead, however far behind it is.
 #[derive(Debug)]
 pub struct Reader {
     buffer: Arc<FetchBuffer>,

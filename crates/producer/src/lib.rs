@@ -55,4 +55,5 @@ pub mod internal {
     pub use crate::config::Config;
     pub use crate::core::{Core, RecoveryPath};
     pub use crate::exit::STALL_TIMEOUT;
+    pub use crate::producer::ORPHAN_TIMEOUT;
 }

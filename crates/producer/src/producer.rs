@@ -14,7 +14,7 @@ use crate::metrics::Metrics;
 use crate::outcome::{FailureCursor, FlushError};
 
 /// How long records drain after the last handle is dropped, if they have no delivery timeout.
-const ORPHAN_TIMEOUT: Duration = Duration::from_secs(120);
+pub const ORPHAN_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Sends records to a Kafka cluster. Clones share its buffer and its connections.
 ///
@@ -27,7 +27,7 @@ const ORPHAN_TIMEOUT: Duration = Duration::from_secs(120);
 pub struct Producer {
     pub(crate) handle: Arc<Handle>,
     /// Marks the failures that this clone has reported.
-    pub(crate) reported: FailureCursor,
+    pub(crate) reported: Arc<FailureCursor>,
 }
 
 /// What every [`Producer`] and topic handle shares. The core holds only the accumulator, so this is
@@ -43,8 +43,16 @@ impl Producer {
 
     pub(crate) fn over(handle: Arc<Handle>) -> Self {
         Self {
-            reported: handle.accumulator.failures.unreported(),
+            reported: Arc::new(handle.accumulator.failures.unreported()),
             handle,
+        }
+    }
+
+    /// A clone whose reports of failures count as this handle's own.
+    pub(crate) fn delegate(&self) -> Self {
+        Self {
+            handle: self.handle.clone(),
+            reported: self.reported.clone(),
         }
     }
 
@@ -66,7 +74,7 @@ impl Producer {
     /// one handle's flush never hides a failure from a handle that existed then.
     pub async fn flush(&self) -> Result<(), FlushError> {
         // Another task may flush through this handle meanwhile, and move its cursor.
-        let start = self.reported.clone();
+        let start = FailureCursor::clone(&self.reported);
         self.accumulator().flush().await?;
         self.reported.report_since(&start)
     }
@@ -143,6 +151,11 @@ impl Producer {
     pub fn start_closing(&self, timeout: Duration) -> bool {
         self.accumulator()
             .close(self.accumulator().clock.now() + timeout)
+    }
+
+    /// Closes for a wrapper that has been dropped, whose caller cannot be given an error.
+    pub fn close_on_drop(&self) {
+        self.accumulator().close_on_drop(Time::NEVER);
     }
 
     /// [`Producer::flush`], but the failures stay unreported.
@@ -235,9 +248,9 @@ impl Drop for Handle {
         let config = &accumulator.config;
         // Ending a transaction has no time limit of its own.
         if config.delivery_timeout == Duration::MAX || config.transactional_id.is_some() {
-            accumulator.close(accumulator.clock.now() + ORPHAN_TIMEOUT);
+            accumulator.close_on_drop(accumulator.clock.now() + ORPHAN_TIMEOUT);
         } else {
-            accumulator.close(Time::NEVER);
+            accumulator.close_on_drop(Time::NEVER);
         }
     }
 }

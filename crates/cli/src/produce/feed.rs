@@ -41,6 +41,8 @@ impl Feed<'_> {
                     break;
                 }
             };
+            // The tally finds the failures that a broker reports.
+            has_gap |= matches!(self.stop.reason(), Some(Reason::Failed { .. }));
             let sent = if has_gap {
                 Err("not sent, because an earlier line failed".to_owned())
             } else {
@@ -48,7 +50,7 @@ impl Feed<'_> {
             };
             let line = line.number;
             if sent.is_err() && stops_at_a_gap {
-                self.stop.set(Reason::Refused { line });
+                self.stop.set(Reason::Failed { line });
                 has_gap = true;
             }
             if pending.send(PendingLine { line, sent }).is_err() {

@@ -14,8 +14,8 @@ const LATE_SIGNAL: Duration = Duration::from_millis(250);
 pub enum Reason {
     Interrupted,
     ReportFailed,
-    /// This line was refused, and `stop.on.failure` or a transaction forbids a gap.
-    Refused {
+    /// This line failed, and `stop.on.failure` or a transaction forbids a gap.
+    Failed {
         line: u64,
     },
     /// The input could not be read, for this cause.
@@ -27,7 +27,7 @@ impl fmt::Display for Reason {
         match self {
             Self::Interrupted => f.write_str("interrupted"),
             Self::ReportFailed => f.write_str("cannot write the report"),
-            Self::Refused { line } => write!(f, "stopped at line {line}"),
+            Self::Failed { line } => write!(f, "stopped at line {line}"),
             Self::BadInput(cause) => f.write_str(cause),
         }
     }

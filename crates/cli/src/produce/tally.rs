@@ -85,6 +85,9 @@ impl<'a> Tally<'a> {
                 break;
             };
             let outcome = next.wait();
+            if outcome.outcome != Outcome::Written && self.producer.config().stop_on_failure {
+                stop.set(Reason::Failed { line: outcome.line });
+            }
             report.add(&outcome);
             self.add(outcome);
             self.announce_new_topic();

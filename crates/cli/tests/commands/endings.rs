@@ -2,7 +2,7 @@
 #![cfg(unix)]
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdin};
+use std::process::{Child, ChildStdin, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -157,6 +157,37 @@ fn lines_that_were_read_behind_a_stop_are_reported() {
         ["written", "not_written", "not_written", "not_written"]
     );
     assert_eq!(cluster.records("t").unwrap().len(), 1);
+}
+
+#[test]
+fn stop_on_failure_stops_at_a_line_that_the_broker_fails() {
+    let (cluster, flags) = cluster();
+    cluster.inject(Fault::error(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+    // The input stays open, so only the failure can end the command.
+    let ran = Running::start(&format!("{flags} --report -X stop.on.failure=true"), b"a\n").finish();
+    assert_eq!(ran.status, Some(1));
+    assert_eq!(outcomes(&ran), ["not_written"]);
+}
+
+#[test]
+fn a_hang_up_does_not_stop_a_command_under_nohup() {
+    let (cluster, flags) = cluster();
+    let mut child = Command::new("nohup")
+        .args([env!("CARGO_BIN_EXE_kurier"), "produce"])
+        .args(flags.split(' '))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    stdin.write_all(b"a\n").unwrap();
+    wait_for_records(&cluster, 1);
+    kill_process(Pid::from_child(&child), Signal::HUP).unwrap();
+    stdin.write_all(b"b\n").unwrap();
+    wait_for_records(&cluster, 2);
+    drop(stdin);
+    assert_eq!(child.wait().unwrap().code(), Some(0));
 }
 
 #[test]

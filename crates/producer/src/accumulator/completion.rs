@@ -64,6 +64,20 @@ impl CompletedBatch {
     }
 }
 
+impl Drop for CompletedBatch {
+    fn drop(&mut self) {
+        mark_called_back(&self.outcome);
+    }
+}
+
+fn mark_called_back(outcome: &Result<Written, Arc<Failure>>) {
+    if let Err(failure) = outcome
+        && let Some(logged) = &failure.logged
+    {
+        logged.mark_called_back();
+    }
+}
+
 impl fmt::Debug for CompletedBatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CompletedBatch")
@@ -184,6 +198,7 @@ impl RecordAccumulator {
             .as_ref()
             .is_some_and(|hook| hook.wants_successes || outcome.is_err());
         if !wanted {
+            mark_called_back(&outcome);
             drop(body);
             drop(records);
             cell.resolve(for_receipts);

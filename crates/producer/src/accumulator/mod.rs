@@ -131,6 +131,17 @@ impl RecordAccumulator {
         in_transaction
     }
 
+    /// [`Self::close`] for a drop, which cannot return that it aborts a transaction.
+    pub(crate) fn close_on_drop(&self, deadline: Time) {
+        let was_open = (self.transactions.as_ref()).is_some_and(|shared| shared.is_open());
+        self.close(deadline);
+        if was_open {
+            kurier_exit::write_to_stderr(
+                "kurier: a producer was dropped before its transaction committed, so the transaction is aborted",
+            );
+        }
+    }
+
     pub(crate) fn refuse_records(&self) -> bool {
         let in_transaction = self
             .transactions

@@ -283,6 +283,11 @@ impl SharedTransaction {
         })
     }
 
+    /// Whether a transaction has begun, and neither a commit nor an abort has.
+    pub(crate) fn is_open(&self) -> bool {
+        matches!(self.lock().phase, Phase::Open | Phase::AbortableError)
+    }
+
     /// Whether a commit or an abort is under way.
     pub(crate) fn is_ending(&self) -> bool {
         matches!(self.lock().phase, Phase::Committing | Phase::Aborting)

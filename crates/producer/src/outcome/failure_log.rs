@@ -33,6 +33,8 @@ struct State {
     owes_loss_report: bool,
     /// Whether each failure reaches the program anyway, by a callback or by failing a commit.
     has_listener: bool,
+    /// The failures from before the exit whose callbacks have yet to run.
+    awaiting_callbacks: BTreeMap<Position, Tally>,
     /// The losses, once the process is exiting. A receipt or a flush takes nothing from them,
     /// because its caller may not live to act on it.
     exit_losses: Option<Tally>,
@@ -81,6 +83,7 @@ impl FailureLog {
             spans: BTreeMap::new(),
             owes_loss_report: false,
             has_listener: false,
+            awaiting_callbacks: BTreeMap::new(),
             exit_losses: None,
         };
         state.add_cursor(0);
@@ -99,6 +102,8 @@ impl FailureLog {
         }
         if let Some(losses) = &mut state.exit_losses {
             losses.add(&tally);
+        } else if state.has_listener {
+            state.awaiting_callbacks.insert(position, tally);
         }
         LoggedFailure {
             log: self.clone(),
@@ -225,6 +230,12 @@ impl Drop for FailureCursor {
 }
 
 impl LoggedFailure {
+    /// The batch's callbacks have run, or it has none.
+    pub(crate) fn mark_called_back(&self) {
+        let mut state = self.log.state.lock();
+        state.awaiting_callbacks.remove(&self.position);
+    }
+
     /// A receipt has given out the failure of the record at `index`, so no flush needs to.
     #[cold]
     pub(super) fn mark_taken(&self, index: u32) {
@@ -248,7 +259,10 @@ impl State {
         if !std::mem::take(&mut self.owes_loss_report) {
             return;
         }
-        let losses = self.exit_losses.take().unwrap_or_else(|| self.unseen());
+        let mut losses = self.exit_losses.take().unwrap_or_else(|| self.unseen());
+        for unheard in self.awaiting_callbacks.values() {
+            losses.add(unheard);
+        }
         if let Err(lost) = losses.into_result() {
             let count = lost.not_written + lost.maybe_written;
             let noun = if count == 1 { "record" } else { "records" };

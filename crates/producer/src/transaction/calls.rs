@@ -137,8 +137,21 @@ impl Producer {
         self.accumulator().transactions.as_deref().ok_or_else(plain)
     }
 
+    /// The latest transaction, unless it is a guard's to end: another task may be half way through it.
     fn current(&self) -> CallResult<Arc<TransactionOutcome>> {
-        Ok(self.shared()?.lock().outcome.clone())
+        let state = self.shared()?.lock();
+        let is_undecided = matches!(
+            state.phase,
+            Phase::Open | Phase::AbortableError | Phase::Committing
+        );
+        if is_undecided && state.number != TransactionNumber::NONE {
+            let message = "no transaction from begin_transaction is open; use Transaction::commit or Transaction::abort";
+            return Err(TransactionError {
+                may_have_committed: state.phase == Phase::Committing,
+                ..TransactionError::misuse(message)
+            });
+        }
+        Ok(state.outcome.clone())
     }
 
     pub(super) fn change_transaction<T>(

@@ -52,7 +52,7 @@ impl Producer {
             })?;
             if let Some((number, outcome)) = begun {
                 return Ok(Transaction {
-                    producer: self.clone(),
+                    producer: self.delegate(),
                     number,
                     outcome,
                 });

@@ -37,6 +37,8 @@ pub(super) struct Engine<C: ClientContext> {
     pub(super) has_reported_fatal_error: AtomicBool,
     /// Whether [`Engine::drain`] has begun.
     pub(super) is_draining: AtomicBool,
+    /// Whether the drop has left the drain to another thread, and does not wait for it.
+    pub(super) is_detached: AtomicBool,
     /// `None` in a `FutureProducer`, whose futures wait on kurier's receipts.
     reports: Option<Reports<C>>,
     statistics: Option<Mutex<Gatherer>>,
@@ -69,6 +71,7 @@ impl<C: ClientContext> Engine<C> {
             max_record_size: client.settings.value("message.max.bytes"),
             has_reported_fatal_error: AtomicBool::new(false),
             is_draining: AtomicBool::new(false),
+            is_detached: AtomicBool::new(false),
             reports,
             statistics: Gatherer::new(&client.settings).map(Mutex::new),
             _partitioner: partitioner,

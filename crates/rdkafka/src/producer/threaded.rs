@@ -31,8 +31,11 @@ impl<C: ClientContext> Drop for Threaded<C> {
     fn drop(&mut self) {
         // In rdkafka every delivery callback has run when the drop returns. That stays so wherever
         // the wait holds up no other task.
-        let waits_for_reports = self.engine.has_delivery_callback() && !is_in_async_code();
-        if self.engine.in_flight_count() > 0 && !waits_for_reports {
+        let has_only_futures =
+            self.engine.in_flight_count() > 0 && !self.engine.has_delivery_callback();
+        // With an empty queue, the thread may still be in another callback, such as one for a token.
+        if is_in_async_code() || has_only_futures {
+            self.engine.note_detached();
             self.poller.detach();
         }
     }
