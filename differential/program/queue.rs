@@ -275,7 +275,8 @@ pub fn dropping() {
         (recorder.outcomes(), recorder.contents()),
     );
 
-    let producer: FutureProducer = config(&[NOWHERE]).create().unwrap();
+    let settings = [NOWHERE, ("message.timeout.ms", "3000")];
+    let producer: FutureProducer = config(&settings).create().unwrap();
     let mut queued = producer
         .send_result(FutureRecord::<(), str>::to("t").payload("x"))
         .unwrap();

@@ -327,8 +327,9 @@ impl Application {
         let requests = after.requests - before.requests;
         let runs = after.runs - before.runs;
         let fetches = time.div_duration_f64(self.plan.config.fetch_max_wait) as u64;
-        // A reader that has only just started also looks up its offsets.
-        let limit = u64::from(net.plan.brokers) * (fetches + 12) + 20;
+        // A reader of an empty topic counts as caught up at once. It may still be looking up its
+        // offsets, and retrying with backoff until a metadata request of the storm has timed out.
+        let limit = u64::from(net.plan.brokers) * (fetches + 12) + 60;
         ensure!(
             requests <= limit && runs <= 8 * limit,
             "idle, {} sent {requests} requests and ran {runs} times",
