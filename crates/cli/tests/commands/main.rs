@@ -241,11 +241,9 @@ fn a_line_is_sent_and_reported_as_it_arrives() {
     let (_cluster, flags) = cluster();
     let mut child = start(&format!("produce {flags} --report"));
     writeln!(child.stdin.as_ref().unwrap(), "first").unwrap();
-    let report = BufReader::new(child.stdout.take().unwrap())
-        .lines()
-        .next()
-        .unwrap()
-        .unwrap();
+    // The pipe stays open, since a report whose reader has gone is a failure.
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    let report = lines.next().unwrap().unwrap();
     assert!(report.contains(r#""outcome":"written""#));
     assert!(child.wait().unwrap().success());
 }
