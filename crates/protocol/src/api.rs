@@ -70,7 +70,13 @@ apis! {
     1 Fetch 4..=16, FetchRequest, FetchResponse, throttle_time_ms;
     2 ListOffsets 1..=7, ListOffsetsRequest, ListOffsetsResponse, throttle_time_ms;
     3 Metadata 1..=13, MetadataRequest, MetadataResponse, throttle_time_ms;
+    8 OffsetCommit 2..=9, OffsetCommitRequest, OffsetCommitResponse, throttle_time_ms;
+    9 OffsetFetch 2..=9, OffsetFetchRequest, OffsetFetchResponse, throttle_time_ms;
     10 FindCoordinator 0..=3, FindCoordinatorRequest, FindCoordinatorResponse, throttle_time_ms;
+    11 JoinGroup 2..=9, JoinGroupRequest, JoinGroupResponse, throttle_time_ms;
+    12 Heartbeat 1..=4, HeartbeatRequest, HeartbeatResponse, throttle_time_ms;
+    13 LeaveGroup 1..=5, LeaveGroupRequest, LeaveGroupResponse, throttle_time_ms;
+    14 SyncGroup 1..=5, SyncGroupRequest, SyncGroupResponse, throttle_time_ms;
     17 SaslHandshake 1..=1, SaslHandshakeRequest, SaslHandshakeResponse;
     18 ApiVersions 0..=4, ApiVersionsRequest, ApiVersionsResponse, throttle_time_ms;
     19 CreateTopics 2..=7, CreateTopicsRequest, CreateTopicsResponse, throttle_time_ms;
@@ -83,6 +89,7 @@ apis! {
     28 TxnOffsetCommit 0..=5, TxnOffsetCommitRequest, TxnOffsetCommitResponse, throttle_time_ms;
     36 SaslAuthenticate 0..=2, SaslAuthenticateRequest, SaslAuthenticateResponse;
     37 CreatePartitions 0..=3, CreatePartitionsRequest, CreatePartitionsResponse, throttle_time_ms;
+    68 ConsumerGroupHeartbeat 1..=1, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, throttle_time_ms;
 }
 
 /// What one broker said it speaks, on one connection.

@@ -16,7 +16,7 @@ use crate::varint;
 pub struct Record<'a> {
     key: Option<&'a [u8]>,
     value: Option<&'a [u8]>,
-    headers: HeaderList<'a>,
+    pub(crate) headers: HeaderList<'a>,
     pub(crate) timestamp: Option<i64>,
     partition: Option<u32>,
 }

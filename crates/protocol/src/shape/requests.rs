@@ -9,7 +9,13 @@ pub(crate) const fn shape(api_key: i16) -> &'static [Field] {
         1 => FETCH,
         2 => LIST_OFFSETS,
         3 => METADATA,
+        8 => OFFSET_COMMIT,
+        9 => OFFSET_FETCH,
         10 => FIND_COORDINATOR,
+        11 => JOIN_GROUP,
+        12 => HEARTBEAT,
+        13 => LEAVE_GROUP,
+        14 => SYNC_GROUP,
         17 => SASL_HANDSHAKE,
         18 => API_VERSIONS,
         19 => CREATE_TOPICS,
@@ -22,6 +28,7 @@ pub(crate) const fn shape(api_key: i16) -> &'static [Field] {
         28 => TXN_OFFSET_COMMIT,
         36 => SASL_AUTHENTICATE,
         37 => CREATE_PARTITIONS,
+        68 => CONSUMER_GROUP_HEARTBEAT,
         _ => panic!("this API has no shape yet; run `cargo xtask shapes` before using it"),
     }
 }
@@ -99,10 +106,91 @@ const METADATA: &[Field] = &[
     field(Fixed(1)).since(8), // IncludeTopicAuthorizedOperations
 ];
 
+const OFFSET_COMMIT: &[Field] = &[
+    field(String), // GroupId
+    field(Fixed(4)), // GenerationIdOrMemberEpoch
+    field(String), // MemberId
+    field(String).since(7), // GroupInstanceId
+    field(Fixed(8)).until(4), // RetentionTimeMs
+    field(Array(&Struct(&[ // Topics
+        field(String).until(9), // Name
+        field(Fixed(16)).since(10), // TopicId
+        field(Array(&Struct(&[ // Partitions
+            field(Fixed(4)), // PartitionIndex
+            field(Fixed(8)), // CommittedOffset
+            field(Fixed(4)).since(6), // CommittedLeaderEpoch
+            field(String), // CommittedMetadata
+        ]))),
+    ]))),
+];
+
+const OFFSET_FETCH: &[Field] = &[
+    field(String).until(7), // GroupId
+    field(Array(&Struct(&[ // Topics
+        field(String).until(7), // Name
+        field(Array(&Fixed(4))).until(7), // PartitionIndexes
+    ]))).until(7),
+    field(Array(&Struct(&[ // Groups
+        field(String).since(8), // GroupId
+        field(String).since(9), // MemberId
+        field(Fixed(4)).since(9), // MemberEpoch
+        field(Array(&Struct(&[ // Topics
+            field(String).since(8).until(9), // Name
+            field(Fixed(16)).since(10), // TopicId
+            field(Array(&Fixed(4))).since(8), // PartitionIndexes
+        ]))).since(8),
+    ]))).since(8),
+    field(Fixed(1)).since(7), // RequireStable
+];
+
 const FIND_COORDINATOR: &[Field] = &[
     field(String).until(3), // Key
     field(Fixed(1)).since(1), // KeyType
     field(Array(&String)).since(4), // CoordinatorKeys
+];
+
+const JOIN_GROUP: &[Field] = &[
+    field(String), // GroupId
+    field(Fixed(4)), // SessionTimeoutMs
+    field(Fixed(4)).since(1), // RebalanceTimeoutMs
+    field(String), // MemberId
+    field(String).since(5), // GroupInstanceId
+    field(String), // ProtocolType
+    field(Array(&Struct(&[ // Protocols
+        field(String), // Name
+        field(Bytes), // Metadata
+    ]))),
+    field(String).since(8), // Reason
+];
+
+const HEARTBEAT: &[Field] = &[
+    field(String), // GroupId
+    field(Fixed(4)), // GenerationId
+    field(String), // MemberId
+    field(String).since(3), // GroupInstanceId
+];
+
+const LEAVE_GROUP: &[Field] = &[
+    field(String), // GroupId
+    field(String).until(2), // MemberId
+    field(Array(&Struct(&[ // Members
+        field(String).since(3), // MemberId
+        field(String).since(3), // GroupInstanceId
+        field(String).since(5), // Reason
+    ]))).since(3),
+];
+
+const SYNC_GROUP: &[Field] = &[
+    field(String), // GroupId
+    field(Fixed(4)), // GenerationId
+    field(String), // MemberId
+    field(String).since(3), // GroupInstanceId
+    field(String).since(5), // ProtocolType
+    field(String).since(5), // ProtocolName
+    field(Array(&Struct(&[ // Assignments
+        field(String), // MemberId
+        field(Bytes), // Assignment
+    ]))),
 ];
 
 const SASL_HANDSHAKE: &[Field] = &[
@@ -229,4 +317,20 @@ const CREATE_PARTITIONS: &[Field] = &[
     ]))),
     field(Fixed(4)), // TimeoutMs
     field(Fixed(1)), // ValidateOnly
+];
+
+const CONSUMER_GROUP_HEARTBEAT: &[Field] = &[
+    field(String), // GroupId
+    field(String), // MemberId
+    field(Fixed(4)), // MemberEpoch
+    field(String), // InstanceId
+    field(String), // RackId
+    field(Fixed(4)), // RebalanceTimeoutMs
+    field(Array(&String)), // SubscribedTopicNames
+    field(String).since(1), // SubscribedTopicRegex
+    field(String), // ServerAssignor
+    field(Array(&Struct(&[ // TopicPartitions
+        field(Fixed(16)), // TopicId
+        field(Array(&Fixed(4))), // Partitions
+    ]))),
 ];

@@ -9,7 +9,13 @@ pub(crate) const fn shape(api_key: i16) -> &'static [Field] {
         1 => FETCH,
         2 => LIST_OFFSETS,
         3 => METADATA,
+        8 => OFFSET_COMMIT,
+        9 => OFFSET_FETCH,
         10 => FIND_COORDINATOR,
+        11 => JOIN_GROUP,
+        12 => HEARTBEAT,
+        13 => LEAVE_GROUP,
+        14 => SYNC_GROUP,
         17 => SASL_HANDSHAKE,
         18 => API_VERSIONS,
         19 => CREATE_TOPICS,
@@ -22,6 +28,7 @@ pub(crate) const fn shape(api_key: i16) -> &'static [Field] {
         28 => TXN_OFFSET_COMMIT,
         36 => SASL_AUTHENTICATE,
         37 => CREATE_PARTITIONS,
+        68 => CONSUMER_GROUP_HEARTBEAT,
         _ => panic!("this API has no shape yet; run `cargo xtask shapes` before using it"),
     }
 }
@@ -141,6 +148,48 @@ const METADATA: &[Field] = &[
     field(Fixed(2)).since(13), // ErrorCode
 ];
 
+const OFFSET_COMMIT: &[Field] = &[
+    field(Fixed(4)).since(3), // ThrottleTimeMs
+    field(Array(&Struct(&[ // Topics
+        field(String).until(9), // Name
+        field(Fixed(16)).since(10), // TopicId
+        field(Array(&Struct(&[ // Partitions
+            field(Fixed(4)), // PartitionIndex
+            field(Fixed(2)), // ErrorCode
+        ]))),
+    ]))),
+];
+
+const OFFSET_FETCH: &[Field] = &[
+    field(Fixed(4)).since(3), // ThrottleTimeMs
+    field(Array(&Struct(&[ // Topics
+        field(String).until(7), // Name
+        field(Array(&Struct(&[ // Partitions
+            field(Fixed(4)).until(7), // PartitionIndex
+            field(Fixed(8)).until(7), // CommittedOffset
+            field(Fixed(4)).since(5).until(7), // CommittedLeaderEpoch
+            field(String).until(7), // Metadata
+            field(Fixed(2)).until(7), // ErrorCode
+        ]))).until(7),
+    ]))).until(7),
+    field(Fixed(2)).since(2).until(7), // ErrorCode
+    field(Array(&Struct(&[ // Groups
+        field(String).since(8), // GroupId
+        field(Array(&Struct(&[ // Topics
+            field(String).since(8).until(9), // Name
+            field(Fixed(16)).since(10), // TopicId
+            field(Array(&Struct(&[ // Partitions
+                field(Fixed(4)).since(8), // PartitionIndex
+                field(Fixed(8)).since(8), // CommittedOffset
+                field(Fixed(4)).since(8), // CommittedLeaderEpoch
+                field(String).since(8), // Metadata
+                field(Fixed(2)).since(8), // ErrorCode
+            ]))).since(8),
+        ]))).since(8),
+        field(Fixed(2)).since(8), // ErrorCode
+    ]))).since(8),
+];
+
 const FIND_COORDINATOR: &[Field] = &[
     field(Fixed(4)).since(1), // ThrottleTimeMs
     field(Fixed(2)).until(3), // ErrorCode
@@ -156,6 +205,45 @@ const FIND_COORDINATOR: &[Field] = &[
         field(Fixed(2)).since(4), // ErrorCode
         field(String).since(4), // ErrorMessage
     ]))).since(4),
+];
+
+const JOIN_GROUP: &[Field] = &[
+    field(Fixed(4)).since(2), // ThrottleTimeMs
+    field(Fixed(2)), // ErrorCode
+    field(Fixed(4)), // GenerationId
+    field(String).since(7), // ProtocolType
+    field(String), // ProtocolName
+    field(String), // Leader
+    field(Fixed(1)).since(9), // SkipAssignment
+    field(String), // MemberId
+    field(Array(&Struct(&[ // Members
+        field(String), // MemberId
+        field(String).since(5), // GroupInstanceId
+        field(Bytes), // Metadata
+    ]))),
+];
+
+const HEARTBEAT: &[Field] = &[
+    field(Fixed(4)).since(1), // ThrottleTimeMs
+    field(Fixed(2)), // ErrorCode
+];
+
+const LEAVE_GROUP: &[Field] = &[
+    field(Fixed(4)).since(1), // ThrottleTimeMs
+    field(Fixed(2)), // ErrorCode
+    field(Array(&Struct(&[ // Members
+        field(String).since(3), // MemberId
+        field(String).since(3), // GroupInstanceId
+        field(Fixed(2)).since(3), // ErrorCode
+    ]))).since(3),
+];
+
+const SYNC_GROUP: &[Field] = &[
+    field(Fixed(4)).since(1), // ThrottleTimeMs
+    field(Fixed(2)), // ErrorCode
+    field(String).since(5), // ProtocolType
+    field(String).since(5), // ProtocolName
+    field(Bytes), // Assignment
 ];
 
 const SASL_HANDSHAKE: &[Field] = &[
@@ -296,4 +384,19 @@ const CREATE_PARTITIONS: &[Field] = &[
         field(Fixed(2)), // ErrorCode
         field(String), // ErrorMessage
     ]))),
+];
+
+const CONSUMER_GROUP_HEARTBEAT: &[Field] = &[
+    field(Fixed(4)), // ThrottleTimeMs
+    field(Fixed(2)), // ErrorCode
+    field(String), // ErrorMessage
+    field(String), // MemberId
+    field(Fixed(4)), // MemberEpoch
+    field(Fixed(4)), // HeartbeatIntervalMs
+    field(NullableStruct(&[ // Assignment
+        field(Array(&Struct(&[ // TopicPartitions
+            field(Fixed(16)), // TopicId
+            field(Array(&Fixed(4))), // Partitions
+        ]))),
+    ])),
 ];
