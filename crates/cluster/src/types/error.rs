@@ -19,7 +19,7 @@ pub enum ErrorKind {
     RecordTooLarge,
     /// The producer had no room for the record.
     BufferFull,
-    /// The producer is closed.
+    /// The producer or the consumer is closed.
     Closed,
     /// The topic does not exist.
     UnknownTopic,
@@ -55,6 +55,8 @@ pub enum ErrorKind {
     /// The record was withdrawn on request.
     #[doc(hidden)]
     Purged,
+    /// The consumer does not own the partition, or lost it before its offset was committed.
+    NotOwned,
     /// A processor's handler failed on every attempt that it was allowed.
     Handler,
     /// The call would have waited for work that its own thread has to do.
@@ -89,6 +91,8 @@ pub enum Stage {
     Admin,
     /// Reading records.
     Fetch,
+    /// Being a member of a consumer group, and storing its offsets.
+    Group,
 }
 
 impl fmt::Display for Stage {
@@ -105,6 +109,7 @@ impl fmt::Display for Stage {
             Self::Transaction => "transaction",
             Self::Admin => "admin",
             Self::Fetch => "fetch",
+            Self::Group => "group",
         })
     }
 }

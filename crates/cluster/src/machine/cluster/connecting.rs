@@ -72,6 +72,15 @@ impl<T: 'static> Cluster<T> {
         }
     }
 
+    /// Ends a peer's connection and its requests. A request that the broker holds, such as
+    /// JoinGroup, then no longer blocks the next.
+    pub fn disconnect(&mut self, peer: Peer, now: Time) {
+        if let Some(link) = self.links.get_mut(&peer) {
+            let reason = Error::new(ErrorKind::Connection, "the client gave the request up");
+            link.close(&reason, now, &mut self.outbox);
+        }
+    }
+
     /// The brokers and then the bootstrap list. Going round them is what re-bootstraps a client
     /// whose brokers have all moved.
     fn candidates(&self) -> Vec<Address> {

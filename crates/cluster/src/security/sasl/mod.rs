@@ -72,6 +72,19 @@ pub struct SaslSettings {
 }
 
 impl SaslSettings {
+    /// Logs in with PLAIN or SCRAM.
+    pub fn use_password(&mut self, mechanism: SaslMechanism, user: String, password: String) {
+        self.mechanism = Some(mechanism);
+        self.user = user.into();
+        self.password = password.into();
+    }
+
+    /// Logs in with OAUTHBEARER.
+    pub fn use_tokens(&mut self, source: impl TokenSource) {
+        self.mechanism = Some(SaslMechanism::OAuthBearer);
+        self.token_source = Some(Arc::new(source));
+    }
+
     pub(super) fn is_set(&self) -> bool {
         self.mechanism.is_some()
             || self.user != Secret::default()
