@@ -4,6 +4,7 @@ mod admin;
 mod delivery;
 pub mod drop_in_exit;
 pub mod exit;
+mod groups;
 pub mod reading;
 mod reading_transactions;
 mod refusals;

@@ -1,4 +1,5 @@
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use kurier::{Builder, Client, Message, NewTopic, Position, Producer, Reader, Receipt, Topic};
 use kurier_mock::MockCluster;
@@ -6,8 +7,9 @@ use kurier_mock::MockCluster;
 use crate::{PATIENCE, Sample};
 
 /// The cluster that a scenario runs on.
+#[derive(Clone)]
 pub enum Backend {
-    Embedded(MockCluster),
+    Embedded(Arc<MockCluster>),
     Kafka {
         bootstrap: String,
         version: Vec<u16>,
@@ -16,13 +18,12 @@ pub enum Backend {
 
 impl Backend {
     pub fn embedded() -> Self {
-        Self::Embedded(
-            MockCluster::builder()
-                .brokers(3)
-                .auto_create_topics(6)
-                .start()
-                .unwrap(),
-        )
+        let cluster = MockCluster::builder().brokers(3).auto_create_topics(6);
+        Self::on(cluster.start().unwrap())
+    }
+
+    pub fn on(cluster: MockCluster) -> Self {
+        Self::Embedded(Arc::new(cluster))
     }
 
     pub fn kafka() -> Self {
@@ -60,6 +61,15 @@ impl Backend {
         settings: impl FnOnce(NewTopic) -> NewTopic,
     ) -> Fixture {
         let name = format!("test-{:016x}", fastrand::u64(..));
+        self.create(name, partitions, settings)
+    }
+
+    fn create(
+        self,
+        name: String,
+        partitions: u32,
+        settings: impl FnOnce(NewTopic) -> NewTopic,
+    ) -> Fixture {
         let client = Builder::new(self.bootstrap()).build_client().unwrap();
         client
             .create_topic(settings(NewTopic::new(&name).partitions(partitions)))
@@ -93,6 +103,13 @@ impl Fixture {
             crate::wait_until("every broker knows the topic", knows);
         }
         assert!(self.read().is_empty(), "every leader serves an empty log");
+    }
+
+    /// Another topic on the same cluster.
+    pub fn named_topic(&self, name: &str, partitions: u32) -> Fixture {
+        self.backend
+            .clone()
+            .create(name.to_owned(), partitions, |topic| topic)
     }
 
     /// Deletes the topic, and makes an empty one of the same name.

@@ -7,6 +7,7 @@
 )]
 
 mod backend;
+mod group;
 mod logs;
 mod proxy;
 mod sample;
@@ -16,6 +17,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 pub use backend::{Backend, Fixture};
+pub use group::{Worker, owned_partitions, take};
 pub use kurier_cluster::io::block_on;
 pub use logs::{log_of, logged};
 pub use proxy::{Chunk, Proxy, Treatment};

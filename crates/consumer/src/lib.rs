@@ -1,8 +1,8 @@
-//! Reading a topic's partitions, and processing each key's records in order.
+//! Reading: the group consumer, the reader of one topic, and the key-ordered processor.
 //!
-//! A core with no I/O fetches into a buffer, from which the caller's [`Reader`] takes. Each module
-//! imports only those before it in this list: `position`, `config`, `message`, `buffer`, `core`,
-//! `reader`, `processor`.
+//! One core with no I/O fetches into a buffer, from which callers take. Each module imports only
+//! those before it in this list: `position`, `config`, `notice`, `report`, `memory`, `progress`,
+//! `records`, `buffer`, `core`, `reader`, `consumer`, `processor`.
 //!
 //! This crate is internal to `kurier` and may change in any release. Depend on `kurier`.
 
@@ -10,22 +10,31 @@
 
 mod buffer;
 mod config;
+mod consumer;
 mod core;
-mod message;
+mod memory;
+mod notice;
 mod position;
 mod processor;
+mod progress;
 mod reader;
+mod records;
+mod report;
 
-pub use message::Message;
+pub use config::{Assignor, GapPolicy, GroupProtocol, OffsetReset};
+pub use consumer::{Consumer, ConsumerBuilder, PartitionStream};
+pub use notice::{Notice, NoticeKind};
 pub use position::{Checkpoint, Position};
 pub use processor::Processor;
 pub use reader::{Reader, ReaderBuilder};
+pub use records::{Batch, Message};
+pub use report::{CommitReport, ConsumerMetrics, GroupMember, PartitionLag, Undone};
 
 /// What sibling crates and the simulator need, and users do not.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::config::ConsumerConfig;
     pub use crate::core::ConsumerCore;
-    pub use crate::message::PartitionBatch;
     pub use crate::reader::Read;
+    pub use crate::records::PartitionBatch;
 }

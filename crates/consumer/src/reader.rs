@@ -4,18 +4,17 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
-use std::vec;
 
 use kurier_admin::Client;
 use kurier_cluster::io::{Driver, block_on};
 use kurier_cluster::{Address, Clock, Error};
-use kurier_protocol::list_offsets::IsolationLevel;
 
-use crate::buffer::FetchBuffer;
-use crate::config::{ConsumerConfig, TopicAssignment};
+use crate::buffer::{Command, FetchBuffer, Source};
+use crate::config::{ConsumerConfig, GapPolicy, TopicAssignment};
 use crate::core::ConsumerCore;
-use crate::message::{Message, PartitionBatch};
+use crate::notice::Notice;
 use crate::position::{Checkpoint, Position};
+use crate::records::{Batch, Message, PartitionBatch};
 
 /// Settings for a [`Reader`].
 #[derive(Clone, Debug)]
@@ -55,7 +54,7 @@ impl ReaderBuilder {
 
     /// Whether to leave out aborted transactions, and wait for open ones (`isolation.level`, on).
     pub fn read_committed(mut self, read_committed: bool) -> Self {
-        self.config.isolation = IsolationLevel::new(read_committed);
+        self.config.client.read_committed = read_committed;
         self
     }
 
@@ -75,9 +74,15 @@ impl ReaderBuilder {
         self
     }
 
+    /// What to do when the log no longer holds the next offset. By default a reader fails.
+    pub fn on_gap(mut self, policy: GapPolicy) -> Self {
+        self.config.on_gap = Some(policy);
+        self
+    }
+
     /// Starts reading, on the client's thread. It waits for no network.
     pub fn open(self) -> Reader {
-        let connections = self.config.client.clone();
+        let connections = Arc::new(self.config.client.clone());
         let brokers = self.client.known_brokers();
         let (reader, core) =
             Reader::with_core(self.config, self.assignment, brokers, fastrand::u64(..));
@@ -101,12 +106,9 @@ pub enum Read {
 #[derive(Debug)]
 pub struct Reader {
     buffer: Arc<FetchBuffer>,
-    /// What is left of the batch that is being given.
-    messages: vec::IntoIter<Message>,
-    /// What is left of the buffer entry that is being given, and the position that follows it.
-    batches: vec::IntoIter<PartitionBatch>,
-    position: Option<Checkpoint>,
-    /// Why a batch could not be unpacked.
+    /// What is left of the records that are being given.
+    current: Option<Batch>,
+    /// The error that ended the reader.
     failure: Option<Error>,
 }
 
@@ -115,7 +117,7 @@ impl Reader {
     pub fn builder(client: &Client, topic: &str) -> ReaderBuilder {
         ReaderBuilder {
             client: client.clone(),
-            config: ConsumerConfig::new(client.config()),
+            config: ConsumerConfig::for_reader(client.config()),
             assignment: TopicAssignment::whole_topic(topic),
         }
     }
@@ -127,7 +129,7 @@ impl Reader {
     /// If the cluster or the topic cannot be found at the start, a partition stays unreadable, or
     /// going on would skip records. An error ends the reader: later calls give it again.
     pub async fn recv(&mut self) -> Result<Option<Message>, Error> {
-        match self.messages.next() {
+        match self.current.as_mut().and_then(Batch::pop_message) {
             Some(message) => Ok(Some(message)),
             None => poll_fn(|cx| self.poll_message(cx)).await,
         }
@@ -135,10 +137,15 @@ impl Reader {
 
     /// The blocking twin of [`Reader::recv`].
     pub fn recv_blocking(&mut self) -> Result<Option<Message>, Error> {
-        match self.messages.next() {
+        match self.current.as_mut().and_then(Batch::pop_message) {
             Some(message) => Ok(Some(message)),
             None => block_on(self.recv()),
         }
+    }
+
+    /// The gaps that were passed since the last call, under [`GapPolicy::Report`]. Each is also logged.
+    pub fn take_notices(&self) -> Vec<Notice> {
+        self.buffer.take_notices()
     }
 
     fn with_core(
@@ -147,13 +154,12 @@ impl Reader {
         known_brokers: Vec<Address>,
         seed: u64,
     ) -> (Self, ConsumerCore) {
-        let buffer = Arc::new(FetchBuffer::default());
-        let core = ConsumerCore::new(config, assignment, buffer.clone(), known_brokers, seed);
+        let buffer = Arc::new(FetchBuffer::for_reader(&config));
+        let core =
+            ConsumerCore::for_reader(config, assignment, buffer.clone(), known_brokers, seed);
         let reader = Self {
             buffer,
-            messages: vec::IntoIter::default(),
-            batches: vec::IntoIter::default(),
-            position: None,
+            current: None,
             failure: None,
         };
         (reader, core)
@@ -169,14 +175,8 @@ impl Reader {
         }
     }
 
-    /// Takes the buffer's next entry. Returns false at the end.
-    fn poll_refill(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Error>> {
-        let Some(fetched) = ready!(self.buffer.poll_next(cx))? else {
-            return Poll::Ready(Ok(false));
-        };
-        self.batches = fetched.batches.into_iter();
-        self.position = Some(fetched.position);
-        Poll::Ready(Ok(true))
+    fn stop_core(&self) {
+        self.buffer.command(Command::Close(Duration::ZERO));
     }
 }
 
@@ -201,32 +201,37 @@ impl Reader {
         Self::with_core(config, assignment, Vec::new(), seed)
     }
 
-    /// The memory that is held by what has been fetched and not yet taken.
-    pub fn buffered_bytes(&self) -> usize {
-        self.buffer.bytes()
-    }
-
     /// The next record or position, or `None` at the end.
     pub fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Read>, Error>> {
         loop {
-            if let Some(message) = self.messages.next() {
-                return Poll::Ready(Ok(Some(Read::Message(message))));
-            } else if let Some(error) = &self.failure {
-                return Poll::Ready(Err(error.clone()));
-            } else if let Some(batch) = self.batches.next() {
-                match batch.unpack() {
-                    Ok(messages) => self.messages = messages.into_iter(),
-                    Err(error) => {
-                        self.failure = Some(error);
-                        self.buffer.abandon();
+            if let Some(batch) = &mut self.current {
+                let read = match batch.pop_message() {
+                    Some(message) => Read::Message(message),
+                    None => {
+                        let position = batch.set.checkpoint(batch.set.end);
+                        self.current = None;
+                        Read::Position(position)
                     }
+                };
+                return Poll::Ready(Ok(Some(read)));
+            }
+            if let Some(error) = &self.failure {
+                return Poll::Ready(Err(error.clone()));
+            }
+            match ready!(self.buffer.poll_take(Source::Any, usize::MAX, cx)) {
+                Ok(Some(batch)) => self.current = Some(batch),
+                Ok(None) => return Poll::Ready(Ok(None)),
+                Err(error) => {
+                    self.failure = Some(error);
+                    self.stop_core();
                 }
-            } else if let Some(position) = self.position.take() {
-                return Poll::Ready(Ok(Some(Read::Position(position))));
-            } else if !ready!(self.poll_refill(cx))? {
-                return Poll::Ready(Ok(None));
             }
         }
+    }
+
+    /// The memory that fetched and unpacked records take now.
+    pub fn buffered_bytes(&self) -> usize {
+        self.buffer.memory.used()
     }
 
     /// [`Reader::recv`], or `Pending` if that would wait. Nothing is woken later.
@@ -236,20 +241,13 @@ impl Reader {
 
     /// The next batch, still packed. It is not for use beside [`Reader::recv`].
     pub async fn recv_batch(&mut self) -> Result<Option<PartitionBatch>, Error> {
-        loop {
-            if let Some(batch) = self.batches.next() {
-                return Ok(Some(batch));
-            }
-            if !poll_fn(|cx| self.poll_refill(cx)).await? {
-                return Ok(None);
-            }
-        }
+        poll_fn(|cx| self.buffer.poll_packed(cx)).await
     }
 }
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.buffer.abandon();
+        self.stop_core();
     }
 }
 
@@ -261,7 +259,7 @@ mod tests {
 
     #[test]
     fn a_core_that_stops_early_is_an_error_and_not_the_end() {
-        let config = ConsumerConfig::new(&ClientConfig::default());
+        let config = ConsumerConfig::for_reader(&ClientConfig::default());
         let (mut reader, core) = Reader::build_parts(config, "orders", Position::Beginning, &[], 1);
         drop(core);
         assert_eq!(

@@ -98,7 +98,11 @@ pub use kurier_cluster::{
     Distribution, Error, ErrorKind, FetchingToken, Resolver, Resolving, SaslMechanism,
     SecurityProtocol, Stage, Token, TokenSource,
 };
-pub use kurier_consumer::{Checkpoint, Message, Position, Processor, Reader, ReaderBuilder};
+pub use kurier_consumer::{
+    Assignor, Batch, Checkpoint, CommitReport, Consumer, ConsumerBuilder, ConsumerMetrics,
+    GapPolicy, GroupMember, GroupProtocol, Message, Notice, NoticeKind, OffsetReset, PartitionLag,
+    PartitionStream, Position, Processor, Reader, ReaderBuilder, Undone,
+};
 pub use kurier_keys::KeyHash;
 pub use kurier_producer::{
     Ack, Acks, BrokerMetrics, Builder, CommitError, DeliveryError, Fate, FlushError, GroupOffsets,

@@ -124,7 +124,7 @@ fn a_truncation_to_below_a_start_at_the_end_skips_nothing_in_silence() -> Result
             false
         })
     };
-    let config = ConsumerConfig::new(&producer.config().client);
+    let config = ConsumerConfig::for_reader(&producer.config().client);
     let open = |checkpoints: &[Checkpoint], net: &mut Net| {
         let (reader, core) =
             Reader::build_parts(config.clone(), "a", Position::End, checkpoints, 0);

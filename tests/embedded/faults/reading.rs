@@ -95,7 +95,7 @@ fn a_log_that_was_cut_back_is_never_read_on_in_silence() {
 #[test]
 fn records_that_retention_took_are_an_error_that_names_both_offsets() {
     let cluster = MockCluster::builder().retention_bytes(1).start().unwrap();
-    let test = Backend::Embedded(cluster).topic(1);
+    let test = Backend::on(cluster).topic(1);
     write(&test, 0..10, "all");
     let error = reader(&test)
         .resume([(0, 3)])

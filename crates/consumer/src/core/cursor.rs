@@ -191,6 +191,13 @@ impl Cursor {
         }
     }
 
+    /// The log has lost its records before this offset.
+    pub(super) fn jump_to(&mut self, offset: i64) {
+        self.stop_looking_ahead();
+        self.next = LogPosition::at(offset.max(self.next.offset));
+        self.arrive_at(offset);
+    }
+
     /// The log has nothing more before this offset.
     pub(super) fn note_high_watermark(&mut self, high_watermark: i64) {
         // Compaction can remove a marker, which is then not waited for.

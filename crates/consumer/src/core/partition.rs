@@ -1,23 +1,57 @@
 //! One partition's way from its starting position to its end.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use kurier_cluster::state::Leader;
-use kurier_cluster::{Error, ErrorKind, Stage, Time, TopicPartition};
+use kurier_cluster::state::{Leader, Metadata};
+use kurier_cluster::{BrokerId, Error, ErrorKind, Stage, Time, TopicPartition};
 use kurier_protocol::ErrorCode;
 use kurier_protocol::list_offsets::{IsolationLevel, LogPoint};
 
 use super::cursor::Cursor;
 use super::lookup::Lookup;
 use super::retry::Stall;
+use crate::buffer::BufferId;
 use crate::config::ConsumerConfig;
 use crate::position::{LogPosition, Position};
 
+/// How old the known end of a partition that is not being fetched may get, for its lag.
+const END_OFFSET_AGE: Duration = Duration::from_secs(3);
+/// How long a follower is read from before the leader is asked again which replica is nearest.
+const REPLICA_LEASE: Duration = Duration::from_secs(300);
 /// A stall that lasts this long gets one warning, so that a long wait is never a mystery.
 const WARN_OF_STALL_AFTER: Duration = Duration::from_secs(3);
 
+/// Where reading starts.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Start {
+    position: Position,
+    /// The leader epoch that was stored with the offset.
+    epoch: Option<i32>,
+}
+
+impl Start {
+    pub(super) fn at(position: Position) -> Self {
+        Self {
+            position,
+            epoch: None,
+        }
+    }
+
+    pub(super) fn resuming(stored: LogPosition) -> Self {
+        Self {
+            position: Position::Offset(stored.offset),
+            epoch: stored.epoch,
+        }
+    }
+}
+
 #[derive(Debug)]
 enum Phase {
+    /// The group is being asked for its stored offset.
+    AwaitingStoredOffset,
+    /// Nothing is read until the caller seeks.
+    AwaitingSeek,
     /// The starting position is being turned into an offset.
     Starting(Lookup),
     Reading(Cursor),
@@ -42,9 +76,8 @@ pub(super) enum Need {
 #[derive(Debug)]
 pub(super) struct PartitionState {
     pub(super) id: TopicPartition,
-    start: Position,
-    /// The leader epoch of the checkpoint that `start` came from.
-    start_epoch: Option<i32>,
+    pub(super) buffer: BufferId,
+    start: Start,
     phase: Phase,
     /// The leader epoch under which the position is known to be in the log.
     checked_epoch: Option<i32>,
@@ -55,36 +88,122 @@ pub(super) struct PartitionState {
     pub(super) wants_quick_answer: bool,
     /// The request under way, by its serial number. The answer to any other is stale.
     pub(super) in_flight: Option<u64>,
+    /// The OffsetFetch that is under way for the partition, by its serial number.
+    pub(super) offset_request: Option<u64>,
     /// The request that last brought records. Those who have waited longest are asked for first.
     pub(super) last_served: u64,
     pub(super) stall: Option<Stall>,
+    /// No request is sent before this time.
+    pub(super) not_before: Time,
+    /// KIP-392: the follower that the leader has said to read from, and until when.
+    replica: Option<(BrokerId, Time)>,
+    pub(super) high_watermark: Option<i64>,
+    /// When the high watermark was last learned.
+    end_learned_at: Time,
+    /// How often the partition's stream had been asked for records at the last look.
+    pub(super) stream_polls: u64,
 }
 
 impl PartitionState {
-    pub(super) fn new(
-        id: TopicPartition,
-        start: Position,
-        start_epoch: Option<i32>,
-        config: &ConsumerConfig,
-    ) -> Self {
-        let mut state = Self {
+    /// It reads nothing until it is given a start.
+    pub(super) fn new(id: TopicPartition, buffer: BufferId) -> Self {
+        Self {
             id,
-            start,
-            start_epoch,
-            phase: Phase::Finished,
+            buffer,
+            start: Start::at(Position::Beginning),
+            phase: Phase::AwaitingStoredOffset,
             checked_epoch: None,
             is_confirmed: false,
             wants_quick_answer: true,
             in_flight: None,
+            offset_request: None,
             last_served: 0,
             stall: None,
-        };
-        state.begin(config);
-        state
+            not_before: Time::ZERO,
+            replica: None,
+            high_watermark: None,
+            end_learned_at: Time::ZERO,
+            stream_polls: 0,
+        }
+    }
+
+    /// Reads from here on, whatever was under way.
+    pub(super) fn start(&mut self, start: Start, config: &ConsumerConfig) {
+        self.enter(Phase::AwaitingSeek);
+        self.start = start;
+        self.begin(config);
+    }
+
+    /// Looks the same start up again, if there is one.
+    pub(super) fn start_again(&mut self, config: &ConsumerConfig) {
+        if !matches!(
+            self.phase,
+            Phase::AwaitingStoredOffset | Phase::AwaitingSeek
+        ) {
+            self.start(self.start, config);
+        }
+    }
+
+    pub(super) fn await_stored_offset(&mut self) {
+        self.enter(Phase::AwaitingStoredOffset);
+    }
+
+    pub(super) fn awaits_stored_offset(&self) -> bool {
+        matches!(self.phase, Phase::AwaitingStoredOffset)
+    }
+
+    pub(super) fn await_seek(&mut self) {
+        self.enter(Phase::AwaitingSeek);
+    }
+
+    /// The answer to any request that is under way will be ignored.
+    fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.in_flight = None;
+        self.offset_request = None;
+        self.checked_epoch = None;
+        self.is_confirmed = false;
+        self.wants_quick_answer = true;
+        self.stall = None;
+    }
+
+    /// Fetches again what the buffer has let go of.
+    pub(super) fn rewind_to(&mut self, position: LogPosition) {
+        self.phase = Phase::Reading(Cursor::endless(position));
+        self.in_flight = None;
+    }
+
+    /// Goes on at the start of a log that has lost the records before it.
+    pub(super) fn jump_to(&mut self, offset: i64) {
+        if let Some(cursor) = self.cursor_mut() {
+            cursor.jump_to(offset);
+        }
+        self.wants_quick_answer = true;
+    }
+
+    pub(super) fn prefer_replica(&mut self, replica: BrokerId, config: &ConsumerConfig, now: Time) {
+        // A replica that has just failed may still be the leader's choice, so it is not tried at once.
+        if self.stall.is_some() {
+            self.not_before = now + config.client.retry_backoff.base;
+        }
+        self.replica = Some((replica, now + REPLICA_LEASE));
+    }
+
+    pub(super) fn replica_to_read(&self, cache: &Metadata, now: Time) -> Option<BrokerId> {
+        let (replica, until) = self.replica?;
+        (now < until && cache.broker(replica).is_some()).then_some(replica)
+    }
+
+    pub(super) fn forget_replica(&mut self) {
+        self.replica = None;
+    }
+
+    pub(super) fn end_is_stale(&self, now: Time) -> bool {
+        self.high_watermark.is_none() || now - self.end_learned_at >= END_OFFSET_AGE
     }
 
     fn begin(&mut self, config: &ConsumerConfig) {
-        let lookup = Lookup::for_start(self.start, config.stop_at_end);
+        let lookup = Lookup::for_start(self.start.position, config.stop_at_end);
         self.phase = match lookup.next_point() {
             Some(_) => Phase::Starting(lookup),
             None => Phase::Reading(self.first_cursor(&lookup, config)),
@@ -97,13 +216,13 @@ impl PartitionState {
         let epoch = if self.has_moving_start() {
             lookup.end_epoch()
         } else {
-            self.start_epoch
+            self.start.epoch
         };
         let start = LogPosition {
-            offset: lookup.offset_of(self.start),
+            offset: lookup.offset_of(self.start.position),
             epoch,
         };
-        if let Position::Nearest(wanted) = self.start
+        if let Position::Nearest(wanted) = self.start.position
             && wanted < start.offset
         {
             tracing::warn!(
@@ -115,14 +234,17 @@ impl PartitionState {
         if !config.stop_at_end {
             return Cursor::endless(start);
         }
-        let whole_transactions = config.isolation == IsolationLevel::ReadCommitted;
+        let whole_transactions = config.isolation() == IsolationLevel::ReadCommitted;
         Cursor::until(start, lookup.range().end, whole_transactions)
     }
 
     /// Whether a later reader with the same settings would start at another offset. The first
     /// position is then worth a checkpoint.
     pub(super) fn has_moving_start(&self) -> bool {
-        !matches!(self.start, Position::Beginning | Position::Offset(_))
+        !matches!(
+            self.start.position,
+            Position::Beginning | Position::Offset(_)
+        )
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -142,7 +264,7 @@ impl PartitionState {
             .stall
             .as_ref()
             .is_some_and(|stall| now < stall.retry_at);
-        if self.in_flight.is_some() || is_backing_off {
+        if self.in_flight.is_some() || is_backing_off || now < self.not_before {
             return None;
         }
         match &self.phase {
@@ -159,7 +281,7 @@ impl PartitionState {
                     offset: cursor.next.offset,
                 },
             }),
-            Phase::Finished => None,
+            Phase::AwaitingStoredOffset | Phase::AwaitingSeek | Phase::Finished => None,
         }
     }
 
@@ -169,8 +291,12 @@ impl PartitionState {
         offset: Option<i64>,
         leader: Leader,
         config: &ConsumerConfig,
+        now: Time,
     ) -> Result<(), Failure> {
         let (Phase::Starting(lookup) | Phase::OutOfRange(_, lookup)) = &mut self.phase else {
+            // The end was asked for only to keep the lag fresh.
+            self.high_watermark = offset.or(Some(0));
+            self.end_learned_at = now;
             return Ok(());
         };
         if !lookup.take_answer(offset, leader.epoch) {
@@ -187,22 +313,19 @@ impl PartitionState {
                 self.phase = Phase::Reading(self.first_cursor(&lookup, config));
             }
             Phase::OutOfRange(cursor, lookup) => {
-                let wanted = cursor.next.offset;
+                let missing = cursor.next.offset;
                 let held = lookup.range();
                 self.phase = Phase::Reading(cursor);
-                let error = self
-                    .error(ErrorCode::OFFSET_OUT_OF_RANGE)
-                    .advising(format_args!(
-                        "it holds offsets {} up to {}, not {wanted}",
-                        held.start, held.end
-                    ));
-                return Err(if (held.start..=held.end).contains(&wanted) {
-                    Failure::Passing(error)
+                let kind = if missing < held.start {
+                    GapKind::Removed { held }
+                } else if missing > held.end {
+                    GapKind::BeyondEnd { held }
                 } else {
-                    Failure::Fatal(error)
-                });
+                    return Err(Failure::Passing(self.error(ErrorCode::OFFSET_OUT_OF_RANGE)));
+                };
+                return Err(Failure::Gap(Gap { missing, kind }));
             }
-            Phase::Reading(_) | Phase::Finished => {}
+            other => self.phase = other,
         }
         Ok(())
     }
@@ -218,29 +341,23 @@ impl PartitionState {
         let Phase::Reading(Cursor { next, .. }) = self.phase else {
             return Ok(());
         };
-        let change = match epoch_end {
-            Some(end) if end < next.offset => format!(
-                "the log was cut back to offset {end} after it had been read up to {}, and may hold \
-                 other records there now; start again from offset {end}",
-                next.offset
-            ),
-            None if next.epoch > leader.epoch => format!(
-                "the log is older than the one that was read up to offset {}, so the topic has been \
-                 made again or restored; start again from the beginning",
-                next.offset
-            ),
+        let kind = match epoch_end {
+            Some(cut_at) if cut_at < next.offset => GapKind::Truncated { cut_at },
+            None if next.epoch > leader.epoch => GapKind::OlderLog,
             _ => {
                 self.checked_epoch = leader.epoch;
                 return Ok(());
             }
         };
-        let error = self.error(ErrorCode::OFFSET_OUT_OF_RANGE);
         // The caller has not heard of this start yet, so it can be looked up afresh.
         if !self.is_confirmed && self.has_moving_start() {
             self.begin(config);
-            return Err(Failure::Passing(error));
+            return Err(Failure::Passing(self.error(ErrorCode::OFFSET_OUT_OF_RANGE)));
         }
-        Err(Failure::Fatal(error.advising(change)))
+        Err(Failure::Gap(Gap {
+            missing: next.offset,
+            kind,
+        }))
     }
 
     /// The leader cannot answer [`Need::TruncationCheck`], so reading goes on without one.
@@ -249,7 +366,8 @@ impl PartitionState {
     }
 
     /// A Fetch to this leader has succeeded, and the cursor has taken its batches.
-    pub(super) fn note_fetched(&mut self, leader: Leader) {
+    pub(super) fn note_fetched(&mut self, leader: Leader, now: Time) {
+        self.end_learned_at = now;
         self.checked_epoch = leader.epoch;
         self.is_confirmed = true;
         self.wants_quick_answer = false;
@@ -262,7 +380,7 @@ impl PartitionState {
     /// The leader does not hold the position.
     pub(super) fn note_out_of_range(&mut self, config: &ConsumerConfig) -> Result<(), Failure> {
         // Retention can overtake a start that was only just looked up, and nothing is lost by that.
-        if !self.is_confirmed && !matches!(self.start, Position::Offset(_)) {
+        if !self.is_confirmed && !matches!(self.start.position, Position::Offset(_)) {
             self.begin(config);
             return Err(Failure::Passing(self.error(ErrorCode::OFFSET_OUT_OF_RANGE)));
         }
@@ -312,10 +430,16 @@ impl PartitionState {
 
     /// When the partition next needs the core to run.
     pub(super) fn deadline(&self, now: Time) -> Time {
-        match &self.stall {
-            Some(stall) if stall.retry_at > now => stall.retry_at.min(stall.give_up_at()),
-            Some(stall) => stall.give_up_at(),
-            None => Time::NEVER,
+        let retry_at = self
+            .stall
+            .as_ref()
+            .map_or(Time::ZERO, |stall| stall.retry_at)
+            .max(self.not_before);
+        let give_up_at = self.stall.as_ref().map_or(Time::NEVER, Stall::give_up_at);
+        if retry_at > now {
+            retry_at.min(give_up_at)
+        } else {
+            give_up_at
         }
     }
 
@@ -338,6 +462,55 @@ impl PartitionState {
 pub(super) enum Failure {
     /// A later attempt may succeed, perhaps with another leader.
     Passing(Error),
-    /// Going on is of no use, or would skip records.
+    /// Trying again is unlikely to help.
     Fatal(Error),
+    Gap(Gap),
+}
+
+/// The log does not hold the next offset, or holds other records before it than were read.
+#[derive(Clone, Debug)]
+pub(super) struct Gap {
+    pub(super) missing: i64,
+    pub(super) kind: GapKind,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum GapKind {
+    /// Retention or an admin has removed the offset.
+    Removed { held: Range<i64> },
+    /// The log has never been this long, as far as can be told.
+    BeyondEnd { held: Range<i64> },
+    /// A new leader lacks the records from this offset.
+    Truncated { cut_at: i64 },
+    /// The log has not reached the leader epoch of the position.
+    OlderLog,
+}
+
+impl Gap {
+    pub(super) fn explanation(&self) -> String {
+        let missing = self.missing;
+        match &self.kind {
+            GapKind::Removed { held } | GapKind::BeyondEnd { held } => {
+                format!(
+                    "it holds offsets {} up to {}, not {missing}",
+                    held.start, held.end
+                )
+            }
+            GapKind::Truncated { cut_at } => format!(
+                "the log was cut back to offset {cut_at} after it had been read up to {missing}, and \
+                 may hold other records there now"
+            ),
+            GapKind::OlderLog => format!(
+                "the log is older than the one that was read up to offset {missing}, so the topic has \
+                 been made again or restored"
+            ),
+        }
+    }
+
+    pub(super) fn into_error(self, state: &PartitionState) -> Error {
+        let error = state
+            .error(ErrorCode::OFFSET_OUT_OF_RANGE)
+            .advising(self.explanation());
+        error.advising("start from an offset that it holds, or let gaps be reported and passed")
+    }
 }

@@ -2,15 +2,23 @@
 
 use kurier_cluster::machine::Reply;
 use kurier_cluster::state::Leader;
-use kurier_cluster::{BrokerId, Time};
-use kurier_protocol::messages::{FetchResponse, ListOffsetsResponse, OffsetForLeaderEpochResponse};
+use kurier_cluster::{BrokerId, Time, TopicPartition};
+use kurier_protocol::Uuid;
+use kurier_protocol::messages::{
+    ConsumerGroupHeartbeatResponse, FetchResponse, HeartbeatResponse, JoinGroupResponse,
+    ListOffsetsResponse, OffsetCommitResponse, OffsetFetchResponse, OffsetForLeaderEpochResponse,
+    SyncGroupResponse,
+};
 
 use super::partition::Need;
+use crate::memory::Charge;
 
-/// One partition's part in a request.
-#[derive(Clone, Copy, Debug)]
+/// One partition's part in a request to the broker that holds it.
+#[derive(Clone, Debug)]
 pub(super) struct Asked {
-    pub(super) partition: u32,
+    pub(super) id: TopicPartition,
+    /// `None` if the brokers give no ids.
+    pub(super) topic_id: Option<Uuid>,
     pub(super) need: Need,
     /// The leader as it was known when the request was sent.
     pub(super) leader: Leader,
@@ -22,14 +30,32 @@ pub(super) struct SentRequest {
     pub(super) broker: BrokerId,
     pub(super) sent_at: Time,
     pub(super) asked: Vec<Asked>,
-    /// The part of the buffer that is set aside for the response.
-    pub(super) reserved_bytes: usize,
 }
 
-/// A request that has ended.
+/// A request that has ended. Of each kind that goes to a coordinator, one is in flight at a time,
+/// and its sender remembers what it held.
 #[derive(Debug)]
 pub(super) enum Completed {
-    ListOffsets(SentRequest, Reply<ListOffsetsResponse>),
-    EpochCheck(SentRequest, Reply<OffsetForLeaderEpochResponse>),
-    Fetch(SentRequest, Reply<FetchResponse>),
+    Partitions(SentRequest, PartitionsReply),
+    Member(MemberReply),
+    OffsetFetch(Reply<OffsetFetchResponse>),
+    OffsetCommit(Reply<OffsetCommitResponse>),
+}
+
+#[derive(Debug)]
+pub(super) enum PartitionsReply {
+    ListOffsets(Reply<ListOffsetsResponse>),
+    EpochCheck(Reply<OffsetForLeaderEpochResponse>),
+    /// With the memory that was set aside for the response.
+    Fetch(Reply<FetchResponse>, Charge),
+}
+
+#[derive(Debug)]
+pub(super) enum MemberReply {
+    Join(Reply<JoinGroupResponse>),
+    Sync(Reply<SyncGroupResponse>),
+    Heartbeat(Reply<HeartbeatResponse>),
+    ConsumerHeartbeat(Reply<ConsumerGroupHeartbeatResponse>),
+    /// Leaving is tried once, and the session's end does the same if it fails.
+    Leave,
 }

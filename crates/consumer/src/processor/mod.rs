@@ -14,9 +14,9 @@ use kurier_cluster::{Backoff, Error, ErrorKind};
 use tokio::runtime::Handle;
 use tokio::task::{self, JoinError, JoinSet};
 
-use crate::message::Message;
 use crate::position::Checkpoint;
 use crate::reader::{Read, Reader};
+use crate::records::Message;
 use schedule::{OrderKey, Schedule};
 
 type Handling = Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;

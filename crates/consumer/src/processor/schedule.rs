@@ -3,8 +3,8 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use crate::message::Message;
 use crate::position::Checkpoint;
+use crate::records::Message;
 
 /// The hash of an ordering key. Two keys that share a hash merely wait for each other.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]

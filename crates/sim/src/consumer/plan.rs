@@ -54,7 +54,7 @@ impl ReaderPlan {
             fetch_max_bytes: pick(random, &[1, 200, 1000, 4 << 20]),
             partition_fetch_max_bytes: pick(random, &[1, 150, 1 << 20, 1 << 20]),
             fetch_max_wait: millis(random, &[200, 500, 500]),
-            ..ConsumerConfig::new(&client_config(cluster, random))
+            ..ConsumerConfig::for_reader(&client_config(cluster, random))
         };
         Self {
             topic: pick(random, &TOPICS[..cluster.topics.len()]),

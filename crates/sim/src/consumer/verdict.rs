@@ -9,7 +9,6 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kurier::Position;
 use kurier_cluster::Time;
-use kurier_protocol::list_offsets::IsolationLevel;
 
 use super::logs::{Branch, Kind, Logs, PartitionHistory, TopicHistory};
 use super::plan::ReaderPlan;
@@ -52,7 +51,7 @@ impl Case<'_> {
     }
 
     pub fn is_read_committed(&self) -> bool {
-        self.plan.config.isolation == IsolationLevel::ReadCommitted
+        self.plan.config.client.read_committed
     }
 
     /// Whether the reader can have taken a new topic for the old one of that name.

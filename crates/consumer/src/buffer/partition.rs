@@ -1,0 +1,284 @@
+//! One partition's records on their way to the caller, and what has become of those handed out.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Release};
+
+use kurier_cluster::TopicPartition;
+
+use crate::memory::Waiters;
+use crate::position::{LogPosition, Position};
+use crate::progress::{CommitPoint, Progress};
+use crate::records::{Batch, Fetched, Origin, RecordSet};
+use crate::report::{PartitionLag, Undone};
+
+/// Where the caller has asked a partition to go on from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Seek {
+    To(Position),
+    /// The offset that the group has stored.
+    Stored,
+}
+
+/// Who takes a partition's records.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Taker {
+    /// The calls that serve all partitions in turn.
+    Shared,
+    /// A stream of the partition's own, which the caller does not have at the moment.
+    UnclaimedStream,
+    Stream,
+}
+
+/// Whether a partition should be fetched.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Demand {
+    Wanted,
+    /// Its stream has records waiting, and will want more once it has taken them.
+    Soon,
+    Unwanted,
+}
+
+#[derive(Debug)]
+pub(crate) struct PartitionBuffer {
+    pub(crate) origin: Arc<Origin>,
+    pub(super) queue: VecDeque<Fetched>,
+    /// The rest of the set that is being handed out.
+    pub(super) current: Option<Batch>,
+    /// Whether a caller has taken the queue's first entry out, and is unpacking it.
+    pub(super) is_unpacking: bool,
+    /// The position after all that has left the queue. `None` until the start has been found.
+    unpacked_to: Option<LogPosition>,
+    pub(crate) progress: Progress,
+
+    pub(crate) taker: Taker,
+    /// Whether the partition is in the list of those with records for [`Taker::Shared`].
+    pub(super) is_listed: bool,
+    /// The stream's task, if it waits.
+    pub(super) stream_waiters: Waiters,
+    /// How often the stream has been asked for records.
+    pub(crate) stream_polls: u64,
+    /// Whether the stream has not been asked since it was made, or since it lost its records.
+    pub(crate) is_neglected: bool,
+
+    pub(crate) is_paused: bool,
+    /// Whether delivery has stopped because the partition is being given up.
+    pub(super) is_revoked: bool,
+    /// Whether delivery has stopped at a batch that cannot be read.
+    pub(super) is_broken: bool,
+    /// A seek that the core has yet to take up. Until it has, what it fetches is discarded.
+    pub(crate) seek: Option<Seek>,
+    /// Whether the user has been told of a message that was dropped.
+    pub(crate) has_reported_drop: bool,
+    pub(crate) committed: Option<i64>,
+    pub(crate) end_offset: Option<i64>,
+}
+
+fn new_origin(id: TopicPartition) -> Arc<Origin> {
+    let is_current = AtomicBool::new(true);
+    Arc::new(Origin { id, is_current })
+}
+
+impl PartitionBuffer {
+    pub(super) fn new(id: TopicPartition, taker: Taker) -> Self {
+        Self {
+            origin: new_origin(id),
+            queue: VecDeque::new(),
+            current: None,
+            is_unpacking: false,
+            unpacked_to: None,
+            progress: Progress::default(),
+            taker,
+            is_listed: false,
+            stream_waiters: Waiters::default(),
+            stream_polls: 0,
+            is_neglected: taker != Taker::Shared,
+            is_paused: false,
+            is_revoked: false,
+            is_broken: false,
+            seek: None,
+            has_reported_drop: false,
+            committed: None,
+            end_offset: None,
+        }
+    }
+
+    pub(crate) fn id(&self) -> &TopicPartition {
+        &self.origin.id
+    }
+
+    /// Whether nothing is delivered until the caller resumes or seeks.
+    #[inline]
+    pub(crate) fn is_halted(&self) -> bool {
+        self.is_paused || self.is_broken
+    }
+
+    #[inline]
+    fn is_stopped(&self) -> bool {
+        self.is_halted() || self.is_revoked
+    }
+
+    #[inline]
+    pub(super) fn can_deliver(&self) -> bool {
+        !self.is_stopped() && !self.is_unpacking && self.has_records()
+    }
+
+    #[inline]
+    pub(crate) fn has_records(&self) -> bool {
+        self.current.is_some() || !self.queue.is_empty()
+    }
+
+    /// Whether the caller still has the partition's stream, or a message that may yet be done.
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.taker == Taker::Stream || self.progress.has_work_in_hand()
+    }
+
+    pub(crate) fn demand(&self) -> Demand {
+        if self.is_stopped() || self.is_neglected || self.seek.is_some() {
+            Demand::Unwanted
+        } else if self.taker != Taker::Shared
+            && self.queue.len() + usize::from(self.is_unpacking) > 1
+        {
+            Demand::Soon
+        } else {
+            Demand::Wanted
+        }
+    }
+
+    /// The position of the next record to be handed out.
+    pub(crate) fn position(&self) -> Option<LogPosition> {
+        match &self.current {
+            Some(rest) => Some(rest.set.position_of(rest.indexes.start)),
+            None => self.unpacked_to,
+        }
+    }
+
+    /// Takes note of where the partition starts, unless that is known.
+    pub(crate) fn start_at(&mut self, position: LogPosition) {
+        if self.seek.is_none() {
+            self.unpacked_to.get_or_insert(position);
+        }
+    }
+
+    pub(crate) fn commit_point(&self) -> Option<CommitPoint> {
+        Some(self.progress.commit_point(self.position()?))
+    }
+
+    pub(crate) fn first_undone(&self) -> Option<Undone> {
+        let record = self.progress.first_undone()?;
+        Some(Undone {
+            id: self.id().clone(),
+            offset: record.position.offset,
+            was_dropped: record.was_dropped,
+        })
+    }
+
+    /// Every record before this position is done.
+    pub(crate) fn done_before(&self) -> Option<LogPosition> {
+        let undone = self.progress.first_undone();
+        undone.map(|record| record.position).or(self.position())
+    }
+
+    pub(super) fn lag(&self) -> PartitionLag {
+        PartitionLag {
+            id: self.id().clone(),
+            position: self.position().map(|position| position.offset),
+            done_before: self.done_before().map(|position| position.offset),
+            committed: self.committed,
+            end: self.end_offset,
+            is_paused: self.is_paused,
+        }
+    }
+
+    /// With `shows_positions`, an entry with no records still goes to the caller.
+    pub(super) fn push(&mut self, fetched: Fetched, shows_positions: bool) {
+        if self.seek.is_some() || self.is_revoked {
+            return;
+        }
+        match self.queue.back_mut() {
+            Some(last) if fetched.batches.is_empty() => last.end = fetched.end,
+            None if fetched.batches.is_empty()
+                && !shows_positions
+                && !self.is_unpacking
+                && self.current.is_none() =>
+            {
+                self.unpacked_to = Some(fetched.end);
+            }
+            _ => self.queue.push_back(fetched),
+        }
+    }
+
+    /// Starts handing out a set that has just been unpacked.
+    pub(super) fn begin_set(&mut self, set: RecordSet, shows_positions: bool) {
+        self.unpacked_to = Some(set.end);
+        if set.spans.is_empty() && !shows_positions {
+            return;
+        }
+        if let Some(flags) = &set.flags {
+            self.progress.track(flags.clone());
+        }
+        self.current = Some(Batch {
+            indexes: 0..set.spans.len(),
+            set: Arc::new(set),
+        });
+    }
+
+    /// Hands out up to `most` records of the current set.
+    #[inline]
+    pub(super) fn take(&mut self, most: usize) -> Option<Batch> {
+        let rest = self.current.as_mut()?;
+        let taken = if most < rest.indexes.len() {
+            let start = rest.indexes.start;
+            rest.indexes.start += most;
+            Batch {
+                set: rest.set.clone(),
+                indexes: start..rest.indexes.start,
+            }
+        } else {
+            self.current.take()?
+        };
+        if let Some(flags) = &taken.set.flags {
+            flags.set_handed_out(taken.indexes.end);
+        }
+        Some(taken)
+    }
+
+    /// Lets go of the records that have not been handed out. Returns the position from which they
+    /// can be fetched again, or `None` if nothing was let go.
+    pub(crate) fn evict(&mut self) -> Option<LogPosition> {
+        if self.is_unpacking || !self.has_records() {
+            return None;
+        }
+        self.unpacked_to = Some(self.position()?);
+        self.current = None;
+        self.queue.clear();
+        self.unpacked_to
+    }
+
+    /// Stops delivery for good. Messages that were handed out can still be marked done.
+    pub(super) fn revoke(&mut self) {
+        self.is_revoked = true;
+        self.unpacked_to = self.position();
+        self.current = None;
+        self.queue.clear();
+    }
+
+    /// Forgets every record and all progress, for a start at another position.
+    pub(crate) fn restart(&mut self) {
+        self.origin.is_current.store(false, Release);
+        self.origin = new_origin(self.id().clone());
+        self.queue.clear();
+        self.current = None;
+        self.is_unpacking = false;
+        self.unpacked_to = None;
+        self.progress = Progress::default();
+        self.is_broken = false;
+        self.has_reported_drop = false;
+    }
+}
+
+impl Drop for PartitionBuffer {
+    fn drop(&mut self) {
+        self.origin.is_current.store(false, Release);
+    }
+}

@@ -1,0 +1,445 @@
+//! Committing what is done. One commit is in flight at a time, and each is made from the progress
+//! at the moment it is sent, so an older one is never repeated after a newer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use kurier_cluster::machine::Reply;
+use kurier_cluster::{Error, ErrorKind, Stage, Time, TopicPartition};
+use kurier_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kurier_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+use kurier_protocol::{ErrorCode, StrBytes, wire_topic_name};
+
+use super::Parts;
+use super::coordinator::CoordinatorCalls;
+use super::ownership::{Owned, Ownership, Phase};
+use crate::buffer::{BufferId, CommitWaiter};
+use crate::core::request::Completed;
+use crate::notice::{Notice, NoticeKind};
+use crate::progress::{CommitPoint, DoneRanges};
+use crate::report::{CommitReport, GroupMember};
+
+/// An offset that has not changed is stored again after this long, so that it does not expire.
+const RECOMMIT_AFTER: Duration = Duration::from_secs(3600);
+
+#[derive(Debug)]
+struct Entry {
+    id: TopicPartition,
+    buffer: BufferId,
+    point: CommitPoint,
+    /// Whether it is the partition's last commit.
+    is_final: bool,
+}
+
+#[derive(Debug)]
+struct InFlight {
+    serial: u64,
+    member: GroupMember,
+    entries: Vec<Entry>,
+}
+
+/// A call of `commit` that has no outcome yet.
+#[derive(Debug)]
+struct Waiter {
+    reply: CommitWaiter,
+    /// The partitions that no commit made after the call has stored yet.
+    pending: BTreeSet<BufferId>,
+    /// The last commit that was made before the call.
+    after: u64,
+    deadline: Time,
+}
+
+/// What a refused commit says of the member.
+#[derive(Debug)]
+pub(super) struct MemberRefused {
+    pub(super) member: GroupMember,
+    pub(super) error: Error,
+}
+
+#[derive(Debug)]
+pub(super) struct Commits {
+    calls: CoordinatorCalls,
+    in_flight: Option<InFlight>,
+    commits_made: u64,
+    next_auto_commit_at: Option<Time>,
+    waiters: Vec<Waiter>,
+    /// Whether any partition may have [`Owned::is_commit_due`] set.
+    may_be_due: bool,
+    ownership_version: u64,
+    /// Whether the broker has refused the metadata that lists later finished offsets.
+    omits_metadata: bool,
+}
+
+impl Commits {
+    pub(super) fn new(calls: CoordinatorCalls) -> Self {
+        Self {
+            calls,
+            in_flight: None,
+            commits_made: 0,
+            next_auto_commit_at: None,
+            waiters: Vec::new(),
+            may_be_due: false,
+            ownership_version: 0,
+            omits_metadata: false,
+        }
+    }
+
+    pub(super) fn deadline(&self, now: Time) -> Time {
+        let waiters = self.waiters.iter().map(|waiter| waiter.deadline);
+        let timers = waiters
+            .chain(self.next_auto_commit_at)
+            .chain([self.calls.retry_at()]);
+        timers.filter(|&at| at > now).min().unwrap_or(Time::NEVER)
+    }
+
+    /// Why a commit has not come off in time.
+    pub(super) fn timeout_error(&self) -> Error {
+        let error = Error::new(
+            ErrorKind::TimedOut,
+            "the offsets were not committed in time",
+        );
+        error
+            .at(Stage::Group)
+            .caused_by(self.calls.last_error.clone())
+    }
+
+    pub(super) fn add_waiter(
+        &mut self,
+        reply: CommitWaiter,
+        ownership: &mut Ownership,
+        parts: &Parts<'_>,
+    ) {
+        let buffer = parts.buffer.lock();
+        let mut pending = BTreeSet::new();
+        for owned in ownership.owned.values_mut() {
+            if buffer
+                .get(owned.buffer)
+                .is_some_and(|queue| queue.position().is_some())
+            {
+                owned.is_commit_due = true;
+                pending.insert(owned.buffer);
+            }
+        }
+        self.may_be_due = true;
+        self.waiters.retain(|waiter| !waiter.reply.is_closed());
+        self.waiters.push(Waiter {
+            reply,
+            pending,
+            after: self.commits_made,
+            deadline: parts.now + parts.config.commit_timeout,
+        });
+    }
+
+    /// Makes the automatic commit due when its time has come.
+    pub(super) fn run_timer(&mut self, ownership: &mut Ownership, parts: &Parts<'_>) {
+        if !parts.config.auto_commit || self.next_auto_commit_at.is_some_and(|at| parts.now < at) {
+            return;
+        }
+        self.next_auto_commit_at = Some(parts.now + parts.config.auto_commit_interval);
+        for owned in ownership.owned.values_mut() {
+            owned.is_commit_due = true;
+        }
+        self.may_be_due = true;
+    }
+
+    /// Gives each call of `commit` its outcome, once it has one.
+    pub(super) fn answer_waiters(&mut self, ownership: &Ownership, parts: &Parts<'_>) {
+        for (buffer, why) in &ownership.uncommitted {
+            let message = "a partition was given up or lost before its offset was committed";
+            self.fail_waiters(
+                *buffer,
+                &Error::new(ErrorKind::NotOwned, message).caused_by(why.clone()),
+            );
+        }
+        if self.waiters.is_empty() {
+            return;
+        }
+        let buffer = parts.buffer.lock();
+        let mut outcomes = Vec::new();
+        for mut waiter in std::mem::take(&mut self.waiters) {
+            waiter
+                .pending
+                .retain(|&partition| buffer.get(partition).is_some());
+            if waiter.pending.is_empty() {
+                let undone = buffer
+                    .all()
+                    .filter_map(|queue| queue.first_undone())
+                    .collect();
+                outcomes.push((waiter.reply, Ok(CommitReport { undone })));
+            } else if waiter.deadline <= parts.now {
+                outcomes.push((waiter.reply, Err(self.timeout_error())));
+            } else {
+                self.waiters.push(waiter);
+            }
+        }
+        drop(buffer);
+        for (reply, outcome) in outcomes {
+            let _ = reply.send(outcome);
+        }
+    }
+
+    fn fail_waiters(&mut self, partition: BufferId, error: &Error) {
+        for waiter in self
+            .waiters
+            .extract_if(.., |waiter| waiter.pending.contains(&partition))
+        {
+            let _ = waiter.reply.send(Err(error.clone()));
+        }
+    }
+
+    /// The partition's progress is stored, as of the commit with this serial number.
+    fn note_stored(&mut self, partition: BufferId, serial: u64) {
+        for waiter in self
+            .waiters
+            .iter_mut()
+            .filter(|waiter| waiter.after < serial)
+        {
+            waiter.pending.remove(&partition);
+        }
+    }
+
+    pub(super) fn send(
+        &mut self,
+        member: &GroupMember,
+        ownership: &mut Ownership,
+        parts: &mut Parts<'_>,
+    ) {
+        self.may_be_due |= !ownership.is_settled() || self.ownership_version != ownership.version;
+        self.ownership_version = ownership.version;
+        if self.in_flight.is_some() || !self.may_be_due || parts.now < self.calls.retry_at() {
+            return;
+        }
+        let entries = self.due_entries(ownership, parts);
+        if entries.is_empty() {
+            return;
+        }
+        let Some(peer) = self.calls.reach(parts) else {
+            return;
+        };
+        for entry in &entries {
+            if let Some(owned) = ownership.owned.get_mut(&entry.id) {
+                owned.is_commit_due = false;
+            }
+        }
+        let request = request(member, &entries);
+        self.commits_made += 1;
+        self.in_flight = Some(InFlight {
+            serial: self.commits_made,
+            member: member.clone(),
+            entries,
+        });
+        let options = CoordinatorCalls::prompt(parts);
+        parts
+            .cluster
+            .send(peer, &request, options, parts.now, Completed::OffsetCommit);
+    }
+
+    /// A partition that is due and has nothing new to store is settled here, without a request.
+    fn due_entries(&mut self, ownership: &mut Ownership, parts: &Parts<'_>) -> Vec<Entry> {
+        let buffer = parts.buffer.lock();
+        let mut entries = Vec::new();
+        self.may_be_due = false;
+        for (id, owned) in ownership
+            .owned
+            .iter_mut()
+            .filter(|(_, owned)| owned.is_commit_due)
+        {
+            self.may_be_due = true;
+            // A partition with no position yet stays due until it has one.
+            let Some(mut point) = buffer
+                .get(owned.buffer)
+                .and_then(|queue| queue.commit_point())
+            else {
+                continue;
+            };
+            if self.omits_metadata {
+                point.done_after = DoneRanges::default();
+            }
+            let is_final = matches!(owned.phase, Phase::Committing { .. });
+            if !is_final && is_stored(owned, &point, parts.now) {
+                owned.is_commit_due = false;
+                self.note_stored(owned.buffer, u64::MAX);
+                continue;
+            }
+            entries.push(Entry {
+                id: id.clone(),
+                buffer: owned.buffer,
+                point,
+                is_final,
+            });
+        }
+        entries
+    }
+
+    /// Returns a refusal that concerns the member, and not only this commit.
+    pub(super) fn take_reply(
+        &mut self,
+        reply: Reply<OffsetCommitResponse>,
+        ownership: &mut Ownership,
+        parts: &mut Parts<'_>,
+    ) -> Result<Option<MemberRefused>, Error> {
+        let Some(InFlight {
+            serial,
+            member,
+            entries,
+        }) = self.in_flight.take()
+        else {
+            return Ok(None);
+        };
+        let response = self.calls.take_reply(reply, parts)?;
+        let codes = response.as_ref().map(error_codes);
+        let mut retried = None;
+        let mut any_stored = false;
+        let mut any_failed = false;
+        for entry in &entries {
+            let Some(owned) = ownership
+                .owned
+                .get_mut(&entry.id)
+                .filter(|owned| owned.buffer == entry.buffer)
+            else {
+                continue;
+            };
+            let code = codes.as_ref().map(|codes| {
+                let code = codes.get(&(&*entry.id.topic, entry.id.partition));
+                code.copied().unwrap_or(ErrorCode::UNKNOWN_SERVER_ERROR)
+            });
+            any_failed |= code != Some(ErrorCode::NONE);
+            let mut failure = None;
+            match code {
+                Some(ErrorCode::NONE) => {
+                    any_stored = true;
+                    self.note_stored(entry.buffer, serial);
+                    if let Some(queue) = parts.buffer.lock().get_mut(entry.buffer) {
+                        queue.committed = Some(entry.point.position.offset);
+                    }
+                    owned.committed = Some((entry.point.clone(), parts.now));
+                }
+                Some(code) if !self.may_succeed_later(code, &member) => {
+                    failure = Some(self.give_up(entry, code, parts));
+                }
+                _ => {
+                    // A commit with no answer may have been stored, so what is stored is unknown.
+                    if owned
+                        .committed
+                        .as_ref()
+                        .is_some_and(|(point, _)| *point != entry.point)
+                    {
+                        owned.committed = None;
+                    }
+                    owned.is_commit_due = true;
+                    self.may_be_due = true;
+                    retried = code.or(retried);
+                    continue;
+                }
+            }
+            if entry.is_final {
+                owned.phase = Phase::Released;
+                ownership.note_release();
+                ownership
+                    .uncommitted
+                    .extend(failure.map(|error| (entry.buffer, error)));
+            }
+        }
+        let mut buffer = parts.buffer.lock();
+        buffer.metrics.commits += u64::from(any_stored);
+        buffer.metrics.commit_errors += u64::from(any_failed);
+        drop(buffer);
+
+        let Some(code) = retried else {
+            if response.is_some() {
+                self.calls.succeeded();
+            }
+            return Ok(None);
+        };
+        let error = self.calls.refusal("cannot commit offsets to", code, None);
+        let Err(error) = self.calls.retry_if_passing(error, parts) else {
+            return Ok(None);
+        };
+        self.calls.back_off(error.clone(), parts);
+        Ok(Some(MemberRefused { member, error }))
+    }
+
+    fn may_succeed_later(&mut self, code: ErrorCode, member: &GroupMember) -> bool {
+        match code {
+            ErrorCode::OFFSET_METADATA_TOO_LARGE | ErrorCode::INVALID_COMMIT_OFFSET_SIZE => {
+                !std::mem::replace(&mut self.omits_metadata, true)
+            }
+            // The member hears of these, and the commit is repeated if it keeps the partition.
+            ErrorCode::REBALANCE_IN_PROGRESS
+            | ErrorCode::ILLEGAL_GENERATION
+            | ErrorCode::UNKNOWN_MEMBER_ID
+            | ErrorCode::GROUP_ID_NOT_FOUND
+            | ErrorCode::STALE_MEMBER_EPOCH
+            | ErrorCode::FENCED_MEMBER_EPOCH
+            | ErrorCode::FENCED_INSTANCE_ID => member.generation >= 0,
+            // The topic may have been deleted, and a handover must not wait for it.
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::UNKNOWN_TOPIC_ID => false,
+            code => code.is_retriable() || code == ErrorCode::UNKNOWN_SERVER_ERROR,
+        }
+    }
+
+    fn give_up(&mut self, entry: &Entry, code: ErrorCode, parts: &Parts<'_>) -> Error {
+        let mut error = self.calls.refusal(
+            &format!("cannot commit the offset of {} to", entry.id),
+            code,
+            None,
+        );
+        if code == ErrorCode::UNKNOWN_MEMBER_ID {
+            error = error.advising("a consumer that chooses its own partitions can commit only while the group has no members");
+        }
+        self.fail_waiters(entry.buffer, &error);
+        let notice = Notice::new(NoticeKind::CommitFailed, &error);
+        parts
+            .buffer
+            .lock()
+            .notify(notice.about(&entry.id, Some(entry.point.position.offset)));
+        error
+    }
+}
+
+fn is_stored(owned: &Owned, point: &CommitPoint, now: Time) -> bool {
+    let committed = owned.committed.as_ref();
+    committed.is_some_and(|(stored, since)| stored == point && now - *since < RECOMMIT_AFTER)
+}
+
+fn request(member: &GroupMember, entries: &[Entry]) -> OffsetCommitRequest {
+    let partition = |entry: &Entry| {
+        let CommitPoint {
+            position,
+            done_after,
+        } = &entry.point;
+        OffsetCommitRequestPartition::default()
+            .with_partition_index(entry.id.partition as i32)
+            .with_committed_offset(position.offset)
+            .with_committed_leader_epoch(position.epoch.unwrap_or(-1))
+            .with_committed_metadata(Some(done_after.encode(position.offset).into()))
+    };
+    let topics = entries
+        .chunk_by(|a, b| a.id.topic == b.id.topic)
+        .map(|of_topic| {
+            OffsetCommitRequestTopic::default()
+                .with_name(wire_topic_name(&of_topic[0].id.topic))
+                .with_partitions(of_topic.iter().map(partition).collect())
+        });
+    OffsetCommitRequest::default()
+        .with_group_id(StrBytes::from(member.group_id.to_string()).into())
+        .with_generation_id_or_member_epoch(member.generation)
+        .with_member_id(member.member_id.clone().into())
+        .with_group_instance_id(member.instance_id.clone().map(Into::into))
+        .with_topics(topics.collect())
+}
+
+fn error_codes(response: &OffsetCommitResponse) -> BTreeMap<(&str, u32), ErrorCode> {
+    let mut codes = BTreeMap::new();
+    for topic in &response.topics {
+        for each in &topic.partitions {
+            codes.insert(
+                (topic.name.as_str(), each.partition_index as u32),
+                ErrorCode::new(each.error_code),
+            );
+        }
+    }
+    codes
+}
