@@ -31,7 +31,13 @@ request_kinds! {
     Fetch = 1,
     ListOffsets = 2,
     Metadata = 3,
+    OffsetCommit = 8,
+    OffsetFetch = 9,
     FindCoordinator = 10,
+    JoinGroup = 11,
+    Heartbeat = 12,
+    LeaveGroup = 13,
+    SyncGroup = 14,
     ApiVersions = 18,
     CreateTopics = 19,
     DeleteTopics = 20,
@@ -42,6 +48,7 @@ request_kinds! {
     EndTxn = 26,
     TxnOffsetCommit = 28,
     CreatePartitions = 37,
+    ConsumerGroupHeartbeat = 68,
 }
 
 /// What becomes of a whole request.
@@ -70,7 +77,8 @@ enum Effect {
 /// Something that goes wrong, for [`MockCluster::inject`](crate::MockCluster::inject).
 ///
 /// It strikes the next Produce request once, unless it is narrowed or repeated. An error counts
-/// once for each partition that it refuses.
+/// once for each partition that it refuses. At a coordinator it refuses the whole request and
+/// counts once, unless it is narrowed to a topic or a partition.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Fault {
@@ -246,6 +254,22 @@ impl Script {
     ) -> Option<Refusal> {
         self.strike(request, broker, |fault| match fault.effect {
             Effect::Refusal(refusal) if fault.covers(topic, partition) => Some(refusal),
+            _ => None,
+        })
+    }
+
+    /// Like [`Script::refusal`], for a request that the faults which name no entry have had their
+    /// chance at.
+    pub(crate) fn narrowed_refusal(
+        &mut self,
+        request: RequestKind,
+        broker: i32,
+        topic: &str,
+        partition: u32,
+    ) -> Option<Refusal> {
+        self.strike(request, broker, |fault| match fault.effect {
+            _ if fault.covers(None, None) => None,
+            Effect::Refusal(refusal) if fault.covers(Some(topic), Some(partition)) => Some(refusal),
             _ => None,
         })
     }

@@ -16,7 +16,10 @@
 //! # Ok::<(), kurier_mock::Error>(())
 //! ```
 //!
-//! It has no consumer groups, no TLS or SASL, and no disk, and it never compacts a log.
+//! It serves consumer groups of both protocols, though not both in one group at once. So that
+//! tests are quick, a new group does not wait for more members, and a session may be of any length.
+//!
+//! It has no TLS or SASL, and no disk, and it never compacts a log.
 //!
 //! # Stability
 //!
@@ -37,4 +40,4 @@ pub use cluster::{MockBuilder, MockCluster};
 pub use error::Error;
 pub use fault::{Fault, RequestKind, Verdict};
 pub use kurier_protocol::ErrorCode;
-pub use stored::{PartitionStats, StoredRecord};
+pub use stored::{PartitionStats, StoredOffset, StoredRecord};

@@ -14,9 +14,9 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use crate::model::{Answer, Model};
+use crate::model::{Answer, Model, Ticket};
 
 /// Replies that may be on their way before the broker stops reading.
 const REPLY_QUEUE: usize = 1024;
@@ -31,7 +31,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[derive(Debug)]
 pub(crate) struct Shared {
     pub(crate) model: Mutex<Model>,
-    /// Wakes each Fetch that is waiting for records.
+    /// Wakes each Fetch that is waiting for records, and each request that a coordinator holds.
     pub(crate) changed: Notify,
 }
 
@@ -110,7 +110,12 @@ impl Node {
                     .filter(|&read| read > 0)?;
                 continue;
             };
-            match self.answer(&request).await {
+            let mut answer = self.answer(&request).await;
+            if let Answer::Held { ticket, .. } = answer {
+                let shared = &self.shared;
+                answer = HeldRequest { shared, ticket }.answer().await;
+            }
+            match answer {
                 Answer::Reply {
                     frame,
                     delay,
@@ -122,7 +127,7 @@ impl Node {
                     replies.send((due, frame)).await.ok()?;
                     rest(pause).await;
                 }
-                Answer::Nothing | Answer::Wait(_) => {}
+                Answer::Nothing | Answer::Wait(_) | Answer::Held { .. } => {}
                 Answer::HangUp => return None,
                 Answer::Stall => loop {
                     received.clear();
@@ -141,11 +146,7 @@ impl Node {
         let mut overdue = false;
         loop {
             let changed = self.shared.changed.notified();
-            let now = SystemTime::now()
-                .duration_since(UNIX_EPOCH)
-                .unwrap_or_default();
-            let answer =
-                lock(&self.shared.model).handle(self.id, request, now.as_millis() as i64, overdue);
+            let answer = lock(&self.shared.model).handle(self.id, request, now_millis(), overdue);
             let Answer::Wait(wait) = answer else {
                 self.shared.changed.notify_waiters();
                 return answer;
@@ -154,6 +155,36 @@ impl Node {
             overdue = timeout_at(deadline, changed).await.is_err();
         }
     }
+}
+
+/// A request that the coordinator holds. The model forgets it if the connection is cut.
+struct HeldRequest<'a> {
+    shared: &'a Shared,
+    ticket: Ticket,
+}
+
+impl HeldRequest<'_> {
+    async fn answer(&self) -> Answer {
+        loop {
+            let changed = self.shared.changed.notified();
+            let answer = lock(&self.shared.model).resume(self.ticket, now_millis());
+            let Answer::Held { wait, .. } = answer else {
+                return answer;
+            };
+            let _ = timeout(wait, changed).await;
+        }
+    }
+}
+
+impl Drop for HeldRequest<'_> {
+    fn drop(&mut self) {
+        lock(&self.shared.model).abandon(self.ticket);
+    }
+}
+
+fn now_millis() -> i64 {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH);
+    now.unwrap_or_default().as_millis() as i64
 }
 
 /// A timer, even of no length, would cost a millisecond.

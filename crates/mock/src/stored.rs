@@ -86,3 +86,19 @@ impl PartitionStats {
         self.bytes
     }
 }
+
+/// An offset that a consumer group has committed.
+#[derive(Clone, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct StoredOffset {
+    /// The topic.
+    pub topic: String,
+    /// The partition.
+    pub partition: u32,
+    /// The offset of the next record to read.
+    pub offset: i64,
+    /// The leader epoch of the last record read, if the commit gave one.
+    pub leader_epoch: Option<i32>,
+    /// The text that came with the commit.
+    pub metadata: String,
+}

@@ -17,7 +17,7 @@ pub use builder::MockBuilder;
 
 use crate::model::{Model, TopicConfig};
 use crate::server::{Node, Shared, bind, lock};
-use crate::{Error, Fault, PartitionStats, RequestKind, StoredRecord};
+use crate::{Error, Fault, PartitionStats, RequestKind, StoredOffset, StoredRecord};
 
 #[derive(Debug)]
 enum Listener {
@@ -135,9 +135,14 @@ impl MockCluster {
         Ok(records)
     }
 
-    /// The offset that committed transactions have stored for a consumer group, if any has.
+    /// The offset that a consumer group has stored, by a commit or a committed transaction.
     pub fn group_offset(&self, group: &str, topic: &str, partition: u32) -> Option<i64> {
         self.model().group_offset(group, topic, partition)
+    }
+
+    /// All the offsets that a consumer group has stored, by topic and then by partition.
+    pub fn group_offsets(&self, group: &str) -> Vec<StoredOffset> {
+        self.model().group_offsets(group)
     }
 
     /// What each of a topic's partitions has been given.
@@ -206,7 +211,7 @@ impl MockCluster {
             .map_err(|(_, why)| Error(why))
     }
 
-    /// Deletes a topic and its records.
+    /// Deletes a topic, its records, and the offsets that groups have stored for it.
     pub fn delete_topic(&self, name: &str) -> Result<(), Error> {
         self.model()
             .delete_topic(name)
@@ -246,11 +251,27 @@ impl MockCluster {
         Ok(())
     }
 
-    /// Makes this broker the coordinator of every transaction, in place of broker 1.
+    /// Makes this broker the coordinator of every transaction and group, in place of broker 1.
+    /// As in Kafka, a classic group goes back to the last rebalance that it finished.
     pub fn move_coordinator(&self, broker: i32) -> Result<(), Error> {
         self.node(broker)?;
         self.model().coordinator = broker;
+        self.shared.changed.notify_waiters();
         Ok(())
+    }
+
+    /// Drops a consumer group's stored offsets, as Kafka does when they expire.
+    pub fn forget_group_offsets(&self, group: &str) {
+        self.model().forget_group_offsets(group);
+    }
+
+    /// Sets the heartbeat interval (100 ms) and the session timeout (45 s) of groups with
+    /// `group.protocol=consumer`. The members of a classic group bring their own.
+    pub fn set_group_timing(&self, heartbeat_interval: Duration, session_timeout: Duration) {
+        let millis = |time: Duration| time.as_millis().try_into().unwrap_or(i32::MAX);
+        let mut model = self.model();
+        model.consumer_heartbeat_millis = millis(heartbeat_interval);
+        model.consumer_session_millis = millis(session_timeout);
     }
 
     /// Turns the transactions of KIP-890 off, as in a cluster before Kafka 4, or on again.

@@ -1,10 +1,7 @@
-//! The requests that go to a coordinator.
+//! Finding a coordinator, and the requests that go to that of a transaction.
 
 use kurier_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
-};
-use kurier_protocol::messages::txn_offset_commit_response::{
-    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kurier_protocol::messages::*;
 use kurier_protocol::{ErrorCode, Stamp};
@@ -12,13 +9,13 @@ use kurier_protocol::{ErrorCode, Stamp};
 use super::{Answer, Call, Model};
 
 /// The first version of EndTxn and of TxnOffsetCommit that follows KIP-890.
-const KIP_890_SINCE: i16 = 5;
+pub(super) const KIP_890_SINCE: i16 = 5;
 /// The first Produce versions that know TRANSACTION_ABORTABLE, and that add their partitions.
 const ABORTABLE_SINCE: i16 = 11;
 pub(super) const IMPLICIT_ADD_SINCE: i16 = 12;
 
 /// `knows_fenced` says whether the request's version has PRODUCER_FENCED.
-fn number<T>(result: &Result<T, ErrorCode>, knows_fenced: bool) -> i16 {
+pub(super) fn number<T>(result: &Result<T, ErrorCode>, knows_fenced: bool) -> i16 {
     match result {
         Ok(_) => ErrorCode::NONE,
         Err(ErrorCode::PRODUCER_FENCED) if !knows_fenced => ErrorCode::INVALID_PRODUCER_EPOCH,
@@ -28,7 +25,7 @@ fn number<T>(result: &Result<T, ErrorCode>, knows_fenced: bool) -> i16 {
 }
 
 impl Model {
-    fn coordinates(&mut self, call: Call) -> Result<(), ErrorCode> {
+    pub(super) fn coordinates(&mut self, call: Call) -> Result<(), ErrorCode> {
         self.scripted(call, None, None)?;
         (call.broker == self.coordinator)
             .then_some(())
@@ -143,48 +140,6 @@ impl Model {
         call.reply::<AddOffsetsToTxnRequest>(
             &response.with_error_code(number(&result, call.version >= 2)),
         )
-    }
-
-    /// No group has members here, so a generation is not checked.
-    pub(super) fn commit_offsets(
-        &mut self,
-        call: Call,
-        request: TxnOffsetCommitRequest,
-    ) -> Option<Answer> {
-        let (group, has_kip_890) = (request.group_id.to_string(), call.version >= KIP_890_SINCE);
-        let result = self.coordinates(call).and_then(|()| {
-            let transaction = self.owned(
-                &request.transactional_id,
-                (*request.producer_id, request.producer_epoch),
-            )?;
-            if !has_kip_890 && !transaction.groups.contains(&group) {
-                return Err(ErrorCode::INVALID_TXN_STATE);
-            }
-            transaction.begin(call.now_millis, has_kip_890);
-            for topic in &request.topics {
-                let key = |index| (group.clone(), topic.name.to_string(), index);
-                (transaction.offsets).extend(
-                    topic
-                        .partitions
-                        .iter()
-                        .map(|p| (key(p.partition_index), p.committed_offset)),
-                );
-            }
-            Ok(())
-        });
-        let topics = request.topics.into_iter().map(|topic| {
-            let each = topic.partitions.iter().map(|asked| {
-                TxnOffsetCommitResponsePartition::default()
-                    .with_partition_index(asked.partition_index)
-                    .with_error_code(number(&result, false))
-            });
-            TxnOffsetCommitResponseTopic::default()
-                .with_partitions(each.collect())
-                .with_name(topic.name)
-        });
-        let response =
-            TxnOffsetCommitResponse::default().with_throttle_time_ms(call.throttle_millis);
-        call.reply::<TxnOffsetCommitRequest>(&response.with_topics(topics.collect()))
     }
 
     pub(super) fn end_txn(&mut self, call: Call, request: EndTxnRequest) -> Option<Answer> {

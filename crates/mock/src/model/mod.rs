@@ -4,6 +4,7 @@
 mod admin;
 mod coordinator;
 mod fetch;
+mod group;
 mod log;
 mod metadata;
 mod offsets;
@@ -23,6 +24,7 @@ use kurier_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeat
 use kurier_protocol::messages::*;
 use kurier_protocol::{Api, Encodable, ErrorCode, for_each_api};
 
+pub use group::Ticket;
 pub use log::Log;
 use metadata::View;
 pub use topic::{Partition, Topic, TopicConfig};
@@ -48,6 +50,10 @@ pub enum Answer {
     Stall,
     /// A Fetch found nothing. Offer it again after an append, or as `overdue` after this long.
     Wait(Duration),
+    /// The coordinator has taken a JoinGroup or SyncGroup, and holds the answer. Call
+    /// [`Model::resume`] after any other request has been taken or answered, and after `wait`.
+    #[allow(missing_docs)]
+    Held { ticket: Ticket, wait: Duration },
 }
 
 /// One broker.
@@ -87,6 +93,10 @@ pub struct Model {
     pub followers_lag: bool,
     /// The broker that coordinates every transaction and group.
     pub coordinator: i32,
+    /// `group.consumer.heartbeat.interval.ms`, for groups of KIP-848.
+    pub consumer_heartbeat_millis: i32,
+    /// `group.consumer.session.timeout.ms`, for groups of KIP-848.
+    pub consumer_session_millis: i32,
     /// Whether `transaction.version` is 2.
     pub has_kip_890: bool,
     /// From Kafka 3.6, a leader checks that a partition is part of the transaction.
@@ -98,7 +108,8 @@ pub struct Model {
     /// The error that metadata gives for a topic.
     pub topic_errors: BTreeMap<String, ErrorCode>,
     transactions: BTreeMap<String, transactions::Transaction>,
-    group_offsets: transactions::Offsets,
+    groups: group::Groups,
+    offsets: group::OffsetStore,
     /// The highest producer id that is no longer honoured, and the error for it.
     revoked: Option<(i64, ErrorCode)>,
     versions: BTreeMap<i16, RangeInclusive<i16>>,
@@ -108,7 +119,7 @@ pub struct Model {
 }
 
 /// One request being handled.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 struct Call {
     kind: RequestKind,
     broker: i32,
@@ -118,16 +129,29 @@ struct Call {
     throttle_millis: i32,
     /// The error for every entry, if the whole request is refused.
     refusal: Option<ErrorCode>,
+    mishap: Option<Mishap>,
 }
 
 impl Call {
     fn reply<A: Api<Response: Encodable>>(self, response: &A::Response) -> Option<Answer> {
         let frame = encode_response::<A>(self.correlation_id, self.version, response).ok()?;
-        Some(Answer::Reply {
+        Some(self.after_mishap(Answer::Reply {
             frame,
             delay: Duration::ZERO,
             pause: Duration::ZERO,
-        })
+        }))
+    }
+
+    /// What the request's scripted fault makes of its answer.
+    fn after_mishap(self, mut answer: Answer) -> Answer {
+        match (self.mishap, &mut answer) {
+            (Some(Mishap::LoseReply), _) => return Answer::HangUp,
+            (Some(Mishap::Stall), _) => return Answer::Stall,
+            (Some(Mishap::Delay(time)), Answer::Reply { delay, .. }) => *delay = time,
+            (Some(Mishap::Throttle(time)), Answer::Reply { pause, .. }) => *pause = time,
+            _ => {}
+        }
+        answer
     }
 }
 
@@ -159,13 +183,16 @@ impl Model {
             refuse_unknown_producers: false,
             followers_lag: false,
             coordinator: 1,
+            consumer_heartbeat_millis: 100,
+            consumer_session_millis: 45_000,
             has_kip_890: true,
             verifies_transactions: true,
             creates_at_once: false,
             verdicts: BTreeMap::new(),
             topic_errors: BTreeMap::new(),
             transactions: BTreeMap::new(),
-            group_offsets: BTreeMap::new(),
+            groups: group::Groups::default(),
+            offsets: group::OffsetStore::default(),
             revoked: None,
             versions,
             script: Script::default(),
@@ -240,13 +267,19 @@ impl Model {
                 .with_min_version(*range.start())
                 .with_max_version(*range.end())
         };
-        let feature = FinalizedFeatureKey::default().with_name("transaction.version".into());
-        let features = self
-            .has_kip_890
-            .then(|| feature.with_min_version_level(2).with_max_version_level(2));
+        let feature = |name: &'static str, level| {
+            FinalizedFeatureKey::default()
+                .with_name(name.into())
+                .with_min_version_level(level)
+                .with_max_version_level(level)
+        };
+        let mut features = vec![feature("group.version", 1)];
+        if self.has_kip_890 {
+            features.push(feature("transaction.version", 2));
+        }
         ApiVersionsResponse::default()
             .with_api_keys(offered.map(entry).collect())
-            .with_finalized_features(features.into_iter().collect())
+            .with_finalized_features(features)
     }
 
     /// Handles a frame that `broker` has read. `overdue` says that [`Answer::Wait`] has run out.
@@ -279,6 +312,7 @@ impl Model {
             now_millis,
             throttle_millis: 0,
             refusal: None,
+            mishap: None,
         };
         if !self.versions.get(&key)?.contains(&version) {
             if kind != RequestKind::ApiVersions {
@@ -289,6 +323,7 @@ impl Model {
             return call.reply::<ApiVersionsRequest>(&self.api_versions().with_error_code(code));
         }
         self.expire_transactions(now_millis);
+        self.advance_groups(now_millis);
         if kind == RequestKind::Fetch
             && !overdue
             && let Some(wait) = self.fetch_wait(call, &request.decode().ok()?)
@@ -315,30 +350,27 @@ impl Model {
             RequestKind::Produce => Some(self.name_topics(call, request.decode().ok()?)),
             _ => None,
         };
-        let mishap = self.script.mishap(
+        call.mishap = self.script.mishap(
             call.kind,
             call.broker,
             produce.iter().flat_map(produce::entries),
         );
-        match mishap {
+        match call.mishap {
             Some(Mishap::LoseRequest) => return None,
             Some(Mishap::Throttle(pause)) => {
                 call.throttle_millis = pause.as_millis().try_into().unwrap_or(i32::MAX);
             }
             _ => {}
         }
-        let mut answer = match produce {
+        let answer = match produce {
             Some(produce) => self.produce(call, produce),
             None => self.dispatch(call, &request),
         }?;
-        match (mishap, &mut answer) {
-            (Some(Mishap::LoseReply), _) => return None,
-            (Some(Mishap::Stall), _) => return Some(Answer::Stall),
-            (Some(Mishap::Delay(time)), Answer::Reply { delay, .. }) => *delay = time,
-            (Some(Mishap::Throttle(time)), Answer::Reply { pause, .. }) => *pause = time,
-            _ => {}
-        }
-        Some(answer)
+        // A reply has met its fault already, and a held request meets it when it is answered.
+        Some(match answer {
+            Answer::Reply { .. } | Answer::Held { .. } => answer,
+            unanswered => call.after_mishap(unanswered),
+        })
     }
 
     fn dispatch(&mut self, call: Call, request: &IncomingRequest) -> Option<Answer> {
@@ -355,7 +387,18 @@ impl Model {
             RequestKind::InitProducerId => self.init_producer_id(call, request.decode().ok()?),
             RequestKind::AddPartitionsToTxn => self.add_partitions(call, request.decode().ok()?),
             RequestKind::AddOffsetsToTxn => self.add_offsets(call, request.decode().ok()?),
-            RequestKind::TxnOffsetCommit => self.commit_offsets(call, request.decode().ok()?),
+            RequestKind::TxnOffsetCommit => {
+                self.commit_offsets_in_transaction(call, request.decode().ok()?)
+            }
+            RequestKind::OffsetCommit => self.commit_offsets(call, request.decode().ok()?),
+            RequestKind::OffsetFetch => self.fetch_offsets(call, request.decode().ok()?),
+            RequestKind::JoinGroup => Some(self.join_group(call, &request.decode().ok()?)),
+            RequestKind::SyncGroup => Some(self.sync_group(call, &request.decode().ok()?)),
+            RequestKind::Heartbeat => self.heartbeat(call, request.decode().ok()?),
+            RequestKind::LeaveGroup => self.leave_group(call, request.decode().ok()?),
+            RequestKind::ConsumerGroupHeartbeat => {
+                self.consumer_group_heartbeat(call, request.decode().ok()?)
+            }
             RequestKind::EndTxn => self.end_txn(call, request.decode().ok()?),
             RequestKind::ApiVersions => {
                 request.decode::<ApiVersionsRequest>().ok()?;
@@ -377,6 +420,18 @@ impl Model {
         partition: Option<u32>,
     ) -> Result<(), ErrorCode> {
         self.struck(call, topic, partition)
+            .map_or(Ok(()), |fault| Err(fault.code))
+    }
+
+    /// The error that the script has for one entry of a request that it has let pass as a whole.
+    fn scripted_for_entry(
+        &mut self,
+        call: Call,
+        topic: &str,
+        partition: u32,
+    ) -> Result<(), ErrorCode> {
+        self.script
+            .narrowed_refusal(call.kind, call.broker, topic, partition)
             .map_or(Ok(()), |fault| Err(fault.code))
     }
 

@@ -195,6 +195,7 @@ impl Model {
             .ok_or_else(|| no_such_topic(name))?;
         let bytes: usize = topic.partitions.iter().map(|p| p.log.stored_bytes()).sum();
         self.stored_bytes = self.stored_bytes.saturating_sub(bytes);
+        self.offsets.forget_topic(name);
         Ok(topic)
     }
 

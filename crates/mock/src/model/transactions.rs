@@ -1,10 +1,11 @@
 //! The transaction coordinator, in both protocols. Markers are written before it answers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use kurier_protocol::ErrorCode;
 
 use super::Model;
+use super::group::Offsets;
 
 /// A broker's `transaction.max.timeout.ms`.
 const MAX_TIMEOUT_MILLIS: i32 = 900_000;
@@ -13,8 +14,6 @@ const LAST_EPOCH: i16 = i16::MAX - 1;
 
 /// A producer id and its epoch.
 pub(super) type Identity = (i64, i16);
-/// By group, topic and partition.
-pub(super) type Offsets = BTreeMap<(String, String, i32), i64>;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 enum Stage {
@@ -200,7 +199,9 @@ impl Model {
         transaction.groups.clear();
         let offsets = std::mem::take(&mut transaction.offsets);
         if committed {
-            self.group_offsets.extend(offsets);
+            for (key, commit) in offsets {
+                self.offsets.store(key, commit);
+            }
         }
         for (topic, index) in std::mem::take(&mut transaction.partitions) {
             let partition = self
@@ -227,12 +228,5 @@ impl Model {
         } else {
             self.new_identity(0)
         }
-    }
-
-    /// The offset that committed transactions have stored for a group.
-    pub fn group_offset(&self, group: &str, topic: &str, partition: u32) -> Option<i64> {
-        self.group_offsets
-            .get(&(group.to_owned(), topic.to_owned(), partition as i32))
-            .copied()
     }
 }

@@ -141,6 +141,10 @@ impl Brokers {
         request: &Request,
         scheduler: &mut Scheduler,
     ) -> Answer {
+        let now_millis = scheduler.elapsed().as_millis() as i64;
+        if let Some(ticket) = request.ticket {
+            return self.model.resume(ticket, now_millis);
+        }
         let kind = kind_of(&request.bytes);
         let scripted = match (request.fault, kind) {
             (Some(fault), Some(kind)) => script(fault, kind, scheduler),
@@ -154,7 +158,6 @@ impl Brokers {
                 .inject(fault.clone().times(scheduler.random.u64(..2)));
         }
         let armed = self.model.pending_faults();
-        let now_millis = scheduler.elapsed().as_millis() as i64;
         let is_overdue = request
             .held_until
             .is_some_and(|until| until <= scheduler.now);

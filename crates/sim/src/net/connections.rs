@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 use kurier_cluster::machine::Input;
 use kurier_cluster::{Error, ErrorKind, Stage, Time};
+use kurier_mock::model::Ticket;
 use kurier_protocol::frame::Frame;
 
 use super::client::Socket;
@@ -36,6 +37,8 @@ pub struct Request {
     pub fault: Option<RequestFault>,
     /// Set once the broker has put off its answer, which it must give by then.
     pub held_until: Option<Time>,
+    /// Set once a coordinator has taken the request, and holds its answer.
+    pub ticket: Option<Ticket>,
 }
 
 #[derive(Default)]

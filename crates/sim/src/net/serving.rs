@@ -37,8 +37,10 @@ impl Net {
                         | RequestKind::OffsetForLeaderEpoch
                 )
             );
+            // A JoinGroup changes its group as it arrives, though it is answered later.
+            let is_new = next.held_until.is_none();
             let is_answered = self.answer_next(socket);
-            if is_answered && may_write {
+            if (is_answered || is_new) && may_write {
                 self.note_change(program);
             } else {
                 // Any request makes the model abort the transactions that have timed out.
@@ -114,6 +116,17 @@ impl Net {
                     scheduler.add(deadline, Event::Serve(socket));
                     scheduler.counts.note(NetEvent::RequestHeld);
                 }
+                connection.requests.push_front(request);
+                return false;
+            }
+            Answer::Held { ticket, wait } => {
+                let deadline = scheduler.now + wait;
+                let timer = request.held_until;
+                if timer.is_none_or(|timer| timer <= scheduler.now || deadline < timer) {
+                    request.held_until = Some(deadline);
+                    scheduler.add(deadline, Event::Serve(socket));
+                }
+                request.ticket = Some(ticket);
                 connection.requests.push_front(request);
                 return false;
             }

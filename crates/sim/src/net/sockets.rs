@@ -155,6 +155,7 @@ impl Net {
                 bytes,
                 fault,
                 held_until: None,
+                ticket: None,
             });
             self.scheduler.add(arrives_at, Event::Serve(socket));
         }
