@@ -6,7 +6,6 @@ mod broker_side;
 mod classic;
 mod commits;
 mod coordinator;
-mod leading;
 mod member;
 mod ownership;
 mod stored_offsets;

@@ -8,10 +8,10 @@ use kurier_protocol::check_topic_name;
 use kurier_protocol::consumer_protocol::{Subscription, encode_assignment};
 use kurier_protocol::messages::JoinGroupResponse;
 
-use super::assignors::{self, Candidate};
-use super::member::Context;
-use super::topics::TopicShapes;
 use crate::config::Assignor;
+use crate::core::group::assignors::{self, Candidate};
+use crate::core::group::member::Context;
+use crate::core::group::topics::TopicShapes;
 
 #[derive(Debug)]
 pub(super) struct Leading {

@@ -1,0 +1,72 @@
+//! A classic member's heartbeats, which keep its session and tell it of a rebalance.
+
+use kurier_cluster::Error;
+use kurier_cluster::machine::Reply;
+use kurier_protocol::ErrorCode;
+use kurier_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
+
+use super::{ClassicMember, Phase};
+use crate::core::group::coordinator::CoordinatorCalls;
+use crate::core::group::member::Context;
+use crate::core::request::{Completed, MemberReply};
+
+impl ClassicMember {
+    pub(super) fn send_heartbeat(&mut self, context: &mut Context<'_, '_>) {
+        let now = context.parts.now;
+        let Some(generation) = self.generation else {
+            return;
+        };
+        if self.heartbeat.is_some() || now < self.next_heartbeat_at {
+            return;
+        }
+        let Some(peer) = self.calls.reach(context.parts) else {
+            return;
+        };
+        let request = HeartbeatRequest::default()
+            .with_group_id(self.group_id())
+            .with_generation_id(generation)
+            .with_member_id(self.member_id.clone().into())
+            .with_group_instance_id(self.instance_id());
+        self.heartbeat = Some((generation, now));
+        let options = CoordinatorCalls::prompt(context.parts);
+        let on_reply = |reply| Completed::Member(MemberReply::Heartbeat(reply));
+        context
+            .parts
+            .cluster
+            .send(peer, &request, options, now, on_reply);
+    }
+
+    pub(super) fn take_heartbeat(
+        &mut self,
+        reply: Reply<HeartbeatResponse>,
+        context: &mut Context<'_, '_>,
+    ) -> Result<(), Error> {
+        let Some((generation, sent_at)) = self.heartbeat.take() else {
+            return Ok(());
+        };
+        let Some(response) = self.calls.take_reply(reply, context.parts)? else {
+            return Ok(());
+        };
+        if self.generation != Some(generation) {
+            return Ok(());
+        }
+        let code = ErrorCode::new(response.error_code);
+        if matches!(code, ErrorCode::NONE | ErrorCode::REBALANCE_IN_PROGRESS) {
+            self.renew_session(sent_at);
+            self.next_heartbeat_at = sent_at + self.config.heartbeat_interval;
+            if !self.needs_join {
+                self.calls.succeeded();
+            }
+        }
+        match (code, &self.phase) {
+            (ErrorCode::NONE, _) => Ok(()),
+            // The member's own join is the rebalance that the heartbeat tells of.
+            (_, Phase::Joining(_) | Phase::Syncing(_) | Phase::Leaving)
+            | (ErrorCode::REBALANCE_IN_PROGRESS, Phase::ReadyToSync) => Ok(()),
+            _ => self.take_refusal(
+                self.calls.refusal("a heartbeat was refused by", code, None),
+                context,
+            ),
+        }
+    }
+}

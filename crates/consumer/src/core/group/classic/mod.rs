@@ -1,0 +1,312 @@
+//! Membership under the classic protocol: JoinGroup, SyncGroup and Heartbeat.
+
+mod heartbeat;
+mod joining;
+mod leading;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use kurier_cluster::machine::Peer;
+use kurier_cluster::{Error, ErrorKind, Time, TopicPartition};
+use kurier_protocol::consumer_protocol::StickyUserData;
+use kurier_protocol::messages::leave_group_request::MemberIdentity;
+use kurier_protocol::messages::{GroupId, LeaveGroupRequest};
+use kurier_protocol::{ErrorCode, StrBytes};
+
+use super::commits::MemberRefused;
+use super::coordinator::CoordinatorCalls;
+use super::member::{Context, Intent, Member, session_expired};
+use crate::config::ConsumerConfig;
+use crate::core::request::{Completed, MemberReply};
+use crate::report::GroupMember;
+use leading::Leading;
+
+/// The first LeaveGroup version that lists members.
+const LEAVING_LIST_SINCE: i16 = 3;
+
+#[derive(Debug)]
+enum Phase {
+    /// No join is under way. The member may or may not belong to a generation.
+    Idle,
+    Joining(Peer),
+    /// The join has been answered. A leader first waits for its members' topics.
+    ReadyToSync,
+    Syncing(Peer),
+    Leaving,
+}
+
+#[derive(Debug)]
+pub(super) struct ClassicMember {
+    config: Arc<ConsumerConfig>,
+    calls: CoordinatorCalls,
+    phase: Phase,
+    /// Empty until the coordinator has given one.
+    member_id: String,
+    generation: Option<i32>,
+    protocol_name: Option<StrBytes>,
+    /// Whether the member must take part in a rebalance.
+    needs_join: bool,
+    /// Whether the coordinator may count the member as one of the group.
+    is_known: bool,
+    /// The topics of the last JoinGroup.
+    joined_with: BTreeSet<Arc<str>>,
+    /// The last assignment, for the sticky assignor.
+    last_assignment: StickyUserData,
+    leading: Option<Leading>,
+    /// The generation and the sending time of the heartbeat in flight.
+    heartbeat: Option<(i32, Time)>,
+    next_heartbeat_at: Time,
+    /// When the coordinator may have given the member's partitions away.
+    session_ends_at: Time,
+    /// Whether a static member's JoinGroup with no member id got no answer. It may still arrive,
+    /// and then fences off the very process that sent it.
+    may_fence_itself: bool,
+}
+
+impl ClassicMember {
+    pub(super) fn new(config: Arc<ConsumerConfig>, calls: CoordinatorCalls) -> Self {
+        Self {
+            config,
+            calls,
+            phase: Phase::Idle,
+            member_id: String::new(),
+            generation: None,
+            protocol_name: None,
+            needs_join: true,
+            is_known: false,
+            joined_with: BTreeSet::new(),
+            last_assignment: StickyUserData::default(),
+            leading: None,
+            heartbeat: None,
+            next_heartbeat_at: Time::NEVER,
+            session_ends_at: Time::NEVER,
+            may_fence_itself: false,
+        }
+    }
+
+    fn group_id(&self) -> GroupId {
+        StrBytes::from(self.calls.group_id()).into()
+    }
+
+    fn instance_id(&self) -> Option<StrBytes> {
+        self.config.instance_id.clone().map(Into::into)
+    }
+
+    /// The group has gone on without the member.
+    fn lose(&mut self, why: &Error, context: &mut Context<'_, '_>) {
+        self.generation = None;
+        self.needs_join = true;
+        self.session_ends_at = Time::NEVER;
+        self.last_assignment = StickyUserData::default();
+        if let Phase::ReadyToSync = self.phase {
+            self.phase = Phase::Idle;
+        }
+        context.ownership.lose_all(why, context.parts);
+    }
+
+    fn renew_session(&mut self, from: Time) {
+        self.session_ends_at = from + self.config.session_timeout;
+    }
+
+    /// What any of the member's requests does about a refusal.
+    fn take_refusal(&mut self, error: Error, context: &mut Context<'_, '_>) -> Result<(), Error> {
+        match error.code() {
+            Some(ErrorCode::REBALANCE_IN_PROGRESS) => self.needs_join = true,
+            Some(ErrorCode::ILLEGAL_GENERATION) => self.lose(&error, context),
+            Some(ErrorCode::FENCED_INSTANCE_ID) if !std::mem::take(&mut self.may_fence_itself) => {
+                self.lose(&error, context);
+                self.is_known = false;
+                let id = self.config.instance_id.as_deref().unwrap_or_default();
+                let message = format!(
+                    "another consumer has joined with group.instance.id {id:?}; give each its own"
+                );
+                return Err(Error::new(ErrorKind::Fenced, message).caused_by(error));
+            }
+            Some(
+                ErrorCode::UNKNOWN_MEMBER_ID
+                | ErrorCode::GROUP_ID_NOT_FOUND
+                | ErrorCode::FENCED_INSTANCE_ID,
+            ) => {
+                self.lose(&error, context);
+                self.member_id.clear();
+                self.is_known = false;
+            }
+            _ => return self.calls.retry_if_passing(error, context.parts),
+        }
+        Ok(())
+    }
+
+    fn send_leave(&mut self, context: &mut Context<'_, '_>) {
+        self.generation = None;
+        self.session_ends_at = Time::NEVER;
+        self.needs_join = true;
+        self.leading = None;
+        context.ownership.set_target(BTreeSet::new());
+        // A static member keeps its place and its id for the session, so that it can come back.
+        if self.config.instance_id.is_some() {
+            self.is_known = false;
+        }
+        if !self.is_known {
+            return;
+        }
+        let Some(peer) = self.calls.reach(context.parts) else {
+            return;
+        };
+        let member_id = StrBytes::from(std::mem::take(&mut self.member_id));
+        let mut request = LeaveGroupRequest::default().with_group_id(self.group_id());
+        if context
+            .parts
+            .cluster
+            .version::<LeaveGroupRequest>(peer)
+            .is_ok_and(|version| version >= LEAVING_LIST_SINCE)
+        {
+            request
+                .members
+                .push(MemberIdentity::default().with_member_id(member_id));
+        } else {
+            request.member_id = member_id;
+        }
+        self.phase = Phase::Leaving;
+        let options = CoordinatorCalls::prompt(context.parts);
+        context
+            .parts
+            .cluster
+            .send(peer, &request, options, context.parts.now, |_| {
+                Completed::Member(MemberReply::Leave)
+            });
+    }
+}
+
+impl Member for ClassicMember {
+    fn identity(&self) -> Option<GroupMember> {
+        let Phase::Idle = self.phase else { return None };
+        Some(GroupMember {
+            group_id: self.config.group_id.clone()?,
+            member_id: self.member_id.clone(),
+            generation: self.generation?,
+            instance_id: self.config.instance_id.clone(),
+        })
+    }
+
+    fn update(&mut self, context: &mut Context<'_, '_>) {
+        let now = context.parts.now;
+        match self.phase {
+            // The request may be held for minutes, and nothing else would pass it.
+            Phase::Joining(peer) | Phase::Syncing(peer) if context.intent == Intent::Leave => {
+                return context.parts.cluster.disconnect(peer, now);
+            }
+            // A member does not expire while the coordinator holds its request.
+            Phase::Joining(_) | Phase::Syncing(_) | Phase::Leaving => return,
+            Phase::ReadyToSync if context.intent == Intent::Leave => {
+                self.phase = Phase::Idle;
+                self.needs_join = true;
+            }
+            Phase::Idle | Phase::ReadyToSync => {}
+        }
+        if self.session_ends_at <= now {
+            self.lose(
+                &session_expired(context.parts, self.calls.last_error.clone()),
+                context,
+            );
+        }
+        let Phase::Idle = self.phase else { return };
+        self.needs_join |= context
+            .topics
+            .subscribed()
+            .is_some_and(|topics| *topics != self.joined_with);
+        self.needs_join |= self
+            .leading
+            .as_ref()
+            .is_some_and(|leading| leading.is_outdated(context));
+        if self.needs_join {
+            let is_kept = |id: &&TopicPartition| {
+                self.config.is_cooperative() && context.topics.is_subscribed(&id.topic)
+            };
+            let kept = context
+                .ownership
+                .target()
+                .iter()
+                .filter(is_kept)
+                .cloned()
+                .collect();
+            context.ownership.set_target(kept);
+        }
+    }
+
+    fn send(&mut self, context: &mut Context<'_, '_>) {
+        match self.phase {
+            Phase::Idle
+                if context.intent == Intent::Leave && context.ownership.owned.is_empty() =>
+            {
+                self.send_leave(context)
+            }
+            Phase::Idle
+                if context.intent == Intent::Stay
+                    && self.needs_join
+                    && context.ownership.is_settled() =>
+            {
+                if let Some(topics) = context.topics.subscribed().cloned() {
+                    self.send_join(topics, context);
+                }
+            }
+            Phase::ReadyToSync => self.send_sync(context),
+            Phase::Idle | Phase::Joining(_) | Phase::Syncing(_) | Phase::Leaving => {}
+        }
+        if let Phase::Idle | Phase::ReadyToSync = self.phase {
+            self.send_heartbeat(context);
+        }
+    }
+
+    fn take_reply(
+        &mut self,
+        reply: MemberReply,
+        context: &mut Context<'_, '_>,
+    ) -> Result<(), Error> {
+        match reply {
+            MemberReply::Join(reply) => self.take_join(reply, context),
+            MemberReply::Sync(reply) => self.take_sync(reply, context),
+            MemberReply::Heartbeat(reply) => self.take_heartbeat(reply, context),
+            MemberReply::Leave | MemberReply::ConsumerHeartbeat(_) => {
+                self.phase = Phase::Idle;
+                self.is_known = false;
+                Ok(())
+            }
+        }
+    }
+
+    fn take_commit_refusal(
+        &mut self,
+        refused: MemberRefused,
+        context: &mut Context<'_, '_>,
+    ) -> Result<(), Error> {
+        // A commit that crossed the member's own rebalance says nothing of the present generation.
+        let concerns_member = matches!(
+            refused.error.code(),
+            Some(
+                ErrorCode::REBALANCE_IN_PROGRESS
+                    | ErrorCode::ILLEGAL_GENERATION
+                    | ErrorCode::UNKNOWN_MEMBER_ID
+                    | ErrorCode::GROUP_ID_NOT_FOUND
+                    | ErrorCode::FENCED_INSTANCE_ID
+            )
+        );
+        if !concerns_member || self.identity() != Some(refused.member) {
+            return Ok(());
+        }
+        self.take_refusal(refused.error, context)
+    }
+
+    fn has_left(&self) -> bool {
+        matches!(self.phase, Phase::Idle) && !self.is_known
+    }
+
+    fn timers(&self) -> [Time; 3] {
+        let heartbeat = if self.generation.is_some() {
+            self.next_heartbeat_at
+        } else {
+            Time::NEVER
+        };
+        [heartbeat, self.session_ends_at, self.calls.retry_at()]
+    }
+}
