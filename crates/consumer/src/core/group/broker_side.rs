@@ -34,6 +34,17 @@ struct Told {
     ownership_version: u64,
 }
 
+/// Whether the coordinator has a static member's instance id down for this very member. If so, it
+/// refuses a join with the words that it has for a second process.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+enum InstanceClaim {
+    None,
+    /// A join has been accepted, or has had no answer.
+    Possible,
+    /// A join was refused, so the member leaves before it tries again.
+    ToRelease,
+}
+
 #[derive(Debug)]
 struct InFlight {
     epoch: i32,
@@ -50,6 +61,7 @@ pub(super) struct BrokerSideMember {
     epoch: i32,
     /// Whether the coordinator may count the member as one of the group.
     is_known: bool,
+    instance_claim: InstanceClaim,
     in_flight: Option<InFlight>,
     /// What the last heartbeat that was answered said.
     told: Option<Told>,
@@ -75,6 +87,7 @@ impl BrokerSideMember {
             member_id: Uuid::from_u128(random.u128(..)).to_string(),
             epoch: JOINING_EPOCH,
             is_known: false,
+            instance_claim: InstanceClaim::None,
             in_flight: None,
             told: None,
             next_heartbeat_at: Time::ZERO,
@@ -142,16 +155,18 @@ impl BrokerSideMember {
         topics: &BTreeSet<Arc<str>>,
         context: &Context<'_, '_>,
     ) -> ConsumerGroupHeartbeatRequest {
-        let mut owned = BTreeMap::<Uuid, Vec<i32>>::new();
+        // A partition whose topic's name is still unknown may be taken on at any moment. Leaving it
+        // out would tell the coordinator that it is free to move.
+        let mut owned = self.assigned.clone();
         for id in context.ownership.owned.keys() {
             if let Some(&topic_id) = self.topic_ids.get(&id.topic) {
-                owned.entry(topic_id).or_default().push(id.partition as i32);
+                owned.entry(topic_id).or_default().insert(id.partition);
             }
         }
         let owned = owned.into_iter().map(|(id, numbers)| {
             TopicPartitions::default()
                 .with_topic_id(id)
-                .with_partitions(numbers)
+                .with_partitions(numbers.into_iter().map(|number| number as i32).collect())
         });
         let text = |text: &Option<String>| text.clone().map(StrBytes::from);
         ConsumerGroupHeartbeatRequest::default()
@@ -178,6 +193,9 @@ impl BrokerSideMember {
                 LEAVING_EPOCH
             });
         }
+        if self.instance_claim == InstanceClaim::ToRelease {
+            return Some(STATIC_LEAVING_EPOCH);
+        }
         if self.epoch == JOINING_EPOCH {
             // Some brokers refuse a member that joins with no topics.
             return (context.intent == Intent::Stay && !topics.is_empty()).then_some(JOINING_EPOCH);
@@ -198,7 +216,14 @@ impl BrokerSideMember {
         let Some(sent) = self.in_flight.take() else {
             return Ok(());
         };
+        let has_no_answer = reply.as_ref().is_err_and(|lost| lost.was_sent);
+        if sent.epoch == JOINING_EPOCH && has_no_answer {
+            self.instance_claim = InstanceClaim::Possible;
+        }
         if sent.epoch < JOINING_EPOCH {
+            if self.instance_claim == InstanceClaim::ToRelease && context.intent == Intent::Stay {
+                return self.take_release(reply, context);
+            }
             self.is_known = false;
             self.reset();
             return Ok(());
@@ -214,6 +239,13 @@ impl BrokerSideMember {
             return Ok(());
         };
         let code = ErrorCode::new(response.error_code);
+        // After these, too, the coordinator may have stored a join.
+        if matches!(
+            code,
+            ErrorCode::NONE | ErrorCode::COORDINATOR_NOT_AVAILABLE | ErrorCode::NOT_COORDINATOR
+        ) {
+            self.instance_claim = InstanceClaim::Possible;
+        }
         if sent.epoch != self.epoch {
             return Ok(());
         } else if code != ErrorCode::NONE {
@@ -256,6 +288,24 @@ impl BrokerSideMember {
         Ok(())
     }
 
+    /// The coordinator refuses the leave if the instance id is another member's. The next join then
+    /// fails for good.
+    fn take_release(
+        &mut self,
+        reply: Reply<ConsumerGroupHeartbeatResponse>,
+        context: &mut Context<'_, '_>,
+    ) -> Result<(), Error> {
+        let Some(response) = self.calls.take_reply(reply, context.parts)? else {
+            return Ok(());
+        };
+        let code = ErrorCode::new(response.error_code);
+        let error = self.calls.refusal("cannot leave", code, None);
+        if code == ErrorCode::NONE || self.calls.retry_if_passing(error, context.parts).is_err() {
+            self.instance_claim = InstanceClaim::None;
+        }
+        Ok(())
+    }
+
     fn take_refusal(&mut self, error: Error, context: &mut Context<'_, '_>) -> Result<(), Error> {
         let id = self.config.instance_id.clone().unwrap_or_default();
         let fatal = match error.code() {
@@ -270,6 +320,13 @@ impl BrokerSideMember {
                 return Ok(());
             }
             Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED) => {
+                self.calls.back_off(error, context.parts);
+                return Ok(());
+            }
+            Some(ErrorCode::UNRELEASED_INSTANCE_ID)
+                if self.instance_claim == InstanceClaim::Possible =>
+            {
+                self.instance_claim = InstanceClaim::ToRelease;
                 self.calls.back_off(error, context.parts);
                 return Ok(());
             }

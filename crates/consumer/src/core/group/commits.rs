@@ -334,7 +334,10 @@ impl Commits {
                     continue;
                 }
             }
-            if entry.is_final {
+            if entry.is_final && failure.is_none() && self.has_more_done(entry, parts) {
+                owned.is_commit_due = true;
+                self.may_be_due = true;
+            } else if entry.is_final {
                 owned.phase = Phase::Released;
                 ownership.note_release();
                 ownership
@@ -359,6 +362,19 @@ impl Commits {
         };
         self.calls.back_off(error.clone(), parts);
         Ok(Some(MemberRefused { member, error }))
+    }
+
+    /// A message that outlasted the wait for it can still be marked done while the last commit is
+    /// under way.
+    fn has_more_done(&self, entry: &Entry, parts: &Parts<'_>) -> bool {
+        let buffer = parts.buffer.lock();
+        let point = buffer
+            .get(entry.buffer)
+            .and_then(|queue| queue.commit_point());
+        point.is_some_and(|point| {
+            point.position != entry.point.position
+                || !self.omits_metadata && point.done_after != entry.point.done_after
+        })
     }
 
     fn may_succeed_later(&mut self, code: ErrorCode, member: &GroupMember) -> bool {

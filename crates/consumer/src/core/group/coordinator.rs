@@ -58,6 +58,14 @@ impl CoordinatorCalls {
         peer
     }
 
+    /// Another connection to the same broker, for a request that must pass one that is held. It is
+    /// the one for requests to the controller, of which a consumer makes none.
+    pub(super) fn reach_beside(&self, busy: Peer, parts: &mut Parts<'_>) -> Option<Peer> {
+        let peer = Peer::Controller(busy.broker()?);
+        let is_ready = self.retry_at <= parts.now && parts.cluster.reach(peer, 1, parts.now);
+        is_ready.then_some(peer)
+    }
+
     /// For a request that the coordinator answers at once. One that hangs must be given up in time
     /// to find the next coordinator within the session.
     pub(super) fn prompt(parts: &Parts<'_>) -> RequestOptions {

@@ -266,6 +266,7 @@ impl Group {
             Life::Stalled if has_polled && self.member.has_left() => {
                 self.life = Life::Running;
                 self.ownership.give_up_all(None);
+                self.ownership.left_undone.clear();
             }
             Life::Running if self.polled_at.is_some_and(|at| at + limit <= parts.now) => {
                 self.life = Life::Stalled;

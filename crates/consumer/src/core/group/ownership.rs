@@ -118,14 +118,16 @@ impl Ownership {
     }
 
     fn note_if_uncommitted(&mut self, owned: &Owned, buffer: &State, why: impl FnOnce() -> Error) {
-        let done_before = buffer
+        let Some(done) = buffer
             .get(owned.buffer)
-            .and_then(|queue| queue.done_before());
-        let committed = owned
-            .committed
-            .as_ref()
-            .map(|(point, _)| point.position.offset);
-        if done_before.is_some_and(|position| Some(position.offset) != committed) {
+            .and_then(|queue| queue.commit_point())
+        else {
+            return;
+        };
+        let is_stored = owned.committed.as_ref().is_some_and(|(stored, _)| {
+            stored.position.offset == done.position.offset && stored.done_after == done.done_after
+        });
+        if !is_stored {
             self.uncommitted.push((owned.buffer, why()));
         }
     }

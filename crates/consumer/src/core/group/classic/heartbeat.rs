@@ -1,7 +1,7 @@
 //! A classic member's heartbeats, which keep its session and tell it of a rebalance.
 
 use kurier_cluster::Error;
-use kurier_cluster::machine::Reply;
+use kurier_cluster::machine::{Peer, Reply};
 use kurier_protocol::ErrorCode;
 use kurier_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
@@ -11,6 +11,19 @@ use crate::core::group::member::Context;
 use crate::core::request::{Completed, MemberReply};
 
 impl ClassicMember {
+    /// A member that goes on reading while it joins cannot tell a request that is held from one
+    /// that is lost, and in the second case its session is running out. So it sends heartbeats over
+    /// a second connection.
+    fn reach_for_heartbeat(&mut self, context: &mut Context<'_, '_>) -> Option<Peer> {
+        match self.phase {
+            Phase::Idle | Phase::ReadyToSync => self.calls.reach(context.parts),
+            Phase::Joining(held) | Phase::Syncing(held) if !context.ownership.owned.is_empty() => {
+                self.calls.reach_beside(held.peer, context.parts)
+            }
+            Phase::Joining(_) | Phase::Syncing(_) | Phase::Leaving => None,
+        }
+    }
+
     pub(super) fn send_heartbeat(&mut self, context: &mut Context<'_, '_>) {
         let now = context.parts.now;
         let Some(generation) = self.generation else {
@@ -19,7 +32,7 @@ impl ClassicMember {
         if self.heartbeat.is_some() || now < self.next_heartbeat_at {
             return;
         }
-        let Some(peer) = self.calls.reach(context.parts) else {
+        let Some(peer) = self.reach_for_heartbeat(context) else {
             return;
         };
         let request = HeartbeatRequest::default()
@@ -60,13 +73,26 @@ impl ClassicMember {
         }
         match (code, &self.phase) {
             (ErrorCode::NONE, _) => Ok(()),
-            // The member's own join is the rebalance that the heartbeat tells of.
+            (ErrorCode::UNKNOWN_MEMBER_ID, Phase::Joining(_) | Phase::Syncing(_)) => {
+                self.take_heartbeat_refusal(code, context)
+            }
+            // The member's own join is the rebalance that the heartbeat tells of, or has begun the
+            // next generation. Any other refusal comes with the held request's answer too.
             (_, Phase::Joining(_) | Phase::Syncing(_) | Phase::Leaving)
-            | (ErrorCode::REBALANCE_IN_PROGRESS, Phase::ReadyToSync) => Ok(()),
-            _ => self.take_refusal(
-                self.calls.refusal("a heartbeat was refused by", code, None),
-                context,
-            ),
+            | (ErrorCode::REBALANCE_IN_PROGRESS, Phase::ReadyToSync) => {
+                self.next_heartbeat_at = sent_at + self.config.heartbeat_interval;
+                Ok(())
+            }
+            _ => self.take_heartbeat_refusal(code, context),
         }
+    }
+
+    fn take_heartbeat_refusal(
+        &mut self,
+        code: ErrorCode,
+        context: &mut Context<'_, '_>,
+    ) -> Result<(), Error> {
+        let error = self.calls.refusal("a heartbeat was refused by", code, None);
+        self.take_refusal(error, context)
     }
 }

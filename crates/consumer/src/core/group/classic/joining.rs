@@ -17,7 +17,7 @@ use kurier_protocol::messages::{
 };
 
 use super::leading::Leading;
-use super::{ClassicMember, Phase};
+use super::{ClassicMember, Held, Phase};
 use crate::config::Assignor;
 use crate::core::group::member::Context;
 use crate::core::request::{Completed, MemberReply};
@@ -80,7 +80,10 @@ impl ClassicMember {
         }
         self.joined_with = topics;
         self.needs_join = false;
-        self.phase = Phase::Joining(peer);
+        self.phase = Phase::Joining(Held {
+            peer,
+            sent_at: context.parts.now,
+        });
         let on_reply = |reply| Completed::Member(MemberReply::Join(reply));
         context
             .parts
@@ -93,9 +96,11 @@ impl ClassicMember {
         reply: Reply<JoinGroupResponse>,
         context: &mut Context<'_, '_>,
     ) -> Result<(), Error> {
-        self.phase = Phase::Idle;
+        let Phase::Joining(held) = std::mem::replace(&mut self.phase, Phase::Idle) else {
+            return Ok(());
+        };
         if reply.as_ref().is_err_and(|lost| lost.was_sent) && self.member_id.is_empty() {
-            self.may_fence_itself = self.config.instance_id.is_some();
+            self.unanswered_first_joins = self.unanswered_first_joins.saturating_add(1);
         }
         let Some(response) = self.calls.take_reply(reply, context.parts)? else {
             self.needs_join = true;
@@ -120,13 +125,12 @@ impl ClassicMember {
             }
             code => return self.take_join_refusal(self.explain_join_refusal(code), context),
         }
-        let now = context.parts.now;
         self.member_id = response.member_id.to_string();
         self.generation = Some(response.generation_id);
         self.protocol_name = response.protocol_name.clone();
         self.is_known = true;
-        self.renew_session(now);
-        self.next_heartbeat_at = now + self.config.heartbeat_interval;
+        self.renew_session(held.sent_at);
+        self.next_heartbeat_at = held.sent_at + self.config.heartbeat_interval;
         self.phase = Phase::ReadyToSync;
         self.leading = None;
         if response.leader == response.member_id {
@@ -190,7 +194,10 @@ impl ClassicMember {
             .with_protocol_type(Some(PROTOCOL_TYPE.into()))
             .with_protocol_name(self.protocol_name.clone())
             .with_assignments(assignments.collect());
-        self.phase = Phase::Syncing(peer);
+        self.phase = Phase::Syncing(Held {
+            peer,
+            sent_at: context.parts.now,
+        });
         let on_reply = |reply| Completed::Member(MemberReply::Sync(reply));
         context
             .parts
@@ -203,7 +210,9 @@ impl ClassicMember {
         reply: Reply<SyncGroupResponse>,
         context: &mut Context<'_, '_>,
     ) -> Result<(), Error> {
-        self.phase = Phase::Idle;
+        let Phase::Syncing(held) = std::mem::replace(&mut self.phase, Phase::Idle) else {
+            return Ok(());
+        };
         let Some(response) = self.calls.take_reply(reply, context.parts)? else {
             self.needs_join = true;
             return Ok(());
@@ -215,6 +224,10 @@ impl ClassicMember {
                     .refusal("cannot get an assignment in", code, None),
                 context,
             );
+        }
+        // A heartbeat that passed the request has said that the group went on without the member.
+        if self.generation.is_none() {
+            return Ok(());
         }
         let assigned = match decode_assignment(&response.assignment) {
             Ok(assigned) => assigned,
@@ -230,7 +243,7 @@ impl ClassicMember {
             }
         };
         self.calls.succeeded();
-        self.renew_session(context.parts.now);
+        self.renew_session(held.sent_at);
         let mut target = BTreeSet::new();
         for (topic, numbers) in &assigned {
             match self.joined_with.get(topic.as_str()) {

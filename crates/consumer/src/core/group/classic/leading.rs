@@ -1,5 +1,6 @@
 //! What the leader of a classic group does beyond what its other members do.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -22,6 +23,9 @@ pub(super) struct Leading {
     elected_at: Time,
     /// The topics as they were when the partitions were assigned.
     assigned_from: Option<TopicShapes>,
+    /// When the leader starts the second round itself, if it has kept partitions back for one. That
+    /// is their old owner's task, but a static owner that restarts meanwhile has forgotten it.
+    second_round_at: Time,
 }
 
 impl Leading {
@@ -63,6 +67,7 @@ impl Leading {
             skips_assignment: joined.skip_assignment,
             elected_at: context.parts.now,
             assigned_from: None,
+            second_round_at: Time::NEVER,
         })
     }
 
@@ -80,20 +85,32 @@ impl Leading {
         if self.skips_assignment {
             return Vec::new();
         }
-        let counts = shapes
+        let counts: assignors::PartitionCounts<'_> = shapes
             .iter()
             .map(|(topic, &(_, count))| (&**topic, count))
             .collect();
         let shares = assignors::assign(self.assignor, &mut members, &counts);
+        let given: usize = shares
+            .iter()
+            .flat_map(|share| share.values())
+            .map(BTreeSet::len)
+            .sum();
+        if given < counts.values().map(|&count| count as usize).sum() {
+            let config = context.parts.config;
+            self.second_round_at =
+                context.parts.now + config.revoke_timeout + config.session_timeout;
+        }
         let assignments = members.into_iter().zip(&shares);
         assignments
             .map(|(member, share)| (member.member_id, encode_assignment(share)))
             .collect()
     }
 
-    /// Whether a topic has come or grown since the assignment. The broker does not watch for that.
+    /// Whether some partitions have no owner, as when a topic has come or grown since the
+    /// assignment. The broker does not watch for that.
     pub(super) fn is_outdated(&self, context: &Context<'_, '_>) -> bool {
         let assigned_from = self.assigned_from.as_ref();
-        assigned_from.is_some_and(|shapes| *shapes != context.topics.shapes(context.parts))
+        self.second_round_at <= context.parts.now
+            || assigned_from.is_some_and(|shapes| *shapes != context.topics.shapes(context.parts))
     }
 }

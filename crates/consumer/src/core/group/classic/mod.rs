@@ -25,14 +25,30 @@ use leading::Leading;
 /// The first LeaveGroup version that lists members.
 const LEAVING_LIST_SINCE: i16 = 3;
 
+/// A request that the coordinator may hold, and with it every later one on the same connection.
+#[derive(Clone, Copy, Debug)]
+struct Held {
+    peer: Peer,
+    sent_at: Time,
+}
+
+impl Held {
+    fn abandon(self, context: &mut Context<'_, '_>) {
+        context
+            .parts
+            .cluster
+            .disconnect(self.peer, context.parts.now);
+    }
+}
+
 #[derive(Debug)]
 enum Phase {
     /// No join is under way. The member may or may not belong to a generation.
     Idle,
-    Joining(Peer),
+    Joining(Held),
     /// The join has been answered. A leader first waits for its members' topics.
     ReadyToSync,
-    Syncing(Peer),
+    Syncing(Held),
     Leaving,
 }
 
@@ -57,11 +73,12 @@ pub(super) struct ClassicMember {
     /// The generation and the sending time of the heartbeat in flight.
     heartbeat: Option<(i32, Time)>,
     next_heartbeat_at: Time,
-    /// When the coordinator may have given the member's partitions away.
+    /// When the coordinator may have given the member's partitions away. It counts from the sending
+    /// of a request, since the answer may have been long on its way.
     session_ends_at: Time,
-    /// Whether a static member's JoinGroup with no member id got no answer. It may still arrive,
-    /// and then fences off the very process that sent it.
-    may_fence_itself: bool,
+    /// How many JoinGroup requests with no member id got no answer. A static member's may still
+    /// arrive, and each then fences off the very process that sent it.
+    unanswered_first_joins: u32,
 }
 
 impl ClassicMember {
@@ -80,8 +97,8 @@ impl ClassicMember {
             leading: None,
             heartbeat: None,
             next_heartbeat_at: Time::NEVER,
-            session_ends_at: Time::NEVER,
-            may_fence_itself: false,
+            session_ends_at: Time::ZERO,
+            unanswered_first_joins: 0,
         }
     }
 
@@ -97,16 +114,17 @@ impl ClassicMember {
     fn lose(&mut self, why: &Error, context: &mut Context<'_, '_>) {
         self.generation = None;
         self.needs_join = true;
-        self.session_ends_at = Time::NEVER;
         self.last_assignment = StickyUserData::default();
-        if let Phase::ReadyToSync = self.phase {
-            self.phase = Phase::Idle;
+        match self.phase {
+            Phase::ReadyToSync => self.phase = Phase::Idle,
+            Phase::Joining(held) | Phase::Syncing(held) => held.abandon(context),
+            Phase::Idle | Phase::Leaving => {}
         }
         context.ownership.lose_all(why, context.parts);
     }
 
     fn renew_session(&mut self, from: Time) {
-        self.session_ends_at = from + self.config.session_timeout;
+        self.session_ends_at = self.session_ends_at.max(from + self.config.session_timeout);
     }
 
     /// What any of the member's requests does about a refusal.
@@ -114,7 +132,7 @@ impl ClassicMember {
         match error.code() {
             Some(ErrorCode::REBALANCE_IN_PROGRESS) => self.needs_join = true,
             Some(ErrorCode::ILLEGAL_GENERATION) => self.lose(&error, context),
-            Some(ErrorCode::FENCED_INSTANCE_ID) if !std::mem::take(&mut self.may_fence_itself) => {
+            Some(ErrorCode::FENCED_INSTANCE_ID) if self.unanswered_first_joins == 0 => {
                 self.lose(&error, context);
                 self.is_known = false;
                 let id = self.config.instance_id.as_deref().unwrap_or_default();
@@ -128,6 +146,9 @@ impl ClassicMember {
                 | ErrorCode::GROUP_ID_NOT_FOUND
                 | ErrorCode::FENCED_INSTANCE_ID,
             ) => {
+                if error.code() == Some(ErrorCode::FENCED_INSTANCE_ID) {
+                    self.unanswered_first_joins -= 1;
+                }
                 self.lose(&error, context);
                 self.member_id.clear();
                 self.is_known = false;
@@ -139,7 +160,6 @@ impl ClassicMember {
 
     fn send_leave(&mut self, context: &mut Context<'_, '_>) {
         self.generation = None;
-        self.session_ends_at = Time::NEVER;
         self.needs_join = true;
         self.leading = None;
         context.ownership.set_target(BTreeSet::new());
@@ -190,21 +210,23 @@ impl Member for ClassicMember {
     }
 
     fn update(&mut self, context: &mut Context<'_, '_>) {
-        let now = context.parts.now;
-        match self.phase {
-            // The request may be held for minutes, and nothing else would pass it.
-            Phase::Joining(peer) | Phase::Syncing(peer) if context.intent == Intent::Leave => {
-                return context.parts.cluster.disconnect(peer, now);
+        let owns_any = !context.ownership.owned.is_empty();
+        if context.intent == Intent::Leave {
+            match self.phase {
+                // The request may be held for minutes, and nothing else would pass it.
+                Phase::Joining(held) => held.abandon(context),
+                // The coordinator takes no commit between a join and the end of its sync.
+                Phase::ReadyToSync | Phase::Syncing(_) if owns_any => {}
+                Phase::Syncing(held) => held.abandon(context),
+                Phase::ReadyToSync => {
+                    self.phase = Phase::Idle;
+                    self.needs_join = true;
+                }
+                Phase::Idle | Phase::Leaving => {}
             }
-            // A member does not expire while the coordinator holds its request.
-            Phase::Joining(_) | Phase::Syncing(_) | Phase::Leaving => return,
-            Phase::ReadyToSync if context.intent == Intent::Leave => {
-                self.phase = Phase::Idle;
-                self.needs_join = true;
-            }
-            Phase::Idle | Phase::ReadyToSync => {}
         }
-        if self.session_ends_at <= now {
+        let has_partitions = owns_any || !context.ownership.target().is_empty();
+        if has_partitions && self.session_ends_at <= context.parts.now {
             self.lose(
                 &session_expired(context.parts, self.calls.last_error.clone()),
                 context,
@@ -253,9 +275,7 @@ impl Member for ClassicMember {
             Phase::ReadyToSync => self.send_sync(context),
             Phase::Idle | Phase::Joining(_) | Phase::Syncing(_) | Phase::Leaving => {}
         }
-        if let Phase::Idle | Phase::ReadyToSync = self.phase {
-            self.send_heartbeat(context);
-        }
+        self.send_heartbeat(context);
     }
 
     fn take_reply(
