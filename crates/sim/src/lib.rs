@@ -6,12 +6,14 @@
 //!
 //! `net` has the time, the connections, the brokers and the faults, and knows no kind of client.
 //! `producer` is a program that uses a producer, with the checks of what it is told, and
-//! `consumer` is the same for readers. Neither of the two knows the other.
+//! `consumer` is the same for readers. Neither of the two knows the other. `group` is a consumer
+//! group, which runs alone.
 
 #![forbid(unsafe_code)]
 
 mod consumer;
 mod counts;
+mod group;
 mod net;
 mod producer;
 #[cfg(test)]
@@ -33,12 +35,16 @@ pub struct Mode {
     pub transactions: bool,
     /// Whether readers run beside the producer.
     pub readers: bool,
+    /// Whether a consumer group runs, in place of the producer and the readers.
+    pub groups: bool,
 }
 
 impl Mode {
     /// The faults and the ways of recovering that runs in this mode should reach, and have not.
     pub fn missed(self, counts: &Counts) -> Vec<String> {
-        if self.readers {
+        if self.groups {
+            group::missed(counts)
+        } else if self.readers {
             consumer::missed(counts, self.transactions)
         } else {
             producer::missed(counts, self.transactions)
@@ -53,6 +59,9 @@ pub fn run(seed: u64, mode: Mode) -> Result<Counts> {
 
 fn play(seed: u64, mode: Mode) -> Result<Counts> {
     let mut random = fastrand::Rng::with_seed(seed).fork();
+    if mode.groups {
+        return group::play(random);
+    }
     let mut plan = Plan::new(&mut random, mode.transactions);
     if mode.readers {
         consumer::add_faults(&mut plan.cluster, &mut random);

@@ -32,6 +32,9 @@ struct Arguments {
     /// Run readers beside the producer
     #[arg(long)]
     readers: bool,
+    /// Run a consumer group, and no producer
+    #[arg(long, conflicts_with_all = ["transactions", "readers"])]
+    groups: bool,
 }
 
 fn main() -> Result<()> {
@@ -39,6 +42,7 @@ fn main() -> Result<()> {
     let mode = Mode {
         transactions: arguments.transactions,
         readers: arguments.readers,
+        groups: arguments.groups,
     };
     if let Some(seed) = arguments.seed {
         return replay(seed, mode);
@@ -106,6 +110,9 @@ fn command(seed: u64, mode: Mode) -> String {
     }
     if mode.readers {
         command += " --readers";
+    }
+    if mode.groups {
+        command += " --groups";
     }
     command
 }

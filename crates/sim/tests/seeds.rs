@@ -2,6 +2,16 @@
 
 use kurier_sim::Mode;
 
+fn check_first_seeds(count: u64, mode: Mode) {
+    for seed in 0..count {
+        let run = || {
+            kurier_sim::run(seed, mode)
+                .unwrap_or_else(|error| panic!("seed {seed}, {mode:?}: {error:#}"))
+        };
+        assert_eq!(run(), run(), "seed {seed}, {mode:?}");
+    }
+}
+
 #[test]
 fn seeds_pass_and_replay_exactly() {
     for transactions in [false, true] {
@@ -9,14 +19,18 @@ fn seeds_pass_and_replay_exactly() {
             let mode = Mode {
                 transactions,
                 readers,
+                groups: false,
             };
-            for seed in 0..60 {
-                let run = || {
-                    kurier_sim::run(seed, mode)
-                        .unwrap_or_else(|error| panic!("seed {seed}, {mode:?}: {error:#}"))
-                };
-                assert_eq!(run(), run(), "seed {seed}, {mode:?}");
-            }
+            check_first_seeds(60, mode);
         }
     }
+}
+
+#[test]
+fn seeds_of_groups_pass_and_replay_exactly() {
+    let mode = Mode {
+        groups: true,
+        ..Mode::default()
+    };
+    check_first_seeds(30, mode);
 }

@@ -37,7 +37,7 @@ enum Task {
     SaveApi(save_api::Arguments),
     /// Generate the message shapes from Kafka's specifications. It needs Java and Maven
     Shapes(shapes::Arguments),
-    /// Run the producer through faults on virtual time
+    /// Run the clients through faults on virtual time
     #[command(disable_help_flag = true)]
     Simulate {
         #[arg(allow_hyphen_values = true)]

@@ -132,6 +132,7 @@ impl Program for Readers {
                 broker,
                 request,
                 net,
+                ..
             } if kind_of(request) == Some(RequestKind::Metadata)
                 && net.brokers.model.has_frozen_metadata(broker) =>
             {

@@ -24,6 +24,12 @@ const HIGHEST_VERSIONS: &[(RequestKind, [i16; 4])] = &[
     (RequestKind::OffsetForLeaderEpoch, [2, 4, 4, 4]),
     (RequestKind::Metadata, [7, 11, 12, 13]),
     (RequestKind::InitProducerId, [1, 4, 5, 5]),
+    (RequestKind::JoinGroup, [3, 7, 9, 9]),
+    (RequestKind::SyncGroup, [2, 5, 5, 5]),
+    (RequestKind::Heartbeat, [2, 4, 4, 4]),
+    (RequestKind::LeaveGroup, [2, 4, 5, 5]),
+    (RequestKind::OffsetCommit, [6, 8, 9, 9]),
+    (RequestKind::OffsetFetch, [5, 7, 9, 9]),
 ];
 
 pub struct Brokers {
@@ -226,6 +232,16 @@ fn script(fault: RequestFault, kind: RequestKind, scheduler: &mut Scheduler) -> 
             RequestFault::CoordinatorError,
             AddPartitionsToTxn | AddOffsetsToTxn | TxnOffsetCommit,
         ) => Fault::error(code(&[51], &[-1, 3, 7, 14, 15, 16, 22, 29, 30, 120])),
+        (
+            RequestFault::CoordinatorError,
+            JoinGroup
+            | SyncGroup
+            | Heartbeat
+            | LeaveGroup
+            | ConsumerGroupHeartbeat
+            | OffsetCommit
+            | OffsetFetch,
+        ) => Fault::error(code(&[14, 16], &[-1, 7, 15])),
         (RequestFault::ProducerIdDenied, InitProducerId) => Fault::error(code(&[31], &[35])),
         (RequestFault::LostRequest, _) => Fault::lose_request(),
         (RequestFault::LostReply, _) => Fault::lose_reply(),

@@ -25,7 +25,7 @@ pub use client::{Activity, ClientId};
 pub use connections::{Connections, NetEvent};
 pub use faults::{AFTER_APPEND, BEFORE_APPEND, ClusterFault, InjectedError, RequestFault};
 pub use plan::{ClusterPlan, Release, TOPICS, TRANSACTIONAL_ID, TopicPlan};
-pub use program::{Both, Observation, Program};
+pub use program::{Arrival, Both, Observation, Program};
 pub use scheduler::{Event, Scheduler, pick};
 pub use wake_flag::WakeFlag;
 

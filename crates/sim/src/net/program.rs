@@ -30,6 +30,7 @@ pub enum Observation<'a> {
         client: ClientId,
         broker: i32,
         request: &'a Bytes,
+        arrival: Arrival,
         net: &'a Net,
     },
     /// A request or a fault may have changed the topics or their logs.
@@ -52,6 +53,16 @@ pub enum Observation<'a> {
         name: &'a str,
         topic: &'a Topic,
     },
+}
+
+/// How a request comes to be before its broker.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Arrival {
+    Timely,
+    /// Its client has given the connection up, and may have sent a later request on another.
+    Late,
+    /// It has been read before, and its answer was put off.
+    Held,
 }
 
 /// Two programs that run side by side.

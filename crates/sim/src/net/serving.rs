@@ -8,7 +8,7 @@ use kurier_mock::model::Answer;
 use super::brokers::kind_of;
 use super::client::Socket;
 use super::connections::{Request, TCP_TIMEOUT};
-use super::{Event, Net, NetEvent, Observation, Program, RequestFault, Scheduler, pick};
+use super::{Arrival, Event, Net, NetEvent, Observation, Program, RequestFault, Scheduler, pick};
 
 impl Net {
     /// A broker takes a connection's requests one at a time, in order.
@@ -23,7 +23,15 @@ impl Net {
                 self.scheduler.add(free_at, Event::Serve(socket));
                 return;
             }
+            let arrival = if next.held_until.is_some() {
+                Arrival::Held
+            } else if connection.is_abandoned {
+                Arrival::Late
+            } else {
+                Arrival::Timely
+            };
             program.observe(Observation::RequestArrives {
+                arrival,
                 client: socket.client,
                 broker: connection.broker,
                 request: &next.bytes,
@@ -38,7 +46,7 @@ impl Net {
                 )
             );
             // A JoinGroup changes its group as it arrives, though it is answered later.
-            let is_new = next.held_until.is_none();
+            let is_new = arrival != Arrival::Held;
             let is_answered = self.answer_next(socket);
             if (is_answered || is_new) && may_write {
                 self.note_change(program);
@@ -53,7 +61,7 @@ impl Net {
     }
 
     /// Offers each held request again, since what it waits for may have come about.
-    pub(super) fn note_change(&mut self, program: &mut dyn Program) {
+    pub fn note_change(&mut self, program: &mut dyn Program) {
         self.show_cluster(program);
         for (&socket, connection) in &self.connections.by_socket {
             let next = connection.requests.front();
