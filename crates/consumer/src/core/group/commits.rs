@@ -24,6 +24,10 @@ use crate::report::{CommitReport, GroupMember};
 /// An offset that has not changed is stored again after this long, so that it does not expire.
 const RECOMMIT_AFTER: Duration = Duration::from_secs(3600);
 
+/// A commit that got no answer may still reach the coordinator, and undo a later one. So after this
+/// long every offset is stored again.
+const LATE_COMMIT_WAIT: Duration = Duration::from_secs(30);
+
 #[derive(Debug)]
 struct Entry {
     id: TopicPartition,
@@ -70,6 +74,8 @@ pub(super) struct Commits {
     ownership_version: u64,
     /// Whether the broker has refused the metadata that lists later finished offsets.
     omits_metadata: bool,
+    /// From this time, what was stored before it is in doubt.
+    doubts_from: Time,
 }
 
 impl Commits {
@@ -83,6 +89,7 @@ impl Commits {
             may_be_due: false,
             ownership_version: 0,
             omits_metadata: false,
+            doubts_from: Time::NEVER,
         }
     }
 
@@ -258,7 +265,7 @@ impl Commits {
                 point.done_after = DoneRanges::default();
             }
             let is_final = matches!(owned.phase, Phase::Committing { .. });
-            if !is_final && is_stored(owned, &point, parts.now) {
+            if !is_final && self.is_stored(owned, &point, parts.now) {
                 owned.is_commit_due = false;
                 self.note_stored(owned.buffer, u64::MAX);
                 continue;
@@ -271,6 +278,14 @@ impl Commits {
             });
         }
         entries
+    }
+
+    fn is_stored(&self, owned: &Owned, point: &CommitPoint, now: Time) -> bool {
+        let Some((stored, since)) = &owned.committed else {
+            return false;
+        };
+        let is_in_doubt = *since < self.doubts_from && self.doubts_from <= now;
+        stored == point && !is_in_doubt && now - *since < RECOMMIT_AFTER
     }
 
     /// Returns a refusal that concerns the member, and not only this commit.
@@ -288,6 +303,9 @@ impl Commits {
         else {
             return Ok(None);
         };
+        if reply.as_ref().is_err_and(|lost| lost.was_sent) {
+            self.doubts_from = parts.now + LATE_COMMIT_WAIT;
+        }
         let response = self.calls.take_reply(reply, parts)?;
         let codes = response.as_ref().map(error_codes);
         let mut retried = None;
@@ -413,11 +431,6 @@ impl Commits {
             .notify(notice.about(&entry.id, Some(entry.point.position.offset)));
         error
     }
-}
-
-fn is_stored(owned: &Owned, point: &CommitPoint, now: Time) -> bool {
-    let committed = owned.committed.as_ref();
-    committed.is_some_and(|(stored, since)| stored == point && now - *since < RECOMMIT_AFTER)
 }
 
 fn request(member: &GroupMember, entries: &[Entry]) -> OffsetCommitRequest {
