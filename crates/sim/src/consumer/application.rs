@@ -32,6 +32,7 @@ pub struct Application {
     plan: ReaderPlan,
     reader: Option<Reader>,
     woken: Arc<WakeFlag>,
+    has_unpacked_records: bool,
     /// The caller takes nothing from the reader until then.
     busy_until: Time,
     /// When the application next opens a reader or, if it has one, crashes or freezes.
@@ -52,6 +53,7 @@ impl Application {
             plan,
             reader: None,
             woken: WakeFlag::new(),
+            has_unpacked_records: false,
             busy_until: Time::ZERO,
             next_step_at: Time::NEVER,
             catching_up_since: None,
@@ -153,7 +155,11 @@ impl Application {
             let buffered = reader.buffered_bytes();
             let waker = Waker::from(self.woken.clone());
             let polled = reader.poll_read(&mut Context::from_waker(&waker));
-            self.check_buffer(buffered, logs, net)?;
+            // Until the position after them is read, unpacked records count too.
+            if !self.has_unpacked_records {
+                self.check_buffer(buffered, logs, net)?;
+            }
+            self.has_unpacked_records = matches!(polled, Poll::Ready(Ok(Some(Read::Message(_)))));
             let ending = match polled {
                 Poll::Pending => continue,
                 Poll::Ready(Ok(Some(read))) => {
@@ -276,7 +282,7 @@ impl Application {
     /// The room that a Fetch reserves may be filled twice over, since the buffer counts more for a
     /// batch than the wire does. Beyond that, a response's first batch comes whole.
     fn check_buffer(&self, buffered: usize, logs: &Logs, net: &mut Net) -> Result<()> {
-        let memory = self.plan.config.buffer_memory;
+        let memory = self.plan.config.fetched_memory();
         if buffered <= memory || net.plan.has_liars() {
             return Ok(());
         }

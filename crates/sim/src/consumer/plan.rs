@@ -50,7 +50,7 @@ impl ReaderPlan {
         let config = ConsumerConfig {
             stop_at_end: random.u8(..3) == 0,
             retry_timeout: millis(random, &[300, 2000, 60_000, 60_000]),
-            buffer_memory: pick(random, &[1, 600, 4000, 16 << 20]),
+            buffer_memory: pick(random, &[4, 2400, 16_000, 64 << 20]),
             fetch_max_bytes: pick(random, &[1, 200, 1000, 4 << 20]),
             partition_fetch_max_bytes: pick(random, &[1, 150, 1 << 20, 1 << 20]),
             fetch_max_wait: millis(random, &[200, 500, 500]),
