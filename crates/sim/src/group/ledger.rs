@@ -96,7 +96,7 @@ impl Ledger {
         }
     }
 
-    /// What has been finished under one of these ownerships.
+    /// What has been finished under those of these ownerships that still last.
     pub fn finished_under(&self, ownerships: &[OwnershipId]) -> Vec<Finished> {
         let done = self
             .partitions
@@ -109,7 +109,7 @@ impl Ledger {
             })
         });
         counted
-            .filter(|each| ownerships.contains(&each.ownership))
+            .filter(|each| ownerships.contains(&each.ownership) && self.is_current(each.ownership))
             .collect()
     }
 
