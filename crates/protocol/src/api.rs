@@ -89,7 +89,7 @@ apis! {
     28 TxnOffsetCommit 0..=5, TxnOffsetCommitRequest, TxnOffsetCommitResponse, throttle_time_ms;
     36 SaslAuthenticate 0..=2, SaslAuthenticateRequest, SaslAuthenticateResponse;
     37 CreatePartitions 0..=3, CreatePartitionsRequest, CreatePartitionsResponse, throttle_time_ms;
-    68 ConsumerGroupHeartbeat 1..=1, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, throttle_time_ms;
+    68 ConsumerGroupHeartbeat 0..=1, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, throttle_time_ms;
 }
 
 /// What one broker said it speaks, on one connection.

@@ -319,6 +319,7 @@ impl MockCluster {
     pub fn stop_broker(&self, broker: i32) -> Result<(), Error> {
         let (node, listener) = self.node(broker)?;
         let mut listener = lock(listener);
+        self.model().broker(broker)?.is_running = false;
         *listener = match std::mem::replace(&mut *listener, Listener::Down(None)) {
             Listener::Up(accepting) => {
                 node.cut.notify_waiters();
@@ -374,6 +375,14 @@ impl MockCluster {
         let broker = model.broker(broker)?;
         broker.host = host.to_owned();
         broker.port = port;
+        Ok(())
+    }
+
+    /// Puts a broker in a rack. A consumer with that `client.rack` then reads from it the partitions
+    /// that it has a replica of. Those are the ones that it, or one of the two brokers before it, leads.
+    pub fn set_rack(&self, broker: i32, rack: &str) -> Result<(), Error> {
+        self.model().broker(broker)?.rack = Some(rack.to_owned());
+        self.shared.changed.notify_waiters();
         Ok(())
     }
 

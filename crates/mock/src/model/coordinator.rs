@@ -38,10 +38,12 @@ impl Model {
         _: FindCoordinatorRequest,
     ) -> Option<Answer> {
         let code = number(&self.scripted(call, None, None), true);
-        let broker = self.brokers.get(&self.coordinator)?;
+        let stale = self.brokers.get(&call.broker)?.stale_coordinator;
+        let coordinator = stale.unwrap_or(self.coordinator);
+        let broker = self.brokers.get(&coordinator)?;
         let response = FindCoordinatorResponse::default()
             .with_error_code(code)
-            .with_node_id(self.coordinator.into())
+            .with_node_id(coordinator.into())
             .with_host(broker.host.clone().into())
             .with_port(broker.port.into());
         call.reply::<FindCoordinatorRequest>(&response)

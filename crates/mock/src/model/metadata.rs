@@ -20,6 +20,11 @@ type Leader = (Option<i32>, i32);
 #[derive(Clone, Debug)]
 pub(super) struct View(BTreeMap<String, (Uuid, Vec<Leader>)>);
 
+/// The brokers that hold a partition: the one at index `first`, and those after it.
+pub(super) fn replicas(first: usize, brokers: usize) -> impl Iterator<Item = i32> {
+    (0..brokers.min(REPLICAS)).map(move |n| ((first + n) % brokers + 1) as i32)
+}
+
 fn outline(topic: &Topic) -> (Uuid, Vec<Leader>) {
     (
         topic.id,
@@ -122,9 +127,7 @@ impl Model {
         let count = self.brokers.len();
         let partition = |(index, (leader, epoch)): (usize, Leader)| {
             let first = leader.map_or(index, |id| id as usize - 1);
-            let replicas: Vec<_> = (0..count.min(REPLICAS))
-                .map(|n| BrokerId(((first + n) % count + 1) as i32))
-                .collect();
+            let replicas: Vec<_> = replicas(first, count).map(BrokerId).collect();
             let code = leader.map_or(ErrorCode::LEADER_NOT_AVAILABLE, |_| ErrorCode::NONE);
             MetadataResponsePartition::default()
                 .with_error_code(code.number())

@@ -4,6 +4,7 @@
 mod admin;
 mod coordinator;
 mod fetch;
+mod fetch_sessions;
 mod group;
 mod log;
 mod metadata;
@@ -67,6 +68,11 @@ pub struct Broker {
     pub rack: Option<String>,
     /// Whether metadata lists it.
     pub listed: bool,
+    /// Whether leaders may send readers to it.
+    pub is_running: bool,
+    /// The broker that it names as the coordinator, while it has yet to hear of a move.
+    pub stale_coordinator: Option<i32>,
+    fetch_sessions: fetch_sessions::FetchSessions,
     /// The metadata that it answers with while it is behind the others.
     frozen: Option<View>,
     requests: BTreeMap<RequestKind, u64>,
@@ -85,6 +91,8 @@ pub struct Model {
     pub discard: bool,
     /// Past this many stored bytes, an append drops its partition's oldest batches.
     pub retention_bytes: usize,
+    /// How many fetch sessions each broker keeps.
+    pub fetch_session_slots: usize,
     /// The epoch that comes with a new producer id.
     pub first_epoch: i16,
     /// Up to Kafka 2.4, an unknown producer must start at sequence 0.
@@ -170,6 +178,9 @@ impl Model {
             port,
             rack: None,
             listed: true,
+            is_running: true,
+            stale_coordinator: None,
+            fetch_sessions: Default::default(),
             frozen: None,
             requests: BTreeMap::new(),
         };
@@ -179,6 +190,7 @@ impl Model {
             auto_create_partitions: 0,
             discard: false,
             retention_bytes: usize::MAX,
+            fetch_session_slots: 1000,
             first_epoch: 0,
             refuse_unknown_producers: false,
             followers_lag: false,
@@ -245,8 +257,13 @@ impl Model {
         self.brokers.get_mut(&id).ok_or_else(missing)
     }
 
-    /// What a broker that has just started remembers: each producer's last batch alone.
+    /// What a broker that has just started remembers: each producer's last batch alone, and no
+    /// fetch session.
     pub fn restart(&mut self, broker: i32) {
+        if let Some(broker) = self.brokers.get_mut(&broker) {
+            broker.is_running = true;
+            broker.fetch_sessions.clear();
+        }
         let partitions = self
             .topics
             .values_mut()

@@ -18,6 +18,8 @@ use crate::config::ConsumerConfig;
 use crate::core::request::{Completed, MemberReply};
 use crate::report::GroupMember;
 
+/// Version 0 is the preview of Kafka 3.7 to 3.9, in which the coordinator makes the member id.
+const OWN_MEMBER_ID_SINCE: i16 = 1;
 const JOINING_EPOCH: i32 = 0;
 const LEAVING_EPOCH: i32 = -1;
 /// A static member leaves with this epoch, and its partitions wait for it until the session ends.
@@ -396,7 +398,8 @@ impl Member for BrokerSideMember {
                 ownership_version: context.ownership.version,
             },
         });
-        let options = CoordinatorCalls::prompt(context.parts);
+        let mut options = CoordinatorCalls::prompt(context.parts);
+        options.versions = OWN_MEMBER_ID_SINCE..=i16::MAX;
         let on_reply = |reply| Completed::Member(MemberReply::ConsumerHeartbeat(reply));
         context
             .parts
