@@ -1,4 +1,4 @@
-//! What a producer costs its process: memory, CPU, threads and sockets.
+//! What a client costs its process: memory, CPU, threads and sockets.
 
 #![cfg(target_os = "linux")]
 
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use cpu_time::ProcessTime;
-use kurier::{Compression, Producer, Record};
+use kurier::{Compression, Consumer, NewTopic, Producer, Record};
 use kurier_mock::{Fault, MockCluster, RequestKind};
 use kurier_tests::{millis, wait_until};
 
@@ -33,6 +33,10 @@ fn status_kib(field: &str) -> usize {
         .find_map(|line| line.strip_prefix(field))
         .unwrap();
     line.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+fn threads_and_sockets() -> [usize; 2] {
+    ["task", "fd"].map(|of| fs::read_dir(format!("/proc/self/{of}")).unwrap().count())
 }
 
 fn cluster(partitions: u32) -> MockCluster {
@@ -136,10 +140,7 @@ fn a_thousand_producers_leave_no_thread_or_socket() {
     alone(
         || cluster(3),
         |bootstrap| {
-            let held = || {
-                ["task", "fd"].map(|of| fs::read_dir(format!("/proc/self/{of}")).unwrap().count())
-            };
-            let before = held();
+            let before = threads_and_sockets();
             for n in 0..1000 {
                 let builder = Producer::builder(bootstrap).linger(millis(0));
                 let producer = builder.on_failure(|_| {}).build().unwrap();
@@ -155,7 +156,46 @@ fn a_thousand_producers_leave_no_thread_or_socket() {
                     _ => {}
                 }
             }
-            wait_until("every thread and socket is gone", || held() == before);
+            wait_until("every thread and socket is gone", || {
+                threads_and_sockets() == before
+            });
+        },
+    );
+}
+
+#[test]
+fn consumers_that_are_dropped_as_their_topic_is_deleted_block_nothing_and_leave_nothing() {
+    alone(
+        || cluster(1),
+        |bootstrap| {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap();
+            let before = threads_and_sockets();
+            runtime.block_on(async {
+                let client = Producer::builder(bootstrap).build_client().unwrap();
+                for n in 0..200 {
+                    let name = format!("topic-{n}");
+                    client
+                        .create_topic(NewTopic::new(&name).partitions(2))
+                        .await
+                        .unwrap();
+                    let consumer = Consumer::builder(bootstrap).group(&name).subscribe([&name]);
+                    let consumer = consumer.build().unwrap();
+                    if n % 2 == 0 {
+                        kurier_tests::await_partitions(&consumer, 2);
+                    }
+                    let (deleted, ()) =
+                        tokio::join!(client.delete_topic(&name).into_future(), async {
+                            drop(consumer)
+                        });
+                    deleted.unwrap();
+                }
+            });
+            wait_until("every thread and socket is gone", || {
+                threads_and_sockets() == before
+            });
         },
     );
 }

@@ -5,6 +5,7 @@ mod config_files;
 mod drop_in_exit;
 mod exit;
 mod faults;
+mod groups;
 mod hot_keys;
 mod lifecycle;
 mod linger;

@@ -4,27 +4,31 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use kurier::{
-    Assignor, Consumer, ConsumerBuilder, ErrorKind, GroupProtocol, Message, NoticeKind,
-    OffsetReset, Position,
+    Assignor, Consumer, ConsumerBuilder, ErrorKind, GroupProtocol, NoticeKind, OffsetReset,
+    Position,
 };
 use kurier_tests::{
-    Fixture, PATIENCE, Worker, assert_mentions, millis, owned_partitions, take, wait_until,
+    Fixture, PATIENCE, Worker, assert_mentions, millis, offsets, owned_partitions, take, wait_until,
 };
 
 use crate::backend;
-
-fn offsets(messages: &[Message]) -> Vec<i64> {
-    messages.iter().map(Message::offset).collect()
-}
 
 fn cooperative(builder: ConsumerBuilder) -> ConsumerBuilder {
     builder.assignors([Assignor::CooperativeSticky])
 }
 
-/// Members come and go while records flow. Each record must be handled once, in its order.
+const PARTITIONS: u32 = 6;
+
 fn hands_over_cleanly(settings: impl Fn(ConsumerBuilder) -> ConsumerBuilder) {
-    const PARTITIONS: u32 = 6;
-    let test = backend().topic(PARTITIONS);
+    hands_over_cleanly_on(&backend().topic(PARTITIONS), settings);
+}
+
+/// Members come and go while records flow through a topic of six partitions. Each record must be
+/// handled once, in its order.
+pub fn hands_over_cleanly_on(
+    test: &Fixture,
+    settings: impl Fn(ConsumerBuilder) -> ConsumerBuilder,
+) {
     let handled = Arc::new(Mutex::new(Vec::new()));
     let start = || Worker::start(settings(test.member()), &handled);
     let await_shares = |workers: &[&Worker]| {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::thread::JoinHandle;
 
-use kurier::{CommitReport, Consumer, ConsumerBuilder, Message, Record};
+use kurier::{CommitReport, Consumer, ConsumerBuilder, Message, Notice, NoticeKind, Record};
 
 use crate::{Fixture, PATIENCE, millis, wait_until};
 
@@ -48,6 +48,29 @@ pub fn take(consumer: &Consumer, count: usize) -> Vec<Message> {
 
 pub fn owned_partitions(consumer: &Consumer) -> Vec<u32> {
     consumer.lag().iter().map(|each| each.partition()).collect()
+}
+
+#[track_caller]
+pub fn await_partitions(consumer: &Consumer, count: usize) {
+    wait_until("the member has its share", || consumer.lag().len() == count);
+}
+
+/// The next notice of this kind. Those of other kinds are dropped.
+#[track_caller]
+pub fn await_notice(consumer: &Consumer, kind: NoticeKind) -> Notice {
+    let mut found = None;
+    wait_until("the notice has come", || {
+        found = consumer
+            .take_notices()
+            .into_iter()
+            .find(|each| each.kind() == kind);
+        found.is_some()
+    });
+    found.unwrap()
+}
+
+pub fn offsets(messages: &[Message]) -> Vec<i64> {
+    messages.iter().map(Message::offset).collect()
 }
 
 /// A thread that takes a consumer's records, notes each in a shared list, and marks it done.

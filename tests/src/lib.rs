@@ -17,7 +17,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 pub use backend::{Backend, Fixture};
-pub use group::{Worker, owned_partitions, take};
+pub use group::{Worker, await_notice, await_partitions, offsets, owned_partitions, take};
 pub use kurier_cluster::io::block_on;
 pub use logs::{log_of, logged};
 pub use proxy::{Chunk, Proxy, Treatment};
