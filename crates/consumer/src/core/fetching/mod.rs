@@ -56,6 +56,9 @@ pub(super) struct Fetcher {
     requests_sent: u64,
     /// Whether a Fetch is waiting for room.
     pub(super) lacks_room: bool,
+    /// The room that is kept, in this run, for brokers whose connection is being made. A connection
+    /// that closes while it waits for room would otherwise never be ready at its turn.
+    promised_bytes: usize,
     random: fastrand::Rng,
 }
 
@@ -67,6 +70,7 @@ impl Fetcher {
             brokers: BTreeMap::new(),
             requests_sent: 0,
             lacks_room: false,
+            promised_bytes: 0,
             random: fastrand::Rng::with_seed(seed),
         }
     }
@@ -83,6 +87,7 @@ impl Fetcher {
         now: Time,
     ) {
         self.lacks_room = false;
+        self.promised_bytes = 0;
         let mut needs = Vec::from_iter(self.needs_by_broker(assignment, cluster, now));
         needs.sort_by_key(|(id, _)| self.brokers.get(id).map(|broker| broker.last_fetch));
         // Brokers with nothing to send hold their Fetch open, and together tie up at most half.
@@ -95,6 +100,9 @@ impl Fetcher {
             };
             let peer = Peer::Broker(broker);
             if !cluster.reach(peer, MAX_IN_FLIGHT, now) {
+                if matches!(need, Need::Records { .. }) && cluster.last_error(peer).is_none() {
+                    self.promised_bytes += fetch_bytes;
+                }
                 continue;
             }
             let mut sent = self.start_request(broker, needs.asked, assignment, now);
@@ -205,7 +213,9 @@ impl Fetcher {
         {
             asked.clear();
         } else if !asked.is_empty() {
-            lacks_room = !self.buffer.memory.has_room_to_fetch(fetch_bytes);
+            let needed = self.promised_bytes + fetch_bytes;
+            let is_all_promised = self.promised_bytes > 0 && needed > self.config.fetched_memory();
+            lacks_room = is_all_promised || !self.buffer.memory.has_room_to_fetch(needed);
         }
         self.lacks_room |= lacks_room;
         asked.retain_mut(|each| {
