@@ -139,6 +139,15 @@ impl Commits {
         });
     }
 
+    /// The partitions that a call of `commit` waits for.
+    pub(super) fn awaited(&self) -> BTreeSet<BufferId> {
+        self.waiters
+            .iter()
+            .flat_map(|waiter| &waiter.pending)
+            .copied()
+            .collect()
+    }
+
     /// Makes the automatic commit due when its time has come.
     pub(super) fn run_timer(&mut self, ownership: &mut Ownership, parts: &Parts<'_>) {
         if !parts.config.auto_commit || self.next_auto_commit_at.is_some_and(|at| parts.now < at) {

@@ -11,6 +11,7 @@ mod ownership;
 mod stored_offsets;
 mod topics;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -233,12 +234,14 @@ impl Group {
         self.with_member(parts, |member, context| member.update(context));
         let commits = self.offsets.as_mut().map(|offsets| &mut offsets.commits);
         let commits_by_itself = commits.is_some() && parts.config.auto_commit;
+        let mut awaited = BTreeSet::new();
         if let Some(commits) = commits {
             commits.run_timer(&mut self.ownership, parts);
+            awaited = commits.awaited();
         }
         let timeout_error = || commit_timeout_error(self.offsets.as_ref());
         self.ownership
-            .reconcile(commits_by_itself, timeout_error, parts);
+            .reconcile(commits_by_itself, &awaited, timeout_error, parts);
         if self.offsets.is_none() {
             for id in stored_offsets::waiting_partitions(&self.topics, parts) {
                 stored_offsets::start(&id, None, &mut self.ownership, &self.topics, parts);

@@ -148,10 +148,12 @@ impl Ownership {
         self.version += 1;
     }
 
-    /// Moves `owned` toward the target. `commit_failure` says why a last commit has not come off.
+    /// Moves `owned` toward the target. The `awaited` partitions get a last commit even if the
+    /// consumer makes none by itself. `commit_failure` says why a last commit has not come off.
     pub(super) fn reconcile(
         &mut self,
         commits: bool,
+        awaited: &BTreeSet<BufferId>,
         commit_failure: impl Fn() -> Error,
         parts: &mut Parts<'_>,
     ) {
@@ -168,7 +170,8 @@ impl Ownership {
                 buffer.revoke(owned.buffer);
                 owned.phase = Phase::Draining { since: parts.now };
             }
-            self.drain(owned, commits, &buffer, parts);
+            let needs_last_commit = commits || awaited.contains(&owned.buffer);
+            self.drain(owned, needs_last_commit, &buffer, parts);
             match owned.phase {
                 Phase::Active | Phase::Draining { .. } => return true,
                 Phase::Committing { until } if parts.now < until => {

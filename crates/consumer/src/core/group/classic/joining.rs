@@ -243,6 +243,8 @@ impl ClassicMember {
             }
         };
         self.calls.succeeded();
+        self.is_id_stored = true;
+        self.fencings = 0;
         self.renew_session(held.sent_at);
         let mut target = BTreeSet::new();
         for (topic, numbers) in &assigned {

@@ -22,6 +22,8 @@ use crate::core::request::{Completed, MemberReply};
 use crate::report::GroupMember;
 use leading::Leading;
 
+/// How often in a row a member joins again after a fencing that may be no other process's doing.
+const MAX_DOUBTFUL_FENCINGS: u32 = 3;
 /// The first LeaveGroup version that lists members.
 const LEAVING_LIST_SINCE: i16 = 3;
 
@@ -79,6 +81,10 @@ pub(super) struct ClassicMember {
     /// How many JoinGroup requests with no member id got no answer. A static member's may still
     /// arrive, and each then fences off the very process that sent it.
     unanswered_first_joins: u32,
+    /// How often the member has been fenced off since it was last given an assignment.
+    fencings: u32,
+    /// Whether a rebalance has ended under the member's id. Only then has the coordinator stored it.
+    is_id_stored: bool,
 }
 
 impl ClassicMember {
@@ -99,6 +105,8 @@ impl ClassicMember {
             next_heartbeat_at: Time::NEVER,
             session_ends_at: Time::ZERO,
             unanswered_first_joins: 0,
+            fencings: 0,
+            is_id_stored: false,
         }
     }
 
@@ -127,12 +135,19 @@ impl ClassicMember {
         self.session_ends_at = self.session_ends_at.max(from + self.config.session_timeout);
     }
 
+    /// A new coordinator knows a static member by the last id that was stored, and fences off a
+    /// newer one as if it were another process's.
+    fn may_be_fenced_in_error(&self) -> bool {
+        self.unanswered_first_joins > 0
+            || !self.is_id_stored && self.fencings < MAX_DOUBTFUL_FENCINGS
+    }
+
     /// What any of the member's requests does about a refusal.
     fn take_refusal(&mut self, error: Error, context: &mut Context<'_, '_>) -> Result<(), Error> {
         match error.code() {
             Some(ErrorCode::REBALANCE_IN_PROGRESS) => self.needs_join = true,
             Some(ErrorCode::ILLEGAL_GENERATION) => self.lose(&error, context),
-            Some(ErrorCode::FENCED_INSTANCE_ID) if self.unanswered_first_joins == 0 => {
+            Some(ErrorCode::FENCED_INSTANCE_ID) if !self.may_be_fenced_in_error() => {
                 self.lose(&error, context);
                 self.is_known = false;
                 let id = self.config.instance_id.as_deref().unwrap_or_default();
@@ -147,10 +162,12 @@ impl ClassicMember {
                 | ErrorCode::FENCED_INSTANCE_ID,
             ) => {
                 if error.code() == Some(ErrorCode::FENCED_INSTANCE_ID) {
-                    self.unanswered_first_joins -= 1;
+                    self.unanswered_first_joins = self.unanswered_first_joins.saturating_sub(1);
+                    self.fencings += 1;
                 }
                 self.lose(&error, context);
                 self.member_id.clear();
+                self.is_id_stored = false;
                 self.is_known = false;
             }
             _ => return self.calls.retry_if_passing(error, context.parts),
