@@ -1,6 +1,6 @@
 //! A partition's position belongs to one ownership, and starts from what the group has stored.
 
-use kurier::{ErrorKind, GroupOffsets, OffsetReset, Position};
+use kurier::{Consumer, ErrorKind, GroupOffsets, OffsetReset, Position};
 use kurier_tests::{Fixture, PATIENCE, await_partitions, millis, offsets, take, wait_until};
 
 use crate::backend;
@@ -10,29 +10,35 @@ fn elsewhere(test: &Fixture) -> Fixture {
     test.named_topic(&format!("{}-elsewhere", test.name), 1)
 }
 
+/// Of 300 records, one member commits 100 and gives the partition up. Another commits the next 100
+/// and leaves. Returns the first, with the topic that it reads meanwhile.
+pub fn first_of_two_owners(test: &Fixture) -> (Consumer, Fixture) {
+    let elsewhere = elsewhere(test);
+    test.write_to_each(1, 300);
+    let commit_100 = || {
+        let consumer = test
+            .member()
+            .set("enable.auto.commit", "false")
+            .build()
+            .unwrap();
+        for message in take(&consumer, 100) {
+            message.done();
+        }
+        consumer.commit_blocking().unwrap();
+        consumer
+    };
+    let first = commit_100();
+    // This progress is never committed, and must not outlive the ownership.
+    take(&first, 1)[0].done();
+    first.subscribe([&elsewhere.name]).unwrap();
+    commit_100().close_blocking(PATIENCE).unwrap();
+    (first, elsewhere)
+}
+
 #[test]
 fn a_partition_that_comes_back_starts_at_what_its_other_owner_stored() {
     let test = backend().topic(1);
-    let elsewhere = elsewhere(&test);
-    test.write_to_each(1, 300);
-    let manual = || {
-        test.member()
-            .set("enable.auto.commit", "false")
-            .build()
-            .unwrap()
-    };
-    let first = manual();
-    for message in take(&first, 100) {
-        message.done();
-    }
-    first.commit_blocking().unwrap();
-    first.subscribe([&elsewhere.name]).unwrap();
-    let second = manual();
-    for message in take(&second, 100) {
-        message.done();
-    }
-    second.commit_blocking().unwrap();
-    second.close_blocking(PATIENCE).unwrap();
+    let (first, _elsewhere) = first_of_two_owners(&test);
     first.subscribe([&test.name]).unwrap();
     assert_eq!(offsets(&take(&first, 100)), Vec::from_iter(200..300));
 }

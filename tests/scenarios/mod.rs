@@ -4,7 +4,7 @@ mod admin;
 mod delivery;
 pub mod drop_in_exit;
 pub mod exit;
-mod group_positions;
+pub mod group_positions;
 pub mod groups;
 pub mod reading;
 mod reading_transactions;

@@ -3,7 +3,7 @@
 use std::task::{Context, Waker};
 use std::time::Instant;
 
-use kurier::{ErrorCode, GroupProtocol, OffsetReset};
+use kurier::{Consumer, ErrorCode, GroupProtocol, Message, OffsetReset};
 use kurier_mock::{Fault, RequestKind};
 use kurier_protocol::messages::ConsumerGroupHeartbeatRequest;
 use kurier_tests::{
@@ -12,7 +12,7 @@ use kurier_tests::{
 };
 
 use super::wire::{OtherClient, joining_heartbeat};
-use super::{member, store_offset};
+use super::{member, store_offset, stored};
 use crate::backend;
 
 #[test]
@@ -105,15 +105,33 @@ fn a_partition_that_goes_and_comes_during_its_revoke_is_let_go_only_when_its_str
     }
 }
 
-#[test]
-fn a_fenced_member_loses_its_partitions_and_joins_again() {
-    let test = backend().topic(1);
+fn member_with_a_message(test: &Fixture) -> (Consumer, Message) {
     test.write_to_each(1, 1);
-    let consumer = member(&test)
+    let consumer = member(test)
         .protocol(GroupProtocol::Consumer)
         .build()
         .unwrap();
     let message = take(&consumer, 1).remove(0);
+    (consumer, message)
+}
+
+#[test]
+fn a_commit_under_a_stale_member_epoch_is_sent_again() {
+    let test = backend().topic(1);
+    let (consumer, message) = member_with_a_message(&test);
+    let stale = Fault::error(ErrorCode::STALE_MEMBER_EPOCH).request(RequestKind::OffsetCommit);
+    test.mock().inject(stale.times(3));
+    message.done();
+    consumer.commit_blocking().unwrap();
+    assert_eq!(stored(&test, 0), Some(1));
+    assert_eq!(test.mock().pending_faults(), 0);
+    assert_eq!(consumer.metrics().partitions_lost(), 0);
+}
+
+#[test]
+fn a_fenced_member_loses_its_partitions_and_joins_again() {
+    let test = backend().topic(1);
+    let (consumer, message) = member_with_a_message(&test);
     let fenced = Fault::error(ErrorCode::FENCED_MEMBER_EPOCH);
     test.mock()
         .inject(fenced.request(RequestKind::ConsumerGroupHeartbeat));

@@ -1,12 +1,13 @@
 //! What is committed, when members die and commits cross rebalances.
 
-use kurier::{ErrorCode, GroupProtocol};
+use kurier::ErrorCode;
 use kurier_mock::{Fault, RequestKind};
 use kurier_tests::{PATIENCE, Proxy, await_partitions, millis, offsets, take, wait_until};
 
 use super::wire::OtherClient;
-use super::{cut_off, group_members, member, stored};
+use super::{cooperative_member, cut_off, group_members, member, stored};
 use crate::backend;
+use crate::scenarios::group_positions::first_of_two_owners;
 use crate::scenarios::groups::hands_over_cleanly_on;
 
 #[test]
@@ -44,28 +45,7 @@ fn a_handover_doubles_nothing_while_its_last_commit_is_slow() {
 #[test]
 fn a_commit_made_before_the_stored_offset_is_known_does_not_move_the_group_back() {
     let test = backend().topic(1);
-    let elsewhere = test.named_topic("elsewhere", 1);
-    test.write_to_each(1, 300);
-    let manual = || {
-        member(&test)
-            .set("enable.auto.commit", "false")
-            .build()
-            .unwrap()
-    };
-    let first = manual();
-    let earlier = take(&first, 101);
-    for message in &earlier[..100] {
-        message.done();
-    }
-    first.commit_blocking().unwrap();
-    earlier[100].done();
-    first.subscribe([&elsewhere.name]).unwrap();
-    let second = manual();
-    for message in take(&second, 100) {
-        message.done();
-    }
-    second.commit_blocking().unwrap();
-    second.close_blocking(PATIENCE).unwrap();
+    let (first, _elsewhere) = first_of_two_owners(&test);
     assert_eq!(stored(&test, 0), Some(200));
 
     let slow = Fault::delay(millis(300)).request(RequestKind::OffsetFetch);
@@ -74,28 +54,44 @@ fn a_commit_made_before_the_stored_offset_is_known_does_not_move_the_group_back(
     wait_until("the partition is back", || {
         first.lag().iter().any(|each| each.topic() == test.name)
     });
-    earlier[100].done();
     first.commit_blocking().unwrap();
     assert_eq!(stored(&test, 0), Some(200));
     assert_eq!(offsets(&take(&first, 1)), [200]);
 }
 
 #[test]
-fn a_commit_under_a_stale_member_epoch_is_sent_again() {
-    let test = backend().topic(1);
-    test.write_to_each(1, 1);
-    let consumer = member(&test)
-        .protocol(GroupProtocol::Consumer)
-        .build()
-        .unwrap();
-    let message = take(&consumer, 1).remove(0);
-    let stale = Fault::error(ErrorCode::STALE_MEMBER_EPOCH).request(RequestKind::OffsetCommit);
-    test.mock().inject(stale.times(3));
-    message.done();
-    consumer.commit_blocking().unwrap();
-    assert_eq!(stored(&test, 0), Some(1));
-    assert_eq!(test.mock().pending_faults(), 0);
-    assert_eq!(consumer.metrics().partitions_lost(), 0);
+fn a_refused_commit_has_one_true_outcome_and_reading_goes_on() {
+    for commits_by_itself in ["true", "false"] {
+        for builder in [member, cooperative_member] {
+            let test = backend().topic(1);
+            test.write_to_each(1, 5);
+            let consumer = builder(&test).set("enable.auto.commit", commits_by_itself);
+            let consumer = consumer.commit_interval(PATIENCE).build().unwrap();
+            let messages = take(&consumer, 5);
+            consumer.commit_blocking().unwrap();
+            for code in [
+                ErrorCode::REBALANCE_IN_PROGRESS,
+                ErrorCode::ILLEGAL_GENERATION,
+            ] {
+                test.mock()
+                    .inject(Fault::error(code).request(RequestKind::OffsetCommit));
+            }
+            for message in messages {
+                message.done();
+            }
+            let outcome = consumer.commit_blocking();
+            let next = stored(&test, 0).unwrap();
+            assert_eq!(
+                outcome.is_ok(),
+                next == 5,
+                "{outcome:?} with offset {next} stored"
+            );
+
+            test.mock().clear_faults();
+            test.write_to_each(1, 1);
+            wait_until("reading goes on", || take(&consumer, 1)[0].offset() == 5);
+        }
+    }
 }
 
 #[test]
