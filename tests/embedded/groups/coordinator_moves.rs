@@ -71,7 +71,11 @@ fn a_coordinator_that_moves_during_any_request_is_found_again_and_costs_no_parti
             test.write_to_each(1, 1);
             let message = take(&consumer, 1).remove(0);
             assert_eq!(message.offset(), offset);
-            topics.push(test.named_topic(&format!("{kind:?}"), 1).name.clone());
+            // A heartbeat could fall between a join and its sync. A new coordinator knows nothing
+            // of that generation and refuses it, so the heartbeat's turn has no rebalance.
+            if kind != Heartbeat {
+                topics.push(test.named_topic(&format!("{kind:?}"), 1).name.clone());
+            }
             move_coordinator_at(kind, &test, &proxy);
             std::thread::scope(|scope| {
                 scope.spawn(|| announce_move_late(&test));
@@ -83,6 +87,7 @@ fn a_coordinator_that_moves_during_any_request_is_found_again_and_costs_no_parti
                 message.done();
                 consumer.commit_blocking().unwrap();
             });
+            assert!(message.is_current(), "{kind:?}");
             assert_eq!(stored(&test, 0), Some(offset + 1), "{kind:?}");
         }
         let metrics = consumer.metrics();
