@@ -20,6 +20,7 @@ use super::leading::Leading;
 use super::{ClassicMember, Held, Phase};
 use crate::config::Assignor;
 use crate::core::group::member::Context;
+use crate::core::group::topics::shapes_of;
 use crate::core::request::{Completed, MemberReply};
 
 /// What a held JoinGroup or SyncGroup gets beyond the time for which the broker may hold it.
@@ -245,6 +246,9 @@ impl ClassicMember {
         self.calls.succeeded();
         self.is_id_stored = true;
         self.fencings = 0;
+        if self.config.instance_id.is_some() {
+            self.assigned_shapes = shapes_of(&self.joined_with, context.parts);
+        }
         self.renew_session(held.sent_at);
         let mut target = BTreeSet::new();
         for (topic, numbers) in &assigned {

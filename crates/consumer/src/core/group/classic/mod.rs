@@ -17,6 +17,7 @@ use kurier_protocol::{ErrorCode, StrBytes};
 use super::commits::MemberRefused;
 use super::coordinator::CoordinatorCalls;
 use super::member::{Context, Intent, Member, session_expired};
+use super::topics::TopicShapes;
 use crate::config::ConsumerConfig;
 use crate::core::request::{Completed, MemberReply};
 use crate::report::GroupMember;
@@ -72,6 +73,8 @@ pub(super) struct ClassicMember {
     /// The last assignment, for the sticky assignor.
     last_assignment: StickyUserData,
     leading: Option<Leading>,
+    /// A static member's topics as they were at its last assignment.
+    assigned_shapes: TopicShapes,
     /// The generation and the sending time of the heartbeat in flight.
     heartbeat: Option<(i32, Time)>,
     next_heartbeat_at: Time,
@@ -101,6 +104,7 @@ impl ClassicMember {
             joined_with: BTreeSet::new(),
             last_assignment: StickyUserData::default(),
             leading: None,
+            assigned_shapes: TopicShapes::new(),
             heartbeat: None,
             next_heartbeat_at: Time::NEVER,
             session_ends_at: Time::ZERO,
@@ -133,6 +137,17 @@ impl ClassicMember {
 
     fn renew_session(&mut self, from: Time) {
         self.session_ends_at = self.session_ends_at.max(from + self.config.session_timeout);
+    }
+
+    /// Watching the topics is the leader's task. But a static leader that comes back has missed
+    /// what happened meanwhile, and before Kafka 3.2 it is not even told that it leads.
+    fn has_topic_grown(&self, context: &Context<'_, '_>) -> bool {
+        let metadata = context.parts.cluster.metadata();
+        self.assigned_shapes.iter().any(|(name, &(_, count))| {
+            metadata
+                .topic(name)
+                .is_some_and(|topic| topic.partition_count() > count)
+        })
     }
 
     /// A new coordinator knows a static member by the last id that was stored, and fences off a
@@ -258,6 +273,7 @@ impl Member for ClassicMember {
             .leading
             .as_ref()
             .is_some_and(|leading| leading.is_outdated(context));
+        self.needs_join |= self.has_topic_grown(context);
         if self.needs_join {
             let is_kept = |id: &&TopicPartition| {
                 self.config.is_cooperative() && context.topics.is_subscribed(&id.topic)
