@@ -93,19 +93,21 @@ impl Member {
         Ok(())
     }
 
+    pub fn crash(&mut self, net: &mut Net) {
+        tracing::trace!("FAULT {:?} crashes", self.client);
+        net.scheduler.counts.note(Membership::Crashed);
+        net.crash(self.client);
+        self.process = None;
+        self.plan_start(net);
+    }
+
     fn suffer_mishap(&mut self, ledger: &mut Ledger, net: &mut Net) {
         let Some(process) = &mut self.process else {
             return;
         };
         let scheduler = &mut net.scheduler;
         match scheduler.random.u8(..12) {
-            0..2 => {
-                tracing::trace!("FAULT {:?} crashes", self.client);
-                scheduler.counts.note(Membership::Crashed);
-                net.crash(self.client);
-                self.process = None;
-                return self.plan_start(net);
-            }
+            0..2 => return self.crash(net),
             _ if process.is_closing() => {}
             2..6 => {
                 let timeout = pick(

@@ -95,6 +95,10 @@ impl Group {
     fn play(&mut self, net: &mut Net) -> Result<()> {
         self.run_for(net.plan.storm, net)?;
         net.heal(self);
+        if net.plan.has_liars() {
+            net.scheduler.counts.note(GroupExemption::BrokersLied);
+            return self.run_for(self.plan.session, net);
+        }
         for id in Vec::from_iter(PartitionId::all(&net.brokers.model)) {
             id.append(1, net)?;
         }
@@ -254,11 +258,17 @@ impl Group {
 
 impl Program for Group {
     fn poll(&mut self, net: &mut Net) -> Result<()> {
-        if let Some(failure) = self.failure.take() {
+        if let Some(failure) = self.failure.take()
+            && !net.plan.has_liars()
+        {
             return Err(failure);
         }
         for member in &mut self.members {
             let polled = member.poll(&mut self.ledger, net);
+            if polled.is_err() && net.plan.has_liars() {
+                member.crash(net);
+                continue;
+            }
             polled.with_context(|| format!("{:?}", member.client))?;
         }
         Ok(())

@@ -109,6 +109,9 @@ impl GroupPlan {
         cluster_faults.retain(|_| random.u32(..odds) == 0);
         let mut request_faults = Vec::from(REQUEST_FAULTS);
         request_faults.retain(|_| random.u32(..odds) == 0);
+        if random.u8(..20) == 0 {
+            request_faults.push(RequestFault::GarbledReply);
+        }
         ClusterPlan {
             brokers: random.u16(1..=3),
             release,

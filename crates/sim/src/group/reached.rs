@@ -37,6 +37,8 @@ pub enum GroupExemption {
     /// A static leader of a classic group came back with no rebalance. Nothing tells it that a topic
     /// has grown meanwhile, or that a second round was due.
     StaticLeaderCameBack,
+    /// Replies were garbled. Only a panic or a busy loop fails such a run.
+    BrokersLied,
 }
 
 /// The faults and the ways of recovering that never came up.
@@ -46,5 +48,6 @@ pub fn missed(counts: &Counts) -> Vec<String> {
     missed.extend(counts.missing([Eager, Cooperative, Mixed, BrokerSide]));
     missed.extend(counts.missing(CLUSTER_FAULTS));
     missed.extend(counts.missing(REQUEST_FAULTS));
+    missed.extend(counts.missing([GroupExemption::BrokersLied]));
     missed
 }
