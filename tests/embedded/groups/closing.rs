@@ -24,9 +24,16 @@ fn a_member_that_was_never_asked_for_a_record_closes_and_leaves() {
     for protocol in PROTOCOLS {
         let test = backend().topic(1);
         test.write_to_each(1, 1);
-        let start = || member(&test).protocol(protocol).build().unwrap();
-        close_early(&start()).unwrap();
-        let assigned = start();
+        let start = |group| {
+            member(&test)
+                .protocol(protocol)
+                .group(group)
+                .build()
+                .unwrap()
+        };
+        // A member id whose answer was never read would hold up the next join for a session.
+        close_early(&start("other")).unwrap();
+        let assigned = start(&test.name);
         await_partitions(&assigned, 1);
         close_early(&assigned).unwrap();
         assert!(group_members(&test).is_empty());
