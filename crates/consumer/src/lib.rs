@@ -1,8 +1,8 @@
-//! Reading: the group consumer, the reader of one topic, and the key-ordered processor.
+//! Reading: the group consumer, and the reader of one topic.
 //!
 //! One core with no I/O fetches into a buffer, from which callers take. Each module imports only
 //! those before it in this list: `position`, `config`, `notice`, `report`, `memory`, `progress`,
-//! `records`, `buffer`, `core`, `reader`, `consumer`, `processor`.
+//! `records`, `buffer`, `core`, `reader`, `consumer`.
 //!
 //! This crate is internal to `kurier` and may change in any release. Depend on `kurier`.
 
@@ -15,7 +15,6 @@ mod core;
 mod memory;
 mod notice;
 mod position;
-mod processor;
 mod progress;
 mod reader;
 mod records;
@@ -25,7 +24,6 @@ pub use config::{Assignor, GapPolicy, GroupProtocol, OffsetReset};
 pub use consumer::{Consumer, ConsumerBuilder, PartitionStream};
 pub use notice::{Notice, NoticeKind};
 pub use position::{Checkpoint, Position};
-pub use processor::Processor;
 pub use reader::{Reader, ReaderBuilder};
 pub use records::{Batch, Message};
 pub use report::{CommitReport, ConsumerMetrics, GroupMember, PartitionLag, Undone};

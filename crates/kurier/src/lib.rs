@@ -101,9 +101,10 @@ pub use kurier_cluster::{
 pub use kurier_consumer::{
     Assignor, Batch, Checkpoint, CommitReport, Consumer, ConsumerBuilder, ConsumerMetrics,
     GapPolicy, GroupMember, GroupProtocol, Message, Notice, NoticeKind, OffsetReset, PartitionLag,
-    PartitionStream, Position, Processor, Reader, ReaderBuilder, Undone,
+    PartitionStream, Position, Reader, ReaderBuilder, Undone,
 };
 pub use kurier_keys::KeyHash;
+pub use kurier_processing::Processor;
 pub use kurier_producer::{
     Ack, Acks, BrokerMetrics, Builder, CommitError, DeliveryError, Fate, FlushError, GroupOffsets,
     KeylessStrategy, Metrics, Partitioner, Producer, Receipt, Receipts, ReceiptsIter,

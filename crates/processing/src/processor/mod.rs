@@ -11,12 +11,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kurier_cluster::{Backoff, Error, ErrorKind};
+use kurier_consumer::internal::Read;
+use kurier_consumer::{Checkpoint, Message, Reader};
 use tokio::runtime::Handle;
 use tokio::task::{self, JoinError, JoinSet};
 
-use crate::position::Checkpoint;
-use crate::reader::{Read, Reader};
-use crate::records::Message;
 use schedule::{OrderKey, Schedule};
 
 type Handling = Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;

@@ -3,8 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use crate::position::Checkpoint;
-use crate::records::Message;
+use kurier_consumer::{Checkpoint, Message};
 
 /// The hash of an ordering key. Two keys that share a hash merely wait for each other.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -85,16 +84,16 @@ impl Schedule {
     pub(super) fn note_position(&mut self, read: Checkpoint) {
         let before = self
             .partitions
-            .get(&read.partition)
+            .get(&read.partition())
             .map(Progress::checkpoint);
-        let progress = self.partitions.entry(read.partition);
+        let progress = self.partitions.entry(read.partition());
         let progress = progress.or_insert_with(|| Progress {
             unfinished: BTreeMap::new(),
             read,
         });
         progress.read = read;
         if before.is_none_or(|before| before.next_offset() < progress.checkpoint().next_offset()) {
-            self.advanced.insert(read.partition);
+            self.advanced.insert(read.partition());
         }
     }
 
