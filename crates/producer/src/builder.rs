@@ -102,19 +102,13 @@ impl Builder {
     ) -> Self {
         self.configure(|config| {
             let sasl = &mut config.client.security.sasl;
-            sasl.mechanism = Some(mechanism);
-            sasl.user = user.into().into();
-            sasl.password = password.into().into();
+            sasl.use_password(mechanism, user.into(), password.into());
         })
     }
 
     /// Logs in with OAUTHBEARER, and tokens from this source.
     pub fn token_source(self, source: impl TokenSource) -> Self {
-        self.configure(|config| {
-            let sasl = &mut config.client.security.sasl;
-            sasl.mechanism = Some(SaslMechanism::OAuthBearer);
-            sasl.token_source = Some(Arc::new(source));
-        })
+        self.configure(|config| config.client.security.sasl.use_tokens(source))
     }
 
     /// Uses this config for TLS, with its provider, in place of the `ssl.*` keys.

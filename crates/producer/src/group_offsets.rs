@@ -12,7 +12,14 @@ pub struct GroupOffsets {
     pub(crate) generation: i32,
     pub(crate) member: String,
     pub(crate) instance: Option<String>,
-    pub(crate) offsets: BTreeMap<String, BTreeMap<u32, i64>>,
+    pub(crate) offsets: BTreeMap<String, BTreeMap<u32, NextOffset>>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) struct NextOffset {
+    pub(crate) offset: i64,
+    /// The leader epoch of the last record, with which the next reader can notice a truncation.
+    pub(crate) leader_epoch: Option<i32>,
 }
 
 impl GroupOffsets {
@@ -50,11 +57,26 @@ impl GroupOffsets {
     }
 
     /// The offset of the next record to read from a partition: the last that was handled, plus one.
-    pub fn offset(mut self, topic: impl Into<String>, partition: u32, next: i64) -> Self {
-        self.offsets
-            .entry(topic.into())
-            .or_default()
-            .insert(partition, next);
+    pub fn offset(self, topic: impl Into<String>, partition: u32, next: i64) -> Self {
+        self.offset_in_epoch(topic, partition, next, None)
+    }
+
+    #[doc(hidden)]
+    pub fn offset_in_epoch(
+        mut self,
+        topic: impl Into<String>,
+        partition: u32,
+        offset: i64,
+        leader_epoch: Option<i32>,
+    ) -> Self {
+        let partitions = self.offsets.entry(topic.into()).or_default();
+        partitions.insert(
+            partition,
+            NextOffset {
+                offset,
+                leader_epoch,
+            },
+        );
         self
     }
 }

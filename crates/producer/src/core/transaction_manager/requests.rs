@@ -14,7 +14,7 @@ use super::{TransactionManager, TransactionRequest, TransactionResponse};
 use crate::accumulator::Ending;
 use crate::core::Completed;
 use crate::core::sequencing::{ProducerIdAndEpoch, SequencingReply};
-use crate::group_offsets::GroupOffsets;
+use crate::group_offsets::{GroupOffsets, NextOffset};
 
 /// The first version of EndTxn and of TxnOffsetCommit that follows KIP-890.
 const KIP_890_SINCE: i16 = 5;
@@ -218,10 +218,11 @@ fn offsets_request(offsets: &GroupOffsets, spares_empty_groups: bool) -> TxnOffs
     } else {
         &offsets.member
     };
-    let partition = |(&index, &next): (&u32, &i64)| {
+    let partition = |(&index, next): (&u32, &NextOffset)| {
         TxnOffsetCommitRequestPartition::default()
             .with_partition_index(index as i32)
-            .with_committed_offset(next)
+            .with_committed_offset(next.offset)
+            .with_committed_leader_epoch(next.leader_epoch.unwrap_or(-1))
     };
     let topics = offsets.offsets.iter().map(|(name, partitions)| {
         TxnOffsetCommitRequestTopic::default()
