@@ -6,6 +6,7 @@ pub mod drop_in_exit;
 pub mod exit;
 pub mod group_positions;
 pub mod groups;
+mod processing;
 pub mod reading;
 mod reading_transactions;
 mod refusals;

@@ -28,7 +28,8 @@
 //!
 //! Awaiting each [`Receipt`] before the next send costs a round trip for every record. Send first
 //! and look later; or drop the receipts and let [`Producer::flush`] say whether any record failed.
-//! No runtime is needed: each async call has a blocking twin, apart from those of a [`Processor`].
+//! No runtime is needed: each async call has a blocking twin, apart from those of a [`Processor`]
+//! and of [`ExactlyOnce`].
 //!
 //! ```
 //! use kurier::{Producer, Record};
@@ -69,6 +70,12 @@
 //! # Ok(()) }
 //! ```
 //!
+//! # Consuming
+//!
+//! A [`Consumer`] reads its share of a group's partitions, and commits only what you have marked
+//! [done](Message::done). A [`Processor`] handles its keys in parallel, [`ExactlyOnce`] turns its
+//! records into others within transactions, and a [`Reader`] reads a topic with no group.
+//!
 //! # Features
 //!
 //! None of them uses C.
@@ -104,7 +111,7 @@ pub use kurier_consumer::{
     PartitionStream, Position, Reader, ReaderBuilder, Undone,
 };
 pub use kurier_keys::KeyHash;
-pub use kurier_processing::Processor;
+pub use kurier_processing::{ExactlyOnce, Processor};
 pub use kurier_producer::{
     Ack, Acks, BrokerMetrics, Builder, CommitError, DeliveryError, Fate, FlushError, GroupOffsets,
     KeylessStrategy, Metrics, Partitioner, Producer, Receipt, Receipts, ReceiptsIter,
@@ -129,7 +136,9 @@ pub mod keys {
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/admin.md")]
 #[doc = include_str!("../../../docs/configuration.md")]
+#[doc = include_str!("../../../docs/consuming.md")]
 #[doc = include_str!("../../../docs/keys.md")]
+#[doc = include_str!("../../../docs/processing.md")]
 #[doc = include_str!("../../../docs/observability.md")]
 #[doc = include_str!("../../../docs/reading.md")]
 #[doc = include_str!("../../../docs/security.md")]

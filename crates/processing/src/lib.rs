@@ -5,6 +5,9 @@
 
 #![forbid(unsafe_code)]
 
+mod exactly_once;
 mod processor;
+mod running;
 
+pub use exactly_once::ExactlyOnce;
 pub use processor::Processor;

@@ -10,7 +10,7 @@ mod taking;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-pub(crate) use partition::{Demand, PartitionBuffer, Seek, Taker};
+pub(crate) use partition::{Demand, PartitionBuffer, Taker};
 pub(crate) use state::{BufferId, Command, CommitWaiter, State};
 pub(crate) use taking::Source;
 

@@ -12,14 +12,6 @@ use crate::progress::{CommitPoint, Progress};
 use crate::records::{Batch, Fetched, Origin, RecordSet};
 use crate::report::{PartitionLag, Undone};
 
-/// Where the caller has asked a partition to go on from.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Seek {
-    To(Position),
-    /// The offset that the group has stored.
-    Stored,
-}
-
 /// Who takes a partition's records.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Taker {
@@ -67,9 +59,11 @@ pub(crate) struct PartitionBuffer {
     /// Whether delivery has stopped at a batch that cannot be read.
     pub(super) is_broken: bool,
     /// A seek that the core has yet to take up. Until it has, what it fetches is discarded.
-    pub(crate) seek: Option<Seek>,
+    pub(crate) seek: Option<Position>,
     /// Whether the user has been told of a message that was dropped.
     pub(crate) has_reported_drop: bool,
+    /// Whether messages are dropped on purpose, so that the user need not be told.
+    expects_drops: bool,
     pub(crate) committed: Option<i64>,
     pub(crate) end_offset: Option<i64>,
 }
@@ -98,6 +92,7 @@ impl PartitionBuffer {
             is_broken: false,
             seek: None,
             has_reported_drop: false,
+            expects_drops: false,
             committed: None,
             end_offset: None,
         }
@@ -273,7 +268,12 @@ impl PartitionBuffer {
         self.unpacked_to = None;
         self.progress = Progress::default();
         self.is_broken = false;
-        self.has_reported_drop = false;
+        self.has_reported_drop = self.expects_drops;
+    }
+
+    pub(super) fn expect_drops(&mut self) {
+        self.expects_drops = true;
+        self.has_reported_drop = true;
     }
 }
 

@@ -46,6 +46,9 @@ pub(crate) struct State {
     pub(super) unclaimed: VecDeque<BufferId>,
     /// Whether the caller is also shown how far a partition has come when that brings no record.
     pub(super) shows_positions: bool,
+    /// Whether streams have been turned on since the start.
+    has_streams: bool,
+    expects_drops: bool,
 
     /// Each goes to one call, and the consumer goes on.
     pub(super) errors: VecDeque<Error>,
@@ -70,6 +73,7 @@ pub(crate) struct State {
 
 impl State {
     pub(crate) fn add(&mut self, id: TopicPartition, has_stream: bool) -> BufferId {
+        let has_stream = has_stream || self.has_streams;
         self.serials_given += 1;
         let index = self.free_indexes.pop().unwrap_or_else(|| {
             self.partitions.push(None);
@@ -87,12 +91,37 @@ impl State {
         let mut partition = PartitionBuffer::new(id.clone(), taker);
         // The core can be given a partition before it has heard of a close.
         partition.is_revoked = self.ending.is_some();
+        if self.expects_drops {
+            partition.expect_drops();
+        }
         self.partitions[index] = Some((buffer.serial, partition));
         self.by_name.insert(id, buffer);
         if has_stream {
             self.offer_stream(buffer);
         }
         buffer
+    }
+
+    /// Gives each partition a stream of its own, now and from now on.
+    pub(crate) fn use_streams(&mut self) {
+        self.has_streams = true;
+        self.ready.clear();
+        for buffer in self.ids() {
+            if let Some(partition) = self.get_mut(buffer)
+                && partition.taker == Taker::Shared
+            {
+                partition.taker = Taker::UnclaimedStream;
+                partition.is_neglected = true;
+                self.offer_stream(buffer);
+            }
+        }
+    }
+
+    pub(crate) fn expect_drops(&mut self) {
+        self.expects_drops = true;
+        for (_, partition) in self.partitions.iter_mut().flatten() {
+            partition.expect_drops();
+        }
     }
 
     pub(super) fn offer_stream(&mut self, buffer: BufferId) {

@@ -223,6 +223,7 @@ impl ConsumerBuilder {
         let handle = Handle {
             buffer: buffer.clone(),
             config: self.config.clone(),
+            has_streams: self.config.has_streams.into(),
             is_subscriber: !matches!(self.wanted, Wanted::Partitions(_)),
         };
         let core = ConsumerCore::for_consumer(self.config, self.wanted, buffer, seed);

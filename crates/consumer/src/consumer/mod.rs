@@ -6,6 +6,7 @@ mod stream;
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use tokio::sync::oneshot;
 pub use builder::ConsumerBuilder;
 pub use stream::PartitionStream;
 
-use crate::buffer::{Command, FetchBuffer, Seek, Source};
+use crate::buffer::{Command, FetchBuffer, Source};
 use crate::config::{ConsumerConfig, Wanted};
 use crate::core::UNATTENDED_CLOSE_TIMEOUT;
 use crate::notice::Notice;
@@ -37,6 +38,7 @@ struct Handle {
     buffer: Arc<FetchBuffer>,
     config: ConsumerConfig,
     is_subscriber: bool,
+    has_streams: AtomicBool,
 }
 
 impl Consumer {
@@ -67,7 +69,7 @@ impl Consumer {
     /// [`Consumer::recv`], for a hand-written future or stream.
     #[inline]
     pub fn poll_recv(&self, cx: &mut Context<'_>) -> Poll<Result<Option<Message>, Error>> {
-        let taken = self.poll_take(1, cx);
+        let taken = self.poll_recv_up_to(1, cx);
         taken.map_ok(|batch| batch.map(Batch::into_message))
     }
 
@@ -84,13 +86,20 @@ impl Consumer {
 
     /// [`Consumer::recv_batch`], for a hand-written future or stream.
     pub fn poll_recv_batch(&self, cx: &mut Context<'_>) -> Poll<Result<Option<Batch>, Error>> {
-        self.poll_take(usize::MAX, cx)
+        self.poll_recv_up_to(usize::MAX, cx)
     }
 
+    /// [`Consumer::poll_recv_batch`], for at most this many records.
+    #[doc(hidden)]
     #[inline]
-    fn poll_take(&self, most: usize, cx: &mut Context<'_>) -> Poll<Result<Option<Batch>, Error>> {
-        if self.0.config.has_streams {
-            let message = "this consumer gives its records through next_partition, as partition_streams is on";
+    pub fn poll_recv_up_to(
+        &self,
+        most: usize,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Batch>, Error>> {
+        if self.0.has_streams.load(Relaxed) {
+            let message =
+                "this consumer gives its records to a Processor, or through next_partition";
             return Poll::Ready(Err(Error::new(ErrorKind::Config, message)));
         }
         self.0.buffer.poll_take(Source::Any, most, cx)
@@ -112,7 +121,7 @@ impl Consumer {
         &self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<PartitionStream>, Error>> {
-        if !self.0.config.has_streams {
+        if !self.0.has_streams.load(Relaxed) {
             let message =
                 "next_partition needs a consumer that was built with partition_streams(true)";
             return Poll::Ready(Err(Error::new(ErrorKind::Config, message)));
@@ -155,7 +164,7 @@ impl Consumer {
     pub fn seek(&self, topic: &str, partition: u32, position: Position) -> Result<(), Error> {
         let mut state = self.0.buffer.lock();
         let buffer = state.find(topic, partition)?;
-        self.0.buffer.seek(&mut state, buffer, Seek::To(position));
+        self.0.buffer.seek(&mut state, buffer, position);
         Ok(())
     }
 
@@ -248,12 +257,26 @@ impl Consumer {
         self.0.start_closing(timeout);
     }
 
-    /// Makes every partition go on from the offset that the group has stored.
-    pub fn rewind_to_stored(&self) {
+    /// Makes the batch's partition go on from the batch's first record, if the batch is current.
+    pub fn rewind(&self, batch: &Batch) {
         let mut state = self.0.buffer.lock();
-        for buffer in state.ids() {
-            self.0.buffer.seek(&mut state, buffer, Seek::Stored);
+        if batch.is_current()
+            && let Ok(buffer) = state.find(batch.topic(), batch.partition())
+        {
+            let position = Position::Offset(batch.first_offset());
+            self.0.buffer.seek(&mut state, buffer, position);
         }
+    }
+
+    /// Turns [`ConsumerBuilder::partition_streams`] on for a consumer that is running.
+    pub fn use_streams(&self) {
+        self.0.has_streams.store(true, Relaxed);
+        self.0.buffer.lock().use_streams();
+    }
+
+    /// Turns off the notices of dropped messages, for a caller that drops them on purpose.
+    pub fn expect_drops(&self) {
+        self.0.buffer.lock().expect_drops();
     }
 
     /// Counts as asking for records, for a caller that is at work and has no room for more.

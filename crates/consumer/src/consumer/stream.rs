@@ -8,7 +8,7 @@ use kurier_cluster::io::block_on;
 use kurier_cluster::{Error, TopicPartition};
 
 use super::Consumer;
-use crate::buffer::{BufferId, Seek, Source};
+use crate::buffer::{BufferId, Source};
 use crate::position::Position;
 use crate::records::{Batch, Message};
 
@@ -54,7 +54,7 @@ impl PartitionStream {
     ///
     /// If the next batch cannot be read. The stream then gives nothing more until you seek.
     pub async fn recv(&mut self) -> Result<Option<Message>, Error> {
-        let batch = poll_fn(|cx| self.poll_take(1, cx)).await?;
+        let batch = poll_fn(|cx| self.poll_recv_up_to(1, cx)).await?;
         Ok(batch.map(Batch::into_message))
     }
 
@@ -75,10 +75,16 @@ impl PartitionStream {
 
     /// [`PartitionStream::recv_batch`], for a hand-written future or stream.
     pub fn poll_recv_batch(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Batch>, Error>> {
-        self.poll_take(usize::MAX, cx)
+        self.poll_recv_up_to(usize::MAX, cx)
     }
 
-    fn poll_take(&self, most: usize, cx: &mut Context<'_>) -> Poll<Result<Option<Batch>, Error>> {
+    /// [`PartitionStream::poll_recv_batch`], for at most this many records.
+    #[doc(hidden)]
+    pub fn poll_recv_up_to(
+        &self,
+        most: usize,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Batch>, Error>> {
         self.consumer
             .0
             .buffer
@@ -89,7 +95,7 @@ impl PartitionStream {
     /// a seek before that costs nothing. After the stream's end it does nothing.
     pub fn seek(&mut self, position: Position) {
         let buffer = &self.consumer.0.buffer;
-        buffer.seek(&mut buffer.lock(), self.buffer, Seek::To(position));
+        buffer.seek(&mut buffer.lock(), self.buffer, position);
     }
 
     /// Whether the partition is still the consumer's. At the stream's end, true means that the

@@ -144,10 +144,6 @@ impl PartitionState {
         }
     }
 
-    pub(super) fn await_stored_offset(&mut self) {
-        self.enter(Phase::AwaitingStoredOffset);
-    }
-
     pub(super) fn awaits_stored_offset(&self) -> bool {
         matches!(self.phase, Phase::AwaitingStoredOffset)
     }

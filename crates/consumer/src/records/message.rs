@@ -179,6 +179,16 @@ impl Batch {
         self.next_position().epoch
     }
 
+    /// The bytes that stay in memory while any of the batch's messages is held.
+    #[doc(hidden)]
+    pub fn memory(&self) -> usize {
+        self.set.bytes.capacity() + self.set.spans.capacity() * size_of::<RecordSpan>()
+    }
+
+    pub(crate) fn first_offset(&self) -> i64 {
+        self.set.position_of(self.indexes.start).offset
+    }
+
     fn next_position(&self) -> LogPosition {
         self.set.position_of(self.indexes.end)
     }
@@ -206,10 +216,7 @@ impl fmt::Debug for Batch {
         f.debug_struct("Batch")
             .field("topic", &self.topic())
             .field("partition", &self.partition())
-            .field(
-                "first_offset",
-                &self.set.position_of(self.indexes.start).offset,
-            )
+            .field("first_offset", &self.first_offset())
             .field("len", &self.len())
             .finish()
     }

@@ -1,56 +1,80 @@
 //! Handling different keys in parallel, and each key in sequence.
 
+mod dead_letter;
+mod from_group;
+mod from_reader;
+mod pending;
 mod schedule;
+mod source;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::future::poll_fn;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kurier_cluster::{Backoff, Error, ErrorKind};
-use kurier_consumer::internal::Read;
-use kurier_consumer::{Checkpoint, Message, Reader};
-use tokio::runtime::Handle;
+use kurier_consumer::{Checkpoint, Consumer, Message, Reader};
+use kurier_producer::Topic;
 use tokio::task::{self, JoinError, JoinSet};
 
-use schedule::{OrderKey, Schedule};
+use crate::running::{CLOSE_TIMEOUT, require_tokio};
+use dead_letter::DeadLetters;
+use from_group::GroupSource;
+use from_reader::ReaderSource;
+use pending::{Amount, PendingRecord};
+use schedule::{OrderKey, Schedule, Turn};
+use source::Arrival;
 
 type Handling = Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
 
-/// Hands a [`Reader`]'s records to a handler: different keys in parallel, each key in sequence.
+/// Hands the records of a [`Consumer`] or a [`Reader`] to a handler: different keys in parallel,
+/// each key in sequence.
 ///
 /// A record that fails, or whose handler panics, is tried again while its key waits and other keys
 /// go on. Records with a null key are handled in their partition's order.
 ///
 /// Handlers run as tasks on the caller's Tokio runtime, and are started only within
-/// [`Processor::next`]. Dropping the processor cancels them. Records past a [`Checkpoint`] may have
-/// been handled too, so after a restart a handler can see a record again.
+/// [`Processor::run`] or [`Processor::next`]. Dropping the processor cancels them. Records past a
+/// commit or a [`Checkpoint`] may have been handled too, so after a crash a handler can see a
+/// record again.
 #[must_use = "it does nothing until `next` or `run` is awaited"]
 pub struct Processor {
-    /// `None` once the reader has ended, or the processor is stopping.
-    reader: Option<Reader>,
+    source: Source,
     handler: Arc<dyn Fn(Message, u32) -> Handling + Send + Sync>,
     key_of: Box<dyn Fn(&Message) -> OrderKey + Send + Sync>,
     concurrency: usize,
-    max_records: usize,
-    max_bytes: usize,
+    max_pending: Amount,
     max_attempts: Option<u32>,
+    dead_letters: Option<DeadLetters>,
     backoff: Backoff,
     random: fastrand::Rng,
     schedule: Schedule,
     running: JoinSet<Result<(), String>>,
-    running_keys: HashMap<task::Id, OrderKey>,
-    retries: JoinSet<OrderKey>,
-    stopping: bool,
+    running_turns: HashMap<task::Id, Turn>,
+    retries: JoinSet<Turn>,
+    is_stopping: bool,
     failure: Option<Error>,
 }
 
+enum Source {
+    Reader(ReaderSource),
+    Group(GroupSource),
+}
+
+impl Source {
+    async fn next(&mut self, limit: Amount) -> Option<Arrival> {
+        match self {
+            Self::Reader(reader) => reader.next(limit).await,
+            Self::Group(group) => group.next(limit).await,
+        }
+    }
+}
+
 impl Processor {
-    /// `handler` gets a record and the number of this attempt at it, from 1. To set a record aside,
-    /// write it elsewhere at some attempt and return `Ok`.
+    /// Handles a reader's records. `handler` gets a record and the number of this attempt at it,
+    /// from 1.
     pub fn new<F, E>(
         reader: Reader,
         handler: impl Fn(Message, u32) -> F + Send + Sync + 'static,
@@ -59,27 +83,58 @@ impl Processor {
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: fmt::Display,
     {
+        Self::over(Source::Reader(ReaderSource::new(reader)), handler)
+    }
+
+    /// Handles a consumer's records, and marks each done when its handler returns `Ok`. `handler` is
+    /// as for [`Processor::new`].
+    ///
+    /// From here on the consumer gives its records to the processor alone. Its clones can still
+    /// show its lag, pause and seek, and closing one of them ends the processor.
+    pub fn for_group<F, E>(
+        consumer: Consumer,
+        handler: impl Fn(Message, u32) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        Self::over(Source::Group(GroupSource::new(consumer)), handler)
+    }
+
+    fn over<F, E>(
+        source: Source,
+        handler: impl Fn(Message, u32) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: fmt::Display,
+    {
         let hasher = RandomState::new();
         Self {
-            reader: Some(reader),
+            source,
             handler: Arc::new(move |message, attempt| {
                 let handling = handler(message, attempt);
                 Box::pin(async { handling.await.map_err(|error| format!("{error:#}")) })
             }),
             key_of: Box::new(move |message| {
-                OrderKey(hasher.hash_one(message.key().ok_or(message.partition())))
+                let key = message.key().ok_or(message.partition());
+                OrderKey(hasher.hash_one((message.topic(), key)))
             }),
             concurrency: 64,
-            max_records: 10_000,
-            max_bytes: 32 << 20,
+            max_pending: Amount {
+                records: 10_000,
+                bytes: 32 << 20,
+            },
             max_attempts: None,
+            dead_letters: None,
             backoff: Backoff::millis(100, 10_000),
             random: fastrand::Rng::new(),
             schedule: Schedule::default(),
             running: JoinSet::new(),
-            running_keys: HashMap::new(),
+            running_turns: HashMap::new(),
             retries: JoinSet::new(),
-            stopping: false,
+            is_stopping: false,
             failure: None,
         }
     }
@@ -102,11 +157,12 @@ impl Processor {
     }
 
     /// Reading pauses while this many records, or bytes of them, are not done (10,000 and 32 MiB).
-    /// A key that is stuck therefore halts the others once its own records fill that room.
+    ///
+    /// On a group, each partition has an equal share, so a key that is stuck halts only its own
+    /// partition. On a reader, it halts all once its records fill that room.
     pub fn max_pending(self, records: usize, bytes: usize) -> Self {
         Self {
-            max_records: records.max(1),
-            max_bytes: bytes.max(1),
+            max_pending: Amount { records, bytes },
             ..self
         }
     }
@@ -115,6 +171,18 @@ impl Processor {
     pub fn max_attempts(self, attempts: u32) -> Self {
         Self {
             max_attempts: Some(attempts),
+            ..self
+        }
+    }
+
+    /// Writes a record to `topic` once its handler has failed this often, and goes on with its key.
+    ///
+    /// The record is done only when `topic` has stored it. A write that fails is tried again, and
+    /// counts toward [`Processor::max_attempts`].
+    pub fn dead_letter(self, topic: Topic, attempts: u32) -> Self {
+        let attempts = attempts.max(1);
+        Self {
+            dead_letters: Some(DeadLetters { topic, attempts }),
             ..self
         }
     }
@@ -130,53 +198,50 @@ impl Processor {
         }
     }
 
-    /// Works until a partition's checkpoint moves, and returns it; or `None` when all is done.
-    /// Dropped before it returns, it has lost nothing.
+    /// Works until a reader's checkpoint moves, and returns it; or `None` when all is done. A group
+    /// stores its own offsets, so on a group it returns only at the end. Dropped before it returns,
+    /// it has lost nothing.
     ///
     /// # Errors
     ///
-    /// If the reader fails, or a record has used its attempts. The handlers that are running finish
-    /// first, and their checkpoints come before the error. Later calls give it again.
+    /// If reading fails, or a record has used its attempts. The handlers that are running finish
+    /// first, and their work is checkpointed or committed. Later calls give the error again.
     #[allow(clippy::should_implement_trait, reason = "it is async, and can fail")]
     pub async fn next(&mut self) -> Result<Option<Checkpoint>, Error> {
-        if Handle::try_current().is_err() {
-            let message = "a processor runs its handlers on Tokio; await it within a runtime";
-            return Err(Error::new(ErrorKind::System, message));
-        }
+        require_tokio("a processor")?;
         loop {
             while let Some(ended) = self.running.try_join_next_with_id() {
                 self.settle(ended);
             }
             self.start_handlers();
-            if let Some(checkpoint) = self.schedule.take_checkpoint() {
+            if let Source::Reader(reader) = &mut self.source
+                && let Some(checkpoint) = reader.take_checkpoint()
+            {
                 return Ok(Some(checkpoint));
             }
-            let has_room =
-                self.schedule.records < self.max_records && self.schedule.bytes < self.max_bytes;
-            let reader = if has_room { self.reader.as_mut() } else { None };
             tokio::select! {
                 Some(ended) = self.running.join_next_with_id() => self.settle(ended),
                 Some(rested) = self.retries.join_next() => match rested {
-                    Ok(key) => self.schedule.release(key),
+                    Ok(turn) => self.schedule.retry(turn),
                     Err(error) => {
                         let message = format!("a retry needs the runtime's timer: {error}");
                         self.fail(Error::new(ErrorKind::System, message));
                     }
                 },
-                Some(read) = read_next(reader) => match read {
-                    Ok(Some(Read::Message(message))) => {
-                        self.schedule.add((self.key_of)(&message), &message);
-                    }
-                    Ok(Some(Read::Position(position))) => self.schedule.note_position(position),
-                    Ok(None) => self.reader = None,
-                    Err(error) => self.fail(error),
-                },
-                else => return self.failure.clone().map_or(Ok(None), Err),
+                Some(arrival) = self.source.next(self.max_pending) => self.take(arrival),
+                else => break,
             }
         }
+        if let Source::Group(group) = &self.source
+            && let Err(error) = group.consumer.close(CLOSE_TIMEOUT).await
+        {
+            self.failure.get_or_insert(error);
+        }
+        self.failure.clone().map_or(Ok(None), Err)
     }
 
-    /// Works to the reader's end, for a program that keeps no checkpoints.
+    /// Works until the reader ends or the consumer is closed. However it ends, the consumer is
+    /// closed when it returns.
     ///
     /// # Errors
     ///
@@ -187,11 +252,15 @@ impl Processor {
     }
 
     /// Reads and starts nothing more. [`Processor::next`] then waits for the handlers that are
-    /// running, gives their checkpoints, and ends.
+    /// running, gives their checkpoints or commits their work, and ends.
     pub fn stop(&mut self) {
-        self.stopping = true;
-        self.reader = None;
+        self.is_stopping = true;
         self.retries = JoinSet::new();
+        self.schedule.discard(|_| true);
+        match &mut self.source {
+            Source::Reader(reader) => reader.stop(),
+            Source::Group(group) => group.stop(),
+        }
     }
 
     fn fail(&mut self, error: Error) {
@@ -199,38 +268,67 @@ impl Processor {
         self.stop();
     }
 
+    fn take(&mut self, arrival: Arrival) {
+        match arrival {
+            Arrival::Record(record) => self.schedule.add((self.key_of)(&record.message), record),
+            Arrival::Position => {}
+            Arrival::Revoked => self.schedule.discard(PendingRecord::is_withdrawn),
+            Arrival::Closed => self.stop(),
+            Arrival::Failed(error) => self.fail(error),
+        }
+    }
+
     fn start_handlers(&mut self) {
-        while !self.stopping
-            && self.running.len() < self.concurrency
-            && let Some((key, next)) = self.schedule.start_next()
+        while self.running.len() < self.concurrency
+            && let Some((turn, next)) = self.schedule.start_next()
         {
-            let handler = self.handler.clone();
-            let message = next.message.clone();
+            let message = next.record.message.clone();
             let attempt = next.attempts;
-            // Called within the task, so that a panic before its first await is caught too.
-            let task = self
-                .running
-                .spawn(async move { handler(message, attempt).await });
-            self.running_keys.insert(task.id(), key);
+            let task = match &self.dead_letters {
+                Some(dead_letters) if attempt > dead_letters.attempts => {
+                    let error = next.handler_error.clone();
+                    self.running
+                        .spawn(dead_letters.clone().write(message, error))
+                }
+                _ => {
+                    let handler = self.handler.clone();
+                    // Called within the task, so that a panic before its first await is caught too.
+                    self.running
+                        .spawn(async move { handler(message, attempt).await })
+                }
+            };
+            self.running_turns.insert(task.id(), turn);
         }
     }
 
     fn settle(&mut self, ended: Result<(task::Id, Result<(), String>), JoinError>) {
         let (task, result) = ended.unwrap_or_else(|error| (error.id(), Err(error.to_string())));
-        let Some(key) = self.running_keys.remove(&task) else {
+        let Some(turn) = self.running_turns.remove(&task) else {
             return;
         };
-        let Err(error) = result else {
-            return self.schedule.finish(key);
-        };
-        let Some(failed) = self.schedule.first(key) else {
+        if let Err(error) = result {
+            return self.take_failure(turn, error);
+        }
+        let Some(record) = self.schedule.remove(turn) else {
             return;
         };
-        let topic = failed.message.topic();
-        let partition = failed.message.partition();
-        let offset = failed.message.offset();
+        match &mut self.source {
+            Source::Reader(reader) => reader.finish(&record.message),
+            Source::Group(_) => record.message.done(),
+        }
+    }
+
+    fn take_failure(&mut self, turn: Turn, error: String) {
+        let Some(failed) = self.schedule.suspend(turn) else {
+            return;
+        };
+        let topic = failed.record.message.topic();
+        let partition = failed.record.message.partition();
+        let offset = failed.record.message.offset();
         let attempts = failed.attempts;
-        if self.max_attempts.is_some_and(|most| attempts >= most) {
+        let handler_attempts = (self.dead_letters.as_ref()).map_or(u32::MAX, |dead| dead.attempts);
+        let is_dead_letter_next = attempts == handler_attempts;
+        if !is_dead_letter_next && self.max_attempts.is_some_and(|most| attempts >= most) {
             let message = format!(
                 "the handler failed attempt {attempts} at topic {topic:?}, partition {partition}, \
                  offset {offset}: {error}"
@@ -245,26 +343,26 @@ impl Processor {
             error,
             "the handler failed"
         );
-        if !self.stopping {
+        if attempts <= handler_attempts {
+            failed.handler_error = error;
+        }
+        if self.is_stopping || failed.record.is_withdrawn() {
+            self.schedule.remove(turn);
+        } else if is_dead_letter_next {
+            self.schedule.retry(turn);
+        } else {
             let wait = self.backoff.after(attempts, &mut self.random);
             self.retries.spawn(async move {
                 tokio::time::sleep(wait).await;
-                key
+                turn
             });
         }
     }
 }
 
-/// `None` at once if there is no reader to ask.
-async fn read_next(reader: Option<&mut Reader>) -> Option<Result<Option<Read>, Error>> {
-    let reader = reader?;
-    Some(poll_fn(|cx| reader.poll_read(cx)).await)
-}
-
 impl fmt::Debug for Processor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Processor")
-            .field("pending", &self.schedule.records)
             .field("running", &self.running.len())
             .finish_non_exhaustive()
     }
