@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::Result;
-use kurier::{Builder, Client};
+use kurier::{Builder, Client, ConsumerBuilder};
 
 use crate::WrongCall;
 
@@ -26,7 +26,7 @@ pub struct Connection {
     )]
     librdkafka_config: Option<PathBuf>,
     /// A Java client's .properties file
-    #[arg(long, alias = "producer.config", value_name = "FILE", global = true)]
+    #[arg(long, aliases = ["producer.config", "consumer.config"], value_name = "FILE", global = true)]
     command_config: Option<PathBuf>,
     /// The settings of the file. It is read only once, because it may be a pipe.
     #[arg(skip)]
@@ -46,16 +46,38 @@ impl Connection {
     /// The settings of the file, then those of `-X`, and then `-b`, so that the later win.
     pub fn builder(&self) -> Result<Builder> {
         let mut builder = self.loaded.get_or_init(|| self.load_file()).clone();
+        for (key, value) in self.overrides()? {
+            builder = builder.set(key, value);
+        }
+        Ok(builder)
+    }
+
+    /// [`Connection::builder`], for a consumer.
+    pub fn consumer(&self) -> Result<ConsumerBuilder> {
+        let mut builder = ConsumerBuilder::default();
+        if let Some(path) = &self.command_config {
+            builder = builder.java_properties(path);
+        }
+        if let Some(path) = &self.librdkafka_config {
+            builder = builder.librdkafka_properties(path);
+        }
+        for (key, value) in self.overrides()? {
+            builder = builder.set(key, value);
+        }
+        Ok(builder)
+    }
+
+    fn overrides(&self) -> Result<Vec<(&str, &str)>> {
+        let mut pairs = Vec::new();
         for setting in &self.settings {
             // The text is not repeated, as it may be a password.
             let wrong = || WrongCall("-X takes KEY=VALUE, and one has no `=`".to_owned());
-            let (key, value) = setting.split_once('=').ok_or_else(wrong)?;
-            builder = builder.set(key, value);
+            pairs.push(setting.split_once('=').ok_or_else(wrong)?);
         }
         if let Some(hosts) = &self.brokers {
-            builder = builder.set("bootstrap.servers", hosts);
+            pairs.push(("bootstrap.servers", hosts));
         }
-        Ok(builder)
+        Ok(pairs)
     }
 
     fn load_file(&self) -> Builder {

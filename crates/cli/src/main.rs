@@ -5,6 +5,7 @@ mod check;
 mod connection;
 mod consume;
 mod document;
+mod format;
 mod interrupt;
 mod keys;
 mod lines;
@@ -22,7 +23,7 @@ use kurier::ErrorKind;
 use kurier_keys::Shown;
 use tracing::Level;
 
-/// Produce to Kafka, manage topics, design keys, and compare partitioners.
+/// Produce to Kafka, consume from it, manage topics, design keys, and compare partitioners.
 #[derive(Parser)]
 #[command(name = "kurier", version, after_help = EXIT_STATUS)]
 struct Arguments {
@@ -40,7 +41,7 @@ const EXIT_STATUS: &str =
 enum Command {
     /// Send one record for each line of a file or of standard input
     Produce(produce::Arguments),
-    /// Print a topic's records
+    /// Print a topic's records, alone or as a member of a group
     Consume(consume::Arguments),
     /// Find a key's partition, hot keys, and what a new partition count moves
     #[command(subcommand)]

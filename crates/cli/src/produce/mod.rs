@@ -8,6 +8,7 @@ mod contact;
 mod feed;
 mod input;
 mod outcome;
+mod read_back;
 mod report;
 mod shape;
 mod stop;
@@ -68,6 +69,9 @@ pub struct Arguments {
         conflicts_with = "brokers"
     )]
     partitions: Option<u32>,
+    /// Then read the embedded cluster's records with a consumer group, and print them
+    #[arg(long, requires = "embedded", conflicts_with_all = ["brokers", "report", "json"])]
+    read_back: bool,
     /// Print a JSON line with each record's outcome; the summary then goes to standard error
     #[arg(long)]
     report: bool,
@@ -124,7 +128,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
         let _ = producer.close_blocking(Duration::ZERO);
         stop.check_stream_was_not_cut();
     }
-    arguments.sum_up(&ending, &stop, tally, report)
+    arguments.sum_up(&ending, &stop, tally, report)?;
+    match &embedded {
+        Some(cluster) if arguments.read_back => read_back::print(cluster, &arguments.topic),
+        _ => Ok(()),
+    }
 }
 
 enum Ending {
@@ -140,7 +148,7 @@ impl Arguments {
         }
         let cluster = MockCluster::builder()
             .brokers(3)
-            .discard_records(true)
+            .discard_records(!self.read_back)
             .start()?;
         cluster
             .create_topic(&self.topic, self.partitions.unwrap_or(6))

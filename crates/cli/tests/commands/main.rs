@@ -1,6 +1,7 @@
 //! The `kurier` program, on the embedded cluster.
 
 mod endings;
+mod groups;
 mod key_files;
 mod keys;
 
