@@ -142,17 +142,31 @@ fn with_librdkafkas_names_a_keyed_record_is_refused_until_the_hash_is_stated() {
 
 /// Run with `KURIER_REWRITE_DOCS=1` to bring the page up to date.
 #[test]
-fn the_configuration_page_is_the_table_of_keys() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/configuration.md");
-    let page = std::fs::read_to_string(path).unwrap();
-    let tables = kurier_cluster::config::markdown::<kurier_producer::internal::Config>();
-    let (introduction, _) = page.split_once("\n## Delivery").unwrap();
-    if std::env::var_os("KURIER_REWRITE_DOCS").is_some() {
-        return std::fs::write(path, format!("{introduction}{tables}")).unwrap();
+fn the_configuration_pages_are_the_tables_of_keys() {
+    use kurier_cluster::config::{markdown, own_markdown};
+    let pages = [
+        (
+            "configuration.md",
+            markdown::<kurier_producer::internal::Config>(),
+        ),
+        (
+            "consumer-configuration.md",
+            own_markdown::<kurier_consumer::internal::ConsumerConfig>(),
+        ),
+    ];
+    for (name, tables) in pages {
+        let path = format!("{}/../docs/{name}", env!("CARGO_MANIFEST_DIR"));
+        let mut page = std::fs::read_to_string(&path).unwrap();
+        let first_heading = tables.lines().nth(1).unwrap();
+        let start = page.find(&format!("\n{first_heading}\n")).unwrap();
+        if std::env::var_os("KURIER_REWRITE_DOCS").is_some() {
+            page.replace_range(start.., &tables);
+            std::fs::write(path, &page).unwrap();
+        }
+        assert_eq!(
+            page[start..],
+            tables,
+            "KURIER_REWRITE_DOCS=1 updates the page"
+        );
     }
-    assert_eq!(
-        page[introduction.len()..],
-        tables,
-        "KURIER_REWRITE_DOCS=1 updates the page"
-    );
 }

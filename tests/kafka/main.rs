@@ -5,6 +5,7 @@ mod fencing;
 mod java;
 mod kcat;
 mod keys;
+mod mixed_groups;
 mod old_formats;
 mod programs;
 mod properties;

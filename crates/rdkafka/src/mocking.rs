@@ -17,7 +17,7 @@ const ALL: i32 = -1;
 
 /// Brokers numbered from 1. A topic gets four partitions when a client first names it.
 ///
-/// It serves producers, topic admin and reads by partition, and has no consumer groups.
+/// It serves producers, consumers and topic admin.
 pub struct MockCluster<'c, C: ClientContext> {
     cluster: Arc<kurier_mock::MockCluster>,
     _client: PhantomData<&'c C>,

@@ -3,12 +3,20 @@
 use std::collections::BTreeSet;
 
 use super::setting::Configurable;
-use super::table::{Action, Row, rows};
+use super::table::{Action, Row, own_rows, rows};
 
 /// A Markdown table for each section of this client's keys. The ignored and the refused keys come
 /// last.
 pub fn markdown<C: Configurable>() -> String {
-    let mut rows = rows::<C>();
+    tables(rows::<C>())
+}
+
+/// [`markdown`], without the keys that every client shares.
+pub fn own_markdown<C: Configurable>() -> String {
+    tables(own_rows::<C>())
+}
+
+fn tables<C: Configurable>(mut rows: Vec<Row<C>>) -> String {
     rows.sort_by_key(|row| match row.action {
         Action::StoreOwn(_) | Action::StoreShared(_) => 0,
         Action::Ignore(_) => 1,

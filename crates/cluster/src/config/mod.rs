@@ -19,7 +19,7 @@ use std::time::Duration;
 
 pub use file::load_file;
 pub use keys::{IGNORED, REFUSED};
-pub use markdown::markdown;
+pub use markdown::{markdown, own_markdown};
 pub use resolver::{Resolver, Resolving};
 pub use setting::{Configurable, Dialect, Given, Role, Section, Setting, Treatment};
 pub use table::{honoured_keys, is_known_key, set};

@@ -68,12 +68,17 @@ impl<C> Clone for Row<C> {
     }
 }
 
-/// The client's own rows, and then the shared ones.
-pub(super) fn rows<C: Configurable>() -> Vec<Row<C>> {
+pub(super) fn own_rows<C: Configurable>() -> Vec<Row<C>> {
     let mut rows = Vec::new();
     for section in C::SECTIONS {
         add_rows(&mut rows, section, Action::StoreOwn);
     }
+    rows
+}
+
+/// The client's own rows, and then the shared ones.
+pub(super) fn rows<C: Configurable>() -> Vec<Row<C>> {
+    let mut rows = own_rows();
     for section in keys::shared_sections(C::ROLE) {
         add_rows(&mut rows, &section, Action::StoreShared);
     }
