@@ -24,6 +24,9 @@ enum Task {
     Kafka(kafka::Task),
     /// Send numbered records to three Kafka nodes while they are killed, paused and cut off
     Chaos(chaos::Arguments),
+    /// One of the members that `chaos --groups` starts
+    #[command(hide = true)]
+    ChaosMember(chaos::member::Arguments),
     /// Measure kurier against other clients, and round-robin against sticky
     #[cfg(target_os = "linux")]
     Bench(bench::Arguments),
@@ -49,6 +52,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Kafka(task) => task.run(),
         Task::Chaos(arguments) => chaos::run(arguments),
+        Task::ChaosMember(arguments) => chaos::member::run(arguments),
         #[cfg(target_os = "linux")]
         Task::Bench(arguments) => bench::run(arguments),
         Task::DropIn => drop_in::run(),

@@ -1,6 +1,8 @@
 //! `cargo xtask chaos`: numbered records go to three Kafka nodes that keep failing.
 
 mod faults;
+mod groups;
+pub mod member;
 mod stream;
 mod transactions;
 
@@ -36,6 +38,9 @@ pub struct Arguments {
     /// Run transactions of this protocol version, and strike their coordinator
     #[arg(long, value_name = "1|2", value_parser = clap::value_parser!(u8).range(1..=2))]
     transactions: Option<u8>,
+    /// Run consumer groups of this protocol, and strike their members too
+    #[arg(long, value_parser = ["classic", "consumer"], conflicts_with = "transactions")]
+    groups: Option<String>,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -47,9 +52,21 @@ pub fn run(arguments: Arguments) -> Result<()> {
     if arguments.transactions == Some(1) {
         layout = layout.without_kip_890();
     }
+    if arguments.groups.as_deref() == Some("consumer") {
+        // Under KIP-848 the broker sets the session, which a paused member must outlast.
+        let timing = [
+            "group.consumer.min.session.timeout.ms=6000",
+            "group.consumer.session.timeout.ms=6000",
+            "group.consumer.min.heartbeat.interval.ms=500",
+            "group.consumer.heartbeat.interval.ms=500",
+        ];
+        layout.settings.extend(timing.map(str::to_owned));
+    }
     let cluster = Cluster::start(layout)?;
     let proxy = Proxy::start();
-    if arguments.transactions.is_some() {
+    if let Some(protocol) = &arguments.groups {
+        groups::run(&cluster, &proxy, protocol, &arguments)
+    } else if arguments.transactions.is_some() {
         transactions::run(&cluster, &proxy, &arguments)
     } else {
         run_streams(&cluster, &proxy, &arguments)
