@@ -66,10 +66,15 @@ impl Task {
 }
 
 fn test(version: &str, short: bool, arguments: &[String]) -> Result<()> {
-    let suite = ["test", "--package", "kurier-tests", "--test", "kafka"];
-    // Built first, so that the compiler and the brokers do not compete.
-    crate::run(crate::cargo().args(suite).arg("--no-run"))?;
-    crate::run(crate::cargo().args(["build", "--package", "kurier-cli"]))?;
+    // The whole workspace's features are those of `cargo test`, whose builds are then used again.
+    let suite = ["test", "--workspace", "--test", "kafka"];
+    // Built first, so that the compiler and the brokers do not compete. Building the command line's
+    // tests also builds the `kurier` program, which the suite runs.
+    crate::run(
+        crate::cargo()
+            .args(suite)
+            .args(["--test", "commands", "--no-run"]),
+    )?;
     let cluster = Cluster::start(Layout::new("test", 19100, 3, version))?;
     let mut command = crate::cargo();
     command.args(suite).arg("--").args(arguments);
