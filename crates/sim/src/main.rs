@@ -9,6 +9,7 @@ use std::time::Instant;
 use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
 use kurier_sim::{Counts, Mode};
+use tracing::subscriber::NoSubscriber;
 
 /// Fewer seeds than this can miss a rare path by chance.
 const SEEDS_TO_REACH_ALL: u64 = 5000;
@@ -47,6 +48,8 @@ fn main() -> Result<()> {
     if let Some(seed) = arguments.seed {
         return replay(seed, mode);
     }
+    // With no logging set up at all, a consumer reports dropped messages on standard error.
+    tracing::subscriber::set_global_default(NoSubscriber::new())?;
     let Arguments { seeds, from, .. } = arguments;
     let started = Instant::now();
     let counts = run_on_all_cores(from..from.saturating_add(seeds), mode)?;
