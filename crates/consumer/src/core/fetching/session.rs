@@ -57,7 +57,12 @@ pub(super) struct FetchSession {
 
 impl FetchSession {
     pub(super) fn list<'a>(&mut self, asked: &'a [Asked], uses_topic_ids: bool) -> Listing<'a> {
-        if uses_topic_ids != self.uses_topic_ids {
+        // Forgetting the old topic would not do: a broker that fetches by name would drop the new one.
+        let is_another_topic = |each: &Asked| {
+            let before = self.remembered.get(&each.id);
+            before.is_some_and(|(remembered, _)| remembered.topic_id != each.topic_id)
+        };
+        if uses_topic_ids != self.uses_topic_ids || asked.iter().any(is_another_topic) {
             self.uses_topic_ids = uses_topic_ids;
             self.reopen();
         }
@@ -80,12 +85,6 @@ impl FetchSession {
             let before = before.map(|(remembered, _)| remembered);
             if before != Some(wanted) {
                 listing.listed.push(each);
-            }
-            if let Some(before) = before
-                && uses_topic_ids
-                && before.topic_id != wanted.topic_id
-            {
-                listing.forgotten.push((each.id.clone(), before.topic_id));
             }
         }
         self.remembered.retain(|id, (remembered, last_wanted)| {
@@ -131,4 +130,31 @@ pub(super) fn is_session_error(code: ErrorCode) -> bool {
         code,
         ErrorCode::FETCH_SESSION_ID_NOT_FOUND | ErrorCode::INVALID_FETCH_SESSION_EPOCH
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use kurier_cluster::state::Leader;
+
+    use super::*;
+
+    #[test]
+    fn a_topic_that_is_made_again_gets_a_new_session_and_is_not_forgotten() {
+        let asked = |topic_id| Asked {
+            id: TopicPartition::new("orders", 0),
+            topic_id: Some(Uuid::from_u128(topic_id)),
+            need: Need::Records { offset: 0 },
+            leader: Leader {
+                broker: None,
+                epoch: None,
+            },
+        };
+        let mut session = FetchSession::default();
+        session.list(&[asked(1)], true);
+        session.take_response(7, ErrorCode::NONE);
+        let made_again = [asked(2)];
+        let listing = session.list(&made_again, true);
+        assert_eq!((listing.epoch, listing.listed.len()), (OPENING_EPOCH, 1));
+        assert!(listing.forgotten.is_empty());
+    }
 }
