@@ -49,13 +49,13 @@ enum Cores {
     Both,
 }
 
-fn pin(cores: &[usize]) -> Result<()> {
+pub fn pin(cores: &[usize]) -> Result<()> {
     let mut set = CpuSet::new();
     cores.iter().for_each(|&core| set.set(core));
     sched_setaffinity(None, &set).context("cannot choose cores: two are needed")
 }
 
-fn chosen<T: Copy>(asked: &[T], usual: &[T]) -> Vec<T> {
+pub fn chosen<T: Copy>(asked: &[T], usual: &[T]) -> Vec<T> {
     if asked.is_empty() { usual } else { asked }.to_vec()
 }
 

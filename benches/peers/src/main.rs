@@ -1,4 +1,4 @@
-//! Runs kurier beside other producers, interleaved, and prints a table.
+//! Runs kurier beside other clients, interleaved, and prints a table.
 //!
 //! Each run is a process of its own, so that its CPU time is one client's and nothing else's.
 
@@ -9,6 +9,7 @@ mod contest;
 mod job;
 mod load;
 mod peer;
+mod reading;
 mod report;
 mod tls;
 mod workload;
@@ -32,7 +33,16 @@ enum Command {
         #[arg(long, value_name = "HOSTS")]
         kafka: String,
     },
-    /// One run of one Rust client, for the contest or for a profiler.
+    /// The contest of the clients that read.
+    Reading(reading::Options),
+    /// One reading by one Rust client, for that contest or for a profiler.
+    Reader {
+        #[arg(long)]
+        reader: reading::Reader,
+        #[command(flatten)]
+        task: reading::Task,
+    },
+    /// One run of one Rust producer, for the contest or for a profiler.
     Client {
         #[arg(long)]
         peer: peer::Peer,
@@ -46,6 +56,11 @@ fn main() -> Result<()> {
     match cli.command {
         None => contest::run(&cli.contest),
         Some(Command::JavaBatches { kafka }) => batches::run(&kafka),
+        Some(Command::Reading(options)) => reading::run(&options),
+        Some(Command::Reader { reader, task }) => {
+            println!("{}", serde_json::to_string(&reader.read(&task)?)?);
+            Ok(())
+        }
         Some(Command::Client { peer, job }) => {
             println!("{}", serde_json::to_string(&client::run(peer, job)?)?);
             Ok(())

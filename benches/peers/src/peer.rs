@@ -1,6 +1,6 @@
 //! The clients, and the ways each can be used.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -101,24 +101,34 @@ impl Peer {
     }
 
     pub fn command(self) -> Result<Command> {
-        let mut command = Command::new(match self {
-            Self::Java => "java".into(),
-            Self::FranzGo => "go".into(),
-            _ => std::env::current_exe()?,
-        });
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
-        match self {
-            Self::Java => {
-                let jars =
-                    std::env::var("KURIER_KAFKA_CLASSPATH").context("run `cargo xtask bench`")?;
-                // The throughput collector, with a heap that leaves it little to do.
-                (command.args(["-XX:+UseParallelGC", "-Xms1g", "-Xmx1g", "-cp"]))
-                    .args([&jars, "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"])
-                    .arg(folder.join("java/Peer.java"))
+        Ok(match self {
+            Self::Java => java_program("Peer.java")?,
+            Self::FranzGo => go_program("."),
+            _ => {
+                let mut command = Command::new(std::env::current_exe()?);
+                command.args(["client", "--peer", &name_of(self)]);
+                command
             }
-            Self::FranzGo => command.current_dir(folder.join("go")).args(["run", "."]),
-            _ => command.args(["client", "--peer", &name_of(self)]),
-        };
-        Ok(command)
+        })
     }
+}
+
+fn folder(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+}
+
+pub fn java_program(file: &str) -> Result<Command> {
+    let jars = std::env::var("KURIER_KAFKA_CLASSPATH").context("run `cargo xtask bench`")?;
+    let mut command = Command::new("java");
+    // The throughput collector, with a heap that leaves it little to do.
+    command.args(["-XX:+UseParallelGC", "-Xms1g", "-Xmx1g", "-cp", &jars]);
+    command.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=error");
+    command.arg(folder("java").join(file));
+    Ok(command)
+}
+
+pub fn go_program(package: &str) -> Command {
+    let mut command = Command::new("go");
+    command.current_dir(folder("go")).args(["run", package]);
+    command
 }

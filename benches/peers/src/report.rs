@@ -16,13 +16,17 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// The median, and the range as a percentage of it.
     fn typical(&self, figure: impl Fn(&Measured) -> f64) -> (f64, f64) {
-        let mut all: Vec<f64> = self.runs.iter().map(figure).collect();
-        all.sort_by(f64::total_cmp);
-        let median = (all[(all.len() - 1) / 2] + all[all.len() / 2]) / 2.0;
-        (median, 100.0 * (all[all.len() - 1] - all[0]) / median)
+        typical(self.runs.iter().map(figure))
     }
+}
+
+/// The median, and the range as a percentage of it.
+pub fn typical(figures: impl Iterator<Item = f64>) -> (f64, f64) {
+    let mut all: Vec<f64> = figures.collect();
+    all.sort_by(f64::total_cmp);
+    let median = (all[(all.len() - 1) / 2] + all[all.len() / 2]) / 2.0;
+    (median, 100.0 * (all[all.len() - 1] - all[0]) / median)
 }
 
 pub fn print(field: &[Entry], with_heading: bool) {

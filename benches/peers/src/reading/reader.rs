@@ -1,0 +1,69 @@
+//! The clients that read, and the ways each can be used.
+
+use std::process::Command;
+
+use anyhow::{Result, bail};
+
+use super::tally::{Reading, Task};
+use super::{confluent, floor, kurier, with_rdkafka};
+use crate::peer::{go_program, java_program, name_of};
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Reader {
+    /// Fetches into one buffer, checks each batch and walks its records, with no group.
+    Floor,
+    /// `recv` and `done`.
+    Kurier,
+    /// `recv_batch` and `done`.
+    KurierBatch,
+    ConfluentKafka,
+    RdkafkaPoll,
+    RdkafkaStream,
+    /// It needs Kafka's jars in `KURIER_KAFKA_CLASSPATH`.
+    Java,
+    /// It needs Go.
+    FranzGo,
+}
+
+impl Reader {
+    /// Whether kurier is judged against it.
+    pub(super) fn is_rival(self) -> bool {
+        !matches!(self, Self::Floor | Self::Kurier | Self::KurierBatch)
+    }
+
+    /// kurier is measured only with its defaults.
+    pub(super) fn ways(self) -> &'static [&'static str] {
+        match self {
+            Self::Floor | Self::Kurier | Self::KurierBatch => &["defaults"],
+            Self::FranzGo => &["large-fetches", "small-fetches", "pooled-small-fetches"],
+            _ => &["large-fetches", "small-fetches"],
+        }
+    }
+
+    pub(super) fn command(self) -> Result<Command> {
+        Ok(match self {
+            Self::Java => java_program("Reading.java")?,
+            Self::FranzGo => go_program("./reading"),
+            _ => {
+                let mut command = Command::new(std::env::current_exe()?);
+                command.args(["reader", "--reader", &name_of(self)]);
+                command
+            }
+        })
+    }
+
+    /// Runs a Rust client in this process.
+    pub fn read(self, task: &Task) -> Result<Reading> {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_all().build()?;
+        match self {
+            Self::Floor => floor::read(task),
+            Self::Kurier => runtime.block_on(kurier::by_message(task)),
+            Self::KurierBatch => runtime.block_on(kurier::by_batch(task)),
+            Self::ConfluentKafka => runtime.block_on(confluent::read(task)),
+            Self::RdkafkaPoll => with_rdkafka::by_poll(task),
+            Self::RdkafkaStream => runtime.block_on(with_rdkafka::by_stream(task)),
+            Self::Java | Self::FranzGo => bail!("that client is a program of its own"),
+        }
+    }
+}
