@@ -134,6 +134,49 @@ async fn limits_bound_what_is_started_and_a_stop_lets_it_finish() {
     }
 }
 
+#[tokio::test]
+async fn a_stuck_key_halts_only_its_own_partition_though_its_backlog_would_fill_the_reader() {
+    const STUCK_RECORDS: i64 = 300;
+    const OTHER_RECORDS: i64 = 2000;
+    let test = backend().topic(2);
+    let (producer, topic) = test.producer(|b| b);
+    for (partition, count, size) in [(0, STUCK_RECORDS, 100_000), (1, OTHER_RECORDS, 10_000)] {
+        let value = vec![0; size];
+        for _ in 0..count {
+            topic
+                .send(Record::new(&value).partition(partition))
+                .await
+                .unwrap();
+        }
+    }
+    producer.flush().await.unwrap();
+    let reader = Reader::builder(&test.client, &test.name)
+        .stop_at_end(true)
+        .open();
+    let gate = Arc::new(Semaphore::new(0));
+    let handled = Arc::new(Mutex::new([Vec::new(), Vec::new()]));
+    let seen = handled.clone();
+    let handler = move |message: Message, _| {
+        let gate = gate.clone();
+        let seen = seen.clone();
+        async move {
+            if message.partition() == 0 {
+                drop(gate.acquire().await);
+            } else if message.offset() == OTHER_RECORDS - 1 {
+                gate.add_permits(1);
+            }
+            seen.lock().unwrap()[message.partition() as usize].push(message.offset());
+            Ok::<_, String>(())
+        }
+    };
+    let run = Processor::new(reader, handler)
+        .max_pending(100, usize::MAX)
+        .run();
+    timeout(PATIENCE, run).await.unwrap().unwrap();
+    let expected = [STUCK_RECORDS, OTHER_RECORDS].map(|count| Vec::from_iter(0..count));
+    assert!(*handled.lock().unwrap() == expected);
+}
+
 #[test]
 fn without_a_runtime_or_its_timer_there_is_an_error_and_no_panic() {
     let failing = |reader| Processor::new(reader, |_, _| async { Err("no") }).run();

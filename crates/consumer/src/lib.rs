@@ -2,7 +2,7 @@
 //!
 //! One core with no I/O fetches into a buffer, from which callers take. Each module imports only
 //! those before it in this list: `position`, `config`, `notice`, `report`, `memory`, `progress`,
-//! `records`, `buffer`, `core`, `reader`, `consumer`.
+//! `records`, `buffer`, `core`, `exit`, `reader`, `consumer`.
 //!
 //! This crate is internal to `kurier` and may change in any release. Depend on `kurier`.
 
@@ -12,6 +12,7 @@ mod buffer;
 mod config;
 mod consumer;
 mod core;
+mod exit;
 mod memory;
 mod notice;
 mod position;

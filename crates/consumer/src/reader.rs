@@ -201,14 +201,36 @@ impl Reader {
         Self::with_core(config, assignment, Vec::new(), seed)
     }
 
+    /// How many partitions are being read.
+    pub fn partition_count(&self) -> usize {
+        self.buffer.lock().partition_count()
+    }
+
+    /// Stops giving a partition's records for a while, or goes on. The end waits for that too.
+    pub fn set_held_back(&self, topic: &str, partition: u32, is_held_back: bool) {
+        let mut state = self.buffer.lock();
+        if let Ok(buffer) = state.find(topic, partition) {
+            self.buffer.set_held_back(&mut state, buffer, is_held_back);
+        }
+    }
+
     /// The next record or position, or `None` at the end.
     pub fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Read>, Error>> {
+        self.poll_read_ahead(usize::MAX, cx)
+    }
+
+    /// [`Reader::poll_read`], which takes up to `most` records out of the buffer at a time.
+    pub fn poll_read_ahead(
+        &mut self,
+        most: usize,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Read>, Error>> {
         loop {
             if let Some(batch) = &mut self.current {
                 let read = match batch.pop_message() {
                     Some(message) => Read::Message(message),
                     None => {
-                        let position = batch.set.checkpoint(batch.set.end);
+                        let position = batch.set.checkpoint(batch.next_position());
                         self.current = None;
                         Read::Position(position)
                     }
@@ -218,7 +240,7 @@ impl Reader {
             if let Some(error) = &self.failure {
                 return Poll::Ready(Err(error.clone()));
             }
-            match ready!(self.buffer.poll_take(Source::Any, usize::MAX, cx)) {
+            match ready!(self.buffer.poll_take(Source::Any, most, cx)) {
                 Ok(Some(batch)) => self.current = Some(batch),
                 Ok(None) => return Poll::Ready(Ok(None)),
                 Err(error) => {

@@ -8,6 +8,8 @@
 use std::ffi::c_int;
 use std::fs::File;
 use std::io::{self, Write};
+use std::panic::catch_unwind;
+use std::thread;
 
 // SAFETY: this is the signature in the C standard, and any function pointer is a valid argument.
 #[allow(unsafe_code, reason = "declaring a foreign function is unsafe")]
@@ -24,6 +26,18 @@ pub fn at_exit(hook: extern "C" fn()) -> io::Result<()> {
         0 => Ok(()),
         _ => Err(io::ErrorKind::OutOfMemory.into()),
     }
+}
+
+/// Runs a hook's work on a new thread, and waits for it. The thread that exits may have lost its
+/// thread-locals, and log subscribers and wakers panic without theirs. No panic comes out.
+pub fn run_on_new_thread(work: fn()) {
+    let _ = catch_unwind(|| {
+        let builder = thread::Builder::new().name("kurier-exit".to_owned());
+        match builder.spawn(work) {
+            Ok(working) => drop(working.join()),
+            Err(_) => work(),
+        }
+    });
 }
 
 /// Writes a line to standard error without taking its lock, which the thread that exits may hold.

@@ -38,6 +38,7 @@ request_kinds! {
     Heartbeat = 12,
     LeaveGroup = 13,
     SyncGroup = 14,
+    DescribeGroups = 15,
     ApiVersions = 18,
     CreateTopics = 19,
     DeleteTopics = 20,

@@ -4,7 +4,6 @@
 //! long as their records keep moving. A drop never has to wait, and it makes no difference whether
 //! the producer was dropped at all.
 
-use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
@@ -84,18 +83,9 @@ pub(crate) fn register(
 }
 
 extern "C" fn on_exit() {
-    if OWNER.load(SeqCst) != process::id() {
-        return;
+    if OWNER.load(SeqCst) == process::id() {
+        kurier_exit::run_on_new_thread(close_all);
     }
-    // A new thread does the work. This one's thread-locals may be destroyed, and log subscribers
-    // and wakers panic without theirs.
-    let _ = catch_unwind(|| {
-        let builder = thread::Builder::new().name("kurier-exit".to_owned());
-        match builder.spawn(close_all) {
-            Ok(closing) => drop(closing.join()),
-            Err(_) => close_all(),
-        }
-    });
 }
 
 /// Closes the producers side by side, so that the timeouts do not add up.

@@ -77,6 +77,7 @@ apis! {
     12 Heartbeat 1..=4, HeartbeatRequest, HeartbeatResponse, throttle_time_ms;
     13 LeaveGroup 1..=5, LeaveGroupRequest, LeaveGroupResponse, throttle_time_ms;
     14 SyncGroup 1..=5, SyncGroupRequest, SyncGroupResponse, throttle_time_ms;
+    15 DescribeGroups 0..=5, DescribeGroupsRequest, DescribeGroupsResponse, throttle_time_ms;
     17 SaslHandshake 1..=1, SaslHandshakeRequest, SaslHandshakeResponse;
     18 ApiVersions 0..=4, ApiVersionsRequest, ApiVersionsResponse, throttle_time_ms;
     19 CreateTopics 2..=7, CreateTopicsRequest, CreateTopicsResponse, throttle_time_ms;

@@ -117,6 +117,7 @@ impl BatchHeader {
     }
 
     /// The records in `body`, which must already be decompressed.
+    #[inline]
     pub fn records<'a>(&self, body: &'a [u8]) -> Records<'a> {
         Records {
             reader: Reader::new(body),
@@ -139,8 +140,11 @@ pub struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     /// Reads the header of the batch that `input` starts with. See also [`Batch::verify`].
+    #[inline]
     pub fn parse(input: &'a [u8]) -> Result<Self, DecodeError> {
-        let entry = LogEntry::first_of(input)?.ok_or(DecodeError::Truncated)?;
+        let Some(entry) = LogEntry::first_of(input)? else {
+            return Err(DecodeError::Truncated);
+        };
         if entry.magic != MAGIC {
             return Err(DecodeError::Magic(entry.magic));
         }
@@ -256,13 +260,11 @@ impl Records<'_> {
 impl<'a> Iterator for Records<'a> {
     type Item = Result<(i64, Record<'a>), DecodeError>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let read = match self.left {
             0 if self.reader.rest().is_empty() => return None,
-            0 => Err(DecodeError::Malformed(
-                "a batch holds more than its record count says",
-            )),
+            0 => Err(DecodeError::MORE_THAN_COUNTED),
             _ => Record::read(&mut self.reader, self.base_timestamp),
         };
         match read {

@@ -36,6 +36,14 @@ pub enum DecodeError {
     Message(String),
 }
 
+impl DecodeError {
+    /// A record's offset is not past that of the record before it, or is not within its batch.
+    #[doc(hidden)]
+    pub const OFFSET_OUT_OF_ORDER: Self = Self::Malformed("a record's offset is out of order");
+    pub(crate) const MORE_THAN_COUNTED: Self =
+        Self::Malformed("a batch holds more than its record count says");
+}
+
 /// A message holds a value that its version cannot carry.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
 #[error("cannot encode {api} v{version}: {reason}")]

@@ -92,7 +92,7 @@ pub(crate) enum HeaderList<'a> {
 }
 
 impl<'a> HeaderList<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(reader: &mut Reader<'a>) -> Result<Self, DecodeError> {
         let count = u32::try_from(reader.varint()?)
             .map_err(|_| DecodeError::Malformed("a record's header count is negative"))?;

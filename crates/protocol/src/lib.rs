@@ -27,7 +27,7 @@ mod varint;
 
 pub use api::{Api, ApiVersions, UnsupportedApi};
 pub use batch::{BATCH_HEADER_LEN, Batch, BatchHeader, Batches, Records, Sequence, Stamp};
-pub use codec::{Compressor, MAX_DECOMPRESSED_LEN, decompress};
+pub use codec::{Compressor, Decompressor, MAX_DECOMPRESSED_LEN, decompress};
 pub use compression::Compression;
 pub use error::{DecodeError, EncodeError};
 pub use error_code::ErrorCode;

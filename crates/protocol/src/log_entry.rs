@@ -22,6 +22,7 @@ pub(crate) struct LogEntry<'a> {
 
 impl<'a> LogEntry<'a> {
     /// The entry that `bytes` starts with, or `None` if `bytes` ends before the entry does.
+    #[inline]
     pub(crate) fn first_of(bytes: &'a [u8]) -> Result<Option<Self>, DecodeError> {
         if bytes.len() < PREFIX_LEN {
             return Ok(None);

@@ -114,14 +114,14 @@ impl<'a> Record<'a> {
     }
 
     /// Reads one record of a batch, with its offset delta.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(
         batch: &mut Reader<'a>,
         base_timestamp: i64,
     ) -> Result<(i32, Self), DecodeError> {
-        let body = batch
-            .field()?
-            .ok_or(DecodeError::Malformed("a record's length is negative"))?;
+        let Some(body) = batch.field()? else {
+            return Err(DecodeError::Malformed("a record's length is negative"));
+        };
         let mut reader = Reader::new(body);
         let [_attributes] = reader.array()?;
         let timestamp = Some(base_timestamp.wrapping_add(reader.varlong()?));

@@ -87,3 +87,17 @@ fn a_close_with_no_broker_in_reach_ends_by_its_deadline_and_says_that_the_commit
         }
     }
 }
+
+#[test]
+fn a_process_that_ends_without_closing_still_commits_what_is_done_and_leaves() {
+    for ending in ["return", "exit"] {
+        let test = backend().topic(1);
+        test.write_to_each(1, 5);
+        let mut program = std::process::Command::new(env!("CARGO_BIN_EXE_consumer_ending"));
+        program.args([&test.backend.bootstrap(), &test.name, ending]);
+        assert!(program.status().unwrap().success());
+        let model = test.mock().model();
+        assert_eq!(model.group_offset(&test.name, &test.name, 0), Some(3));
+        assert_eq!(model.group_members(&test.name), [""; 0]);
+    }
+}

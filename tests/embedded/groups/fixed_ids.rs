@@ -46,6 +46,23 @@ fn a_static_member_that_restarts_within_its_session_disturbs_nobody() {
 }
 
 #[test]
+fn a_static_leader_that_comes_back_gives_owners_to_partitions_that_were_added_meanwhile() {
+    // Before version 9, JoinGroup does not tell it that it leads.
+    for join_version in [7, 9] {
+        let test = backend().topic(1);
+        test.mock()
+            .model()
+            .offer_versions(RequestKind::JoinGroup, 2..=join_version);
+        let start = || member(&test).instance_id("leader").build().unwrap();
+        let first = start();
+        await_partitions(&first, 1);
+        first.close_blocking(PATIENCE).unwrap();
+        test.client.grow_topic(&test.name, 3).wait().unwrap();
+        await_partitions(&start(), 3);
+    }
+}
+
+#[test]
 fn where_the_broker_assigns_it_is_the_second_holder_of_an_instance_id_that_is_refused() {
     let test = backend().topic(1);
     let start = || {

@@ -25,7 +25,9 @@ pub async fn read(task: &Task) -> Result<Reading> {
         BytesDeserializer::new(),
         BytesDeserializer::new(),
     )?;
-    consumer.subscribe_with_topics(vec![task.topic.clone()]).await?;
+    consumer
+        .subscribe_with_topics(vec![task.topic.clone()])
+        .await?;
     let mut tally = Tally::new(task);
     while tally.wants_more() {
         for record in &consumer.poll(Duration::from_secs(1)).await? {

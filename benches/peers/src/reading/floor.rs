@@ -29,7 +29,12 @@ struct Unread {
 pub fn read(task: &Task) -> Result<Reading> {
     let client = Builder::new(&task.bootstrap).build_client()?;
     let mut unread = VecDeque::new();
-    for partition in 0..client.describe_topic(&task.topic).wait()?.partitions().len() as u32 {
+    for partition in 0..client
+        .describe_topic(&task.topic)
+        .wait()?
+        .partitions()
+        .len() as u32
+    {
         let offsets = client.offsets(&task.topic, partition).wait()?;
         unread.push_back(Unread { partition, offsets });
     }
@@ -41,7 +46,9 @@ pub fn read(task: &Task) -> Result<Reading> {
     let mut tally = Tally::new(task);
     while tally.wants_more() {
         ensure!(!unread.is_empty(), "the topic has too few records");
-        let mut asked: Vec<_> = unread.drain(..unread.len().min(PARTITIONS_PER_FETCH)).collect();
+        let mut asked: Vec<_> = unread
+            .drain(..unread.len().min(PARTITIONS_PER_FETCH))
+            .collect();
         socket.write_all(&request(&task.topic, &asked)?)?;
         let mut len = [0; 4];
         socket.read_exact(&mut len)?;
@@ -49,7 +56,10 @@ pub fn read(task: &Task) -> Result<Reading> {
         socket.read_exact(buffer.get_mut(..len).context("the response is too long")?)?;
         let whole: Bytes = buffer.freeze();
         let response = decode_response::<FetchRequest>(&whole.slice(..len), VERSION)?;
-        let answers = response.responses.into_iter().flat_map(|topic| topic.partitions);
+        let answers = response
+            .responses
+            .into_iter()
+            .flat_map(|topic| topic.partitions);
         for (each, data) in asked.iter_mut().zip(answers) {
             ensure!(data.error_code == 0, "error {}", data.error_code);
             for batch in Batches::new(data.records.as_deref().unwrap_or_default()) {
@@ -57,18 +67,26 @@ pub fn read(task: &Task) -> Result<Reading> {
                 let mut body = batch.body();
                 if batch.header.compression != Compression::None {
                     expanded.clear();
-                    decompressor.append(batch.header.compression, body, MAX_DECOMPRESSED_LEN, &mut expanded)?;
+                    decompressor.append(
+                        batch.header.compression,
+                        body,
+                        MAX_DECOMPRESSED_LEN,
+                        &mut expanded,
+                    )?;
                     body = &expanded;
                 }
                 for record in batch.header.records(body) {
-let (offset, record) = record?;
+                    let (offset, record) = record?;
                     tally.add(offset, record.key_bytes(), record.value_bytes());
                     each.offsets.start = offset + 1;
                 }
             }
         }
         unread.extend(asked.into_iter().filter(|each| !each.offsets.is_empty()));
-        buffer = whole.try_into_mut().ok().context("the buffer is still shared")?;
+        buffer = whole
+            .try_into_mut()
+            .ok()
+            .context("the buffer is still shared")?;
     }
     Ok(tally.finish())
 }

@@ -19,8 +19,8 @@ use crate::contest::{chosen, pin};
 use crate::peer::name_of;
 use crate::report::typical;
 pub use reader::Reader;
-pub use tally::Task;
 use tally::Reading;
+pub use tally::Task;
 use topic::Workload;
 
 /// A client's ways of working are tried on one part in this many of the topic.
@@ -97,8 +97,15 @@ fn best_way(reader: Reader, task: &Task) -> Result<Task> {
 fn measure(reader: Reader, task: &Task) -> Result<Reading> {
     let name = format!("{} on {}", name_of(reader), task.topic);
     let mut command = reader.command()?;
-    let output = command.args(task.flags()).stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "{name} ended with {}", output.status);
+    let output = command
+        .args(task.flags())
+        .stderr(Stdio::inherit())
+        .output()?;
+    ensure!(
+        output.status.success(),
+        "{name} ended with {}",
+        output.status
+    );
     let run: Reading = serde_json::from_slice(&output.stdout)?;
     eprintln!(
         "{name} {}: {:.0} a second, {:.0} ns each",

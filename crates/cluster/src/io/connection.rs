@@ -3,12 +3,13 @@ use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kurier_protocol::frame::{Frame, split_frame};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 
+use super::large_frames::{LARGE_FRAME_LEN, LargeFrame, SpareBuffer};
 use crate::types::{Error, ErrorKind, Stage};
 
 /// How many pieces one vectored write takes.
@@ -39,6 +40,9 @@ pub(super) struct Connection {
     stream: Box<dyn Stream>,
     outgoing: VecDeque<Frame>,
     incoming: BytesMut,
+    /// The frame that is being read, if it is large. `incoming` is then empty.
+    large: Option<LargeFrame>,
+    spare: SpareBuffer,
     /// Whether a layer such as TLS has bytes that it has yet to give to the system.
     pub(super) holds_bytes: bool,
 }
@@ -49,6 +53,8 @@ impl Connection {
             stream,
             outgoing: VecDeque::new(),
             incoming: BytesMut::new(),
+            large: None,
+            spare: SpareBuffer::default(),
             holds_bytes: false,
         }
     }
@@ -112,20 +118,44 @@ impl Connection {
         }
     }
 
-    /// The next frame. The buffer grows with the bytes that arrive, never by a stated length.
+    /// The next frame.
     pub(super) fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Error>> {
         loop {
-            if let Some(frame) = split_frame(&mut self.incoming)? {
-                return Poll::Ready(Ok(frame));
+            if let Some(frame) = self.large.take_if(|frame| frame.is_whole()) {
+                return Poll::Ready(Ok(frame.freeze()));
             }
-            self.incoming.reserve(MIN_READ_ROOM);
-            let read = pin!(self.stream.read_buf(&mut self.incoming));
-            if ready!(read.poll(cx)).map_err(broken)? == 0 {
-                let closed = Error::new(ErrorKind::Connection, "the peer closed the connection");
-                return Poll::Ready(Err(closed.at(Stage::Tcp)));
+            if let Some(frame) = &mut self.large {
+                ready!(poll_read_into(&mut *self.stream, frame.room(), cx))?;
+            } else if let Some(frame) = split_frame(&mut self.incoming)? {
+                // A connection that has caught up needs no large buffer.
+                drop(self.spare.take());
+                return Poll::Ready(Ok(frame));
+            } else if let Some((&prefix, start)) = self.incoming.split_first_chunk()
+                && let len @ LARGE_FRAME_LEN.. = u32::from_be_bytes(prefix) as usize
+            {
+                let frame = self.large.insert(self.spare.start_frame(len));
+                frame.room().put_slice(start);
+                self.incoming.clear();
+            } else {
+                self.incoming.reserve(MIN_READ_ROOM);
+                ready!(poll_read_into(&mut *self.stream, &mut self.incoming, cx))?;
             }
         }
     }
+}
+
+/// Reads at least one byte.
+fn poll_read_into(
+    mut stream: &mut dyn Stream,
+    mut room: impl BufMut,
+    cx: &mut Context<'_>,
+) -> Poll<Result<(), Error>> {
+    let read = pin!((&mut stream).read_buf(&mut room));
+    if ready!(read.poll(cx)).map_err(broken)? == 0 {
+        let closed = Error::new(ErrorKind::Connection, "the peer closed the connection");
+        return Poll::Ready(Err(closed.at(Stage::Tcp)));
+    }
+    Poll::Ready(Ok(()))
 }
 
 fn broken(error: io::Error) -> Error {

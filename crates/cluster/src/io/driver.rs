@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{AcqRel, Release};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use tokio::time::{Instant, Sleep};
@@ -28,6 +30,9 @@ pub struct Driver<C> {
     jobs: JobQueue,
     /// The time for which the timer is set, once it has been set.
     timer_set_for: Option<Time>,
+    /// When the core has asked to run next, and the waker by which its callers ask for it sooner.
+    wake_at: Time,
+    core_waker: Option<Arc<CoreWaker>>,
 }
 
 impl<C: ClientCore> Driver<C> {
@@ -39,6 +44,8 @@ impl<C: ClientCore> Driver<C> {
             clock,
             jobs: JobQueue::default(),
             timer_set_for: None,
+            wake_at: Time::ZERO,
+            core_waker: None,
         }
     }
 
@@ -54,6 +61,7 @@ impl<C: ClientCore> Driver<C> {
     pub(super) fn move_to(mut self, thread: Arc<IoThread>) {
         self.core.leave_runtime();
         self.timer_set_for = None;
+        self.wake_at = Time::ZERO;
         thread.handle().clone().spawn(async move {
             let now = self.clock.now();
             self.sockets
@@ -72,7 +80,23 @@ impl<C: ClientCore> Driver<C> {
 
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<()> {
         // The sockets come first: after a stall, answers that have arrived must beat their timeouts.
-        self.poll_sockets(cx);
+        let has_input = self.poll_sockets(cx);
+        let core_waker = match self.core_waker.take() {
+            Some(known) if known.task.will_wake(cx.waker()) => known,
+            _ => CoreWaker::new(cx.waker()),
+        };
+        self.core_waker = Some(core_waker.clone());
+        // A large response comes in many pieces, and the core has nothing to do until the last.
+        let is_wanted = core_waker.was_woken.swap(false, AcqRel);
+        if !has_input
+            && !is_wanted
+            && self.clock.now() < self.wake_at
+            && self.set_timer(timer.as_mut(), self.wake_at, cx)
+        {
+            return Poll::Pending;
+        }
+        self.wake_at = Time::ZERO;
+        let core_waker = Waker::from(core_waker);
         for _ in 0..ROUNDS_PER_POLL {
             let now = self.clock.now();
             self.core.run(now);
@@ -88,8 +112,9 @@ impl<C: ClientCore> Driver<C> {
             if self.poll_sockets(cx) {
                 continue;
             }
-            let wake_at = self.core.sleep(now, cx.waker());
+            let wake_at = self.core.sleep(now, &core_waker);
             if wake_at > now && self.set_timer(timer.as_mut(), wake_at, cx) {
+                self.wake_at = wake_at;
                 return Poll::Pending;
             }
         }
@@ -122,6 +147,34 @@ impl<C: ClientCore> Driver<C> {
             self.timer_set_for = Some(now + wait);
         }
         timer.poll(cx).is_pending()
+    }
+}
+
+/// Wakes the task, and tells it that the core is wanted and not only a socket.
+#[derive(Debug)]
+struct CoreWaker {
+    task: Waker,
+    was_woken: AtomicBool,
+}
+
+impl CoreWaker {
+    /// It starts as woken, since the core has yet to be given it.
+    fn new(task: &Waker) -> Arc<Self> {
+        Arc::new(Self {
+            task: task.clone(),
+            was_woken: AtomicBool::new(true),
+        })
+    }
+}
+
+impl Wake for CoreWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.was_woken.store(true, Release);
+        self.task.wake_by_ref();
     }
 }
 

@@ -4,6 +4,7 @@ mod connection;
 mod dial;
 mod driver;
 mod guest;
+mod large_frames;
 mod probe;
 mod session;
 mod sockets;

@@ -9,6 +9,7 @@ mod taking;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 pub(crate) use partition::{Demand, PartitionBuffer, Taker};
 pub(crate) use state::{BufferId, Command, CommitWaiter, State};
@@ -58,6 +59,12 @@ impl FetchBuffer {
         Locked(Some(lock(&self.state)))
     }
 
+    /// Delivery stops here and now, and the core does the rest.
+    pub(crate) fn start_closing(&self, timeout: Duration) {
+        self.lock().stop_delivery(Ok(()));
+        self.command(Command::Close(timeout));
+    }
+
     /// A command that comes after the core has ended is dropped.
     pub(crate) fn command(&self, command: Command) {
         let mut state = self.lock();
@@ -89,12 +96,9 @@ impl DerefMut for Locked<'_> {
     }
 }
 
-impl Drop for Locked<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if self.to_wake.is_empty() && self.to_log.is_empty() {
-            return;
-        }
+impl Locked<'_> {
+    #[inline(never)]
+    fn release_and_wake(&mut self) {
         let waiters = std::mem::take(&mut self.to_wake);
         let notices = std::mem::take(&mut self.to_log);
         self.0 = None;
@@ -102,5 +106,14 @@ impl Drop for Locked<'_> {
             notice.log();
         }
         waiters.wake();
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if !self.to_wake.is_empty() || !self.to_log.is_empty() {
+            self.release_and_wake();
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Release};
 
 use kurier_cluster::TopicPartition;
+use kurier_protocol::Decompressor;
 
 use crate::memory::Waiters;
 use crate::position::{LogPosition, Position};
@@ -39,6 +40,7 @@ pub(crate) struct PartitionBuffer {
     pub(super) current: Option<Batch>,
     /// Whether a caller has taken the queue's first entry out, and is unpacking it.
     pub(super) is_unpacking: bool,
+    pub(super) decompressor: Decompressor,
     /// The position after all that has left the queue. `None` until the start has been found.
     unpacked_to: Option<LogPosition>,
     pub(crate) progress: Progress,
@@ -54,6 +56,9 @@ pub(crate) struct PartitionBuffer {
     pub(crate) is_neglected: bool,
 
     pub(crate) is_paused: bool,
+    /// Whether a reader's caller has enough of the partition's records for now. Unlike a pause, that
+    /// is likely to end soon, so what was fetched is kept unless it lasts.
+    pub(crate) is_held_back: bool,
     /// Whether delivery has stopped because the partition is being given up.
     pub(super) is_revoked: bool,
     /// Whether delivery has stopped at a batch that cannot be read.
@@ -80,6 +85,7 @@ impl PartitionBuffer {
             queue: VecDeque::new(),
             current: None,
             is_unpacking: false,
+            decompressor: Decompressor::default(),
             unpacked_to: None,
             progress: Progress::default(),
             taker,
@@ -88,6 +94,7 @@ impl PartitionBuffer {
             stream_polls: 0,
             is_neglected: taker != Taker::Shared,
             is_paused: false,
+            is_held_back: false,
             is_revoked: false,
             is_broken: false,
             seek: None,
@@ -110,7 +117,7 @@ impl PartitionBuffer {
 
     #[inline]
     fn is_stopped(&self) -> bool {
-        self.is_halted() || self.is_revoked
+        self.is_halted() || self.is_held_back || self.is_revoked
     }
 
     #[inline]

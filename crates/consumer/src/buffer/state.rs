@@ -49,6 +49,8 @@ pub(crate) struct State {
     /// Whether streams have been turned on since the start.
     has_streams: bool,
     expects_drops: bool,
+    /// How many partitions are held back.
+    pub(crate) held_back: usize,
 
     /// Each goes to one call, and the consumer goes on.
     pub(super) errors: VecDeque<Error>,
@@ -179,6 +181,10 @@ impl State {
                 format!("this consumer does not own {id}"),
             )),
         }
+    }
+
+    pub(crate) fn partition_count(&self) -> usize {
+        self.by_name.len()
     }
 
     pub(crate) fn ids(&self) -> Vec<BufferId> {

@@ -64,11 +64,12 @@ impl FetchBuffer {
             return Ok(state);
         };
         partition.is_unpacking = true;
-        let unpacker = Unpacker {
+        let mut unpacker = Unpacker {
             origin: partition.origin.clone(),
             done_already: partition.progress.inherited.clone(),
             memory: &self.memory,
             tracks_done: self.tracks_done,
+            decompressor: partition.decompressor,
         };
         drop(state);
         let unpacked = unpacker.unpack(&mut fetched);
@@ -85,6 +86,7 @@ impl FetchBuffer {
         };
         let was_full = partition.demand() == Demand::Soon;
         partition.is_unpacking = false;
+        partition.decompressor = unpacker.decompressor;
         if partition.is_revoked {
             return Ok(state);
         }
@@ -184,6 +186,25 @@ impl FetchBuffer {
         }
     }
 
+    pub(crate) fn set_held_back(&self, state: &mut State, buffer: BufferId, is_held_back: bool) {
+        let Some(partition) = state.get_mut(buffer) else {
+            return;
+        };
+        if std::mem::replace(&mut partition.is_held_back, is_held_back) == is_held_back {
+            return;
+        }
+        partition.stream_polls += 1;
+        partition.is_neglected = false;
+        if is_held_back {
+            state.held_back += 1;
+        } else {
+            state.held_back -= 1;
+            state.announce(buffer);
+            state.waiters.move_to(&mut state.to_wake);
+        }
+        self.core.wake();
+    }
+
     /// The next batch as it was fetched, or `None` at the end.
     pub(crate) fn poll_packed(&self, cx: &mut Context<'_>) -> Taken<PartitionBatch> {
         let mut state = self.lock();
@@ -241,7 +262,9 @@ impl State {
 
     /// Gives the ending if there is one, and otherwise has the caller woken by the next change.
     fn wait<T>(&mut self, source: Source, cx: &mut Context<'_>) -> Taken<T> {
-        if let Some(ending) = &self.ending {
+        if let Some(ending) = &self.ending
+            && (ending.is_err() || self.held_back == 0)
+        {
             return Poll::Ready(ending.clone().map(|()| None));
         }
         match source {

@@ -16,6 +16,7 @@ use crate::config::{
     Assignor, ConsumerConfig, GapPolicy, GroupProtocol, OffsetReset, TopicPattern, Wanted,
 };
 use crate::core::ConsumerCore;
+use crate::exit;
 
 /// Settings for a [`Consumer`]. Of two that set the same thing, the later wins.
 #[derive(Clone, Debug)]
@@ -198,6 +199,7 @@ impl ConsumerBuilder {
     /// Starts a consumer, on a thread of its own. It waits for no network and needs no runtime.
     pub fn build(self) -> Result<Consumer, Error> {
         let (consumer, core) = self.build_parts(fastrand::u64(..))?;
+        exit::register(&consumer.0.buffer)?;
         let connections = Arc::new(consumer.config().client.clone());
         let driver = Driver::new(core, connections, Clock::System(Instant::now()));
         driver.spawn_on(Arc::new(IoThread::start("kurier-consumer")?));

@@ -29,7 +29,8 @@ use crate::report::{CommitReport, ConsumerMetrics, GroupMember, PartitionLag};
 /// [done](Message::done). Clones are the same member.
 ///
 /// Heartbeats and handovers run on the consumer's own thread, and do not depend on the caller. End
-/// with [`Consumer::close`]. Dropping the last clone closes it too, without waiting.
+/// with [`Consumer::close`]. Dropping the last clone closes it too, without waiting, and so does
+/// the end of the process, which waits up to 2 s.
 #[derive(Clone)]
 pub struct Consumer(Arc<Handle>);
 
@@ -254,7 +255,7 @@ impl Consumer {
 impl Consumer {
     /// [`Consumer::close`], with no wait.
     pub fn start_closing(&self, timeout: Duration) {
-        self.0.start_closing(timeout);
+        self.0.buffer.start_closing(timeout);
     }
 
     /// Makes the batch's partition go on from the batch's first record, if the batch is current.
@@ -298,16 +299,8 @@ impl fmt::Debug for Consumer {
     }
 }
 
-impl Handle {
-    /// Delivery stops here and now, and the core does the rest.
-    fn start_closing(&self, timeout: Duration) {
-        self.buffer.lock().stop_delivery(Ok(()));
-        self.buffer.command(Command::Close(timeout));
-    }
-}
-
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.start_closing(UNATTENDED_CLOSE_TIMEOUT);
+        self.buffer.start_closing(UNATTENDED_CLOSE_TIMEOUT);
     }
 }

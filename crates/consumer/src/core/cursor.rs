@@ -191,6 +191,15 @@ impl Cursor {
         }
     }
 
+    /// The same read, with delivery going on from an earlier position.
+    pub(super) fn rewound_to(mut self, position: LogPosition) -> Self {
+        match &mut self.end {
+            End::LookingAhead { delivered, .. } => *delivered = position,
+            _ => self.next = position,
+        }
+        self
+    }
+
     /// The log has lost its records before this offset.
     pub(super) fn jump_to(&mut self, offset: i64) {
         self.stop_looking_ahead();

@@ -148,7 +148,8 @@ impl ConsumerCore {
             for state in self.assignment.partitions() {
                 state.check_retry_timeout(&self.config, now)?;
             }
-        } else {
+        }
+        if self.needs_upkeep() {
             let is_short_of_room = self.fetcher.lacks_room;
             self.upkeep.run(
                 &self.config,
@@ -164,6 +165,10 @@ impl ConsumerCore {
         self.with_group(now, |group, parts| group.send_requests(parts));
         self.cluster.request_metadata(now);
         Ok(())
+    }
+
+    fn needs_upkeep(&self) -> bool {
+        matches!(self.source, Source::Consumer(_)) || self.buffer.lock().held_back > 0
     }
 
     fn take_commands(&mut self, now: Time) {
@@ -387,9 +392,10 @@ impl ClientCore for ConsumerCore {
         }
         let mut deadline = self.fetcher.deadline(now).min(self.cluster.deadline(now));
         if let Source::Consumer(group) = &self.source {
-            deadline = deadline
-                .min(group.deadline(now))
-                .min(self.upkeep.deadline());
+            deadline = deadline.min(group.deadline(now));
+        }
+        if self.needs_upkeep() {
+            deadline = deadline.min(self.upkeep.deadline());
         }
         let partitions = self.assignment.partitions();
         partitions

@@ -57,7 +57,7 @@ enum Phase {
     Reading(Cursor),
     /// The leader has called the position out of range, and is being asked what it holds.
     OutOfRange(Cursor, Lookup),
-    Finished,
+    Finished(Cursor),
 }
 
 /// The request that a partition needs next. A leader is sent the kinds in this order.
@@ -98,6 +98,10 @@ pub(super) struct PartitionState {
     /// KIP-392: the follower that the leader has said to read from, and until when.
     replica: Option<(BrokerId, Time)>,
     pub(super) high_watermark: Option<i64>,
+    /// How far a Fetch can read, as of the last. An open transaction can hold that below the end.
+    pub(super) readable_end: Option<i64>,
+    /// The bytes for each offset in the last response that had records.
+    pub(super) bytes_per_offset: Option<usize>,
     /// When the high watermark was last learned.
     end_learned_at: Time,
     /// How often the partition's stream had been asked for records at the last look.
@@ -122,6 +126,8 @@ impl PartitionState {
             not_before: Time::ZERO,
             replica: None,
             high_watermark: None,
+            readable_end: None,
+            bytes_per_offset: None,
             end_learned_at: Time::ZERO,
             stream_polls: 0,
         }
@@ -163,9 +169,20 @@ impl PartitionState {
         self.stall = None;
     }
 
+    /// The caller sets the next phase.
+    fn take_phase(&mut self) -> Phase {
+        std::mem::replace(&mut self.phase, Phase::AwaitingSeek)
+    }
+
     /// Fetches again what the buffer has let go of.
     pub(super) fn rewind_to(&mut self, position: LogPosition) {
-        self.phase = Phase::Reading(Cursor::endless(position));
+        let cursor = match self.take_phase() {
+            Phase::Reading(cursor) | Phase::OutOfRange(cursor, _) | Phase::Finished(cursor) => {
+                cursor.rewound_to(position)
+            }
+            _ => Cursor::endless(position),
+        };
+        self.phase = Phase::Reading(cursor);
         self.in_flight = None;
     }
 
@@ -244,7 +261,7 @@ impl PartitionState {
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        matches!(self.phase, Phase::Finished)
+        matches!(self.phase, Phase::Finished(_))
     }
 
     pub(super) fn cursor_mut(&mut self) -> Option<&mut Cursor> {
@@ -277,7 +294,7 @@ impl PartitionState {
                     offset: cursor.next.offset,
                 },
             }),
-            Phase::AwaitingStoredOffset | Phase::AwaitingSeek | Phase::Finished => None,
+            Phase::AwaitingStoredOffset | Phase::AwaitingSeek | Phase::Finished(_) => None,
         }
     }
 
@@ -301,7 +318,7 @@ impl PartitionState {
         if lookup.next_point().is_some() {
             return Ok(());
         }
-        match std::mem::replace(&mut self.phase, Phase::Finished) {
+        match self.take_phase() {
             Phase::Starting(lookup) => {
                 if self.has_moving_start() {
                     self.checked_epoch = lookup.end_epoch();
@@ -367,10 +384,13 @@ impl PartitionState {
         self.checked_epoch = leader.epoch;
         self.is_confirmed = true;
         self.wants_quick_answer = false;
-        if matches!(&self.phase, Phase::Reading(cursor) if cursor.is_at_end()) {
-            self.phase = Phase::Finished;
-            self.stall = None;
-        }
+        self.phase = match self.take_phase() {
+            Phase::Reading(cursor) if cursor.is_at_end() => {
+                self.stall = None;
+                Phase::Finished(cursor)
+            }
+            other => other,
+        };
     }
 
     /// The leader does not hold the position.
@@ -380,7 +400,7 @@ impl PartitionState {
             self.begin(config);
             return Err(Failure::Passing(self.error(ErrorCode::OFFSET_OUT_OF_RANGE)));
         }
-        self.phase = match std::mem::replace(&mut self.phase, Phase::Finished) {
+        self.phase = match self.take_phase() {
             Phase::Reading(cursor) => Phase::OutOfRange(cursor, Lookup::for_range()),
             other => other,
         };

@@ -5,9 +5,9 @@ use kurier_cluster::state::Leader;
 use kurier_cluster::{BrokerId, Time, TopicPartition};
 use kurier_protocol::Uuid;
 use kurier_protocol::messages::{
-    ConsumerGroupHeartbeatResponse, FetchResponse, HeartbeatResponse, JoinGroupResponse,
-    ListOffsetsResponse, OffsetCommitResponse, OffsetFetchResponse, OffsetForLeaderEpochResponse,
-    SyncGroupResponse,
+    ConsumerGroupHeartbeatResponse, DescribeGroupsResponse, FetchResponse, HeartbeatResponse,
+    JoinGroupResponse, ListOffsetsResponse, OffsetCommitResponse, OffsetFetchResponse,
+    OffsetForLeaderEpochResponse, SyncGroupResponse,
 };
 
 use super::partition::Need;
@@ -55,6 +55,7 @@ pub(super) enum MemberReply {
     Join(Reply<JoinGroupResponse>),
     Sync(Reply<SyncGroupResponse>),
     Heartbeat(Reply<HeartbeatResponse>),
+    Describe(Reply<DescribeGroupsResponse>),
     ConsumerHeartbeat(Reply<ConsumerGroupHeartbeatResponse>),
     /// Leaving is tried once, and the session's end does the same if it fails.
     Leave,

@@ -1,4 +1,4 @@
-//! Following what a consumer's caller does with its partitions and its memory.
+//! Following what the caller does with its partitions and its memory.
 
 use std::time::Duration;
 
@@ -50,7 +50,7 @@ impl Upkeep {
             if let Some(position) = queue.seek.take() {
                 partition.start(Start::at(position), config);
             }
-            if is_round && queue.taker == Taker::Stream {
+            if is_round && (queue.taker == Taker::Stream || queue.is_held_back) {
                 let was_polled = std::mem::replace(&mut partition.stream_polls, queue.stream_polls)
                     != queue.stream_polls;
                 queue.is_neglected |= !was_polled && queue.has_records();

@@ -1,10 +1,8 @@
-//! One bit for each record that is handed out, which marking it done sets.
+//! One flag for each record that is handed out, which marking it done sets.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-
-const WORD_BITS: usize = u64::BITS as usize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// The offsets of a set's records.
 #[derive(Debug)]
@@ -18,12 +16,15 @@ enum Offsets {
 /// held back costs next to no memory.
 #[derive(Debug)]
 pub(crate) struct DoneFlags {
-    words: Box<[AtomicU64]>,
+    /// A byte for each record, since setting a bit would take a locked instruction.
+    is_done: Box<[AtomicBool]>,
     offsets: Offsets,
     /// The leader epoch of the records' batches.
     pub(super) epoch: Option<i32>,
     /// How many records, from the first, the caller has been given. The others do not count.
     handed_out: AtomicUsize,
+    /// Every record before this index has been seen to be done, and need not be looked at again.
+    seen_done: AtomicUsize,
     /// Whether every message is gone, so that what is not done never will be.
     is_abandoned: AtomicBool,
 }
@@ -43,12 +44,11 @@ impl DoneFlags {
             Offsets::Listed(offsets.collect())
         };
         Self {
-            words: (0..count.div_ceil(WORD_BITS))
-                .map(|_| AtomicU64::new(0))
-                .collect(),
+            is_done: (0..count).map(|_| AtomicBool::new(false)).collect(),
             offsets,
             epoch,
             handed_out: AtomicUsize::new(0),
+            seen_done: AtomicUsize::new(0),
             is_abandoned: AtomicBool::new(false),
         }
     }
@@ -56,18 +56,17 @@ impl DoneFlags {
     #[inline]
     pub(crate) fn mark_one(&self, index: usize) {
         // `Release` makes the caller's work visible to whoever commits it.
-        self.words[index / WORD_BITS].fetch_or(1 << (index % WORD_BITS), Release);
+        self.is_done[index].store(true, Release);
     }
 
     pub(crate) fn mark(&self, indexes: Range<usize>) {
-        let mut index = indexes.start;
-        while index < indexes.end {
-            let shift = index % WORD_BITS;
-            let count = (WORD_BITS - shift).min(indexes.end - index);
-            let bits = u64::MAX >> (WORD_BITS - count) << shift;
-            self.words[index / WORD_BITS].fetch_or(bits, Release);
-            index += count;
+        for flag in &self.is_done[indexes] {
+            flag.store(true, Release);
         }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.is_done.len()
     }
 
     /// It is called under the buffer's lock, as is everything that reads the count.
@@ -92,16 +91,12 @@ impl DoneFlags {
     /// The offsets of the records that were handed out and are not done, in order.
     pub(super) fn undone(&self) -> impl Iterator<Item = i64> {
         let handed_out = self.handed_out.load(Relaxed);
-        let indexes = self.words.iter().enumerate().flat_map(|(number, word)| {
-            let mut undone = !word.load(Acquire);
-            std::iter::from_fn(move || {
-                let bit = undone.trailing_zeros() as usize;
-                undone &= undone.checked_sub(1)?;
-                Some(number * WORD_BITS + bit)
-            })
-        });
-        indexes
-            .take_while(move |&index| index < handed_out)
+        let seen_done = self.seen_done.load(Relaxed);
+        let unseen = self.is_done[seen_done..handed_out].iter();
+        let from = seen_done + unseen.take_while(|flag| flag.load(Acquire)).count();
+        self.seen_done.store(from, Relaxed);
+        (from..handed_out)
+            .filter(|&index| !self.is_done[index].load(Acquire))
             .map(|index| match &self.offsets {
                 Offsets::From(first) => first + index as i64,
                 Offsets::Listed(offsets) => offsets[index],

@@ -12,9 +12,9 @@ pub(crate) use metadata::DoneRanges;
 use crate::position::LogPosition;
 use metadata::MAX_RUNS;
 
-/// No commit can pass a message that was dropped, so only this many sets with one are remembered.
-/// A program that never marks anything done then stays within bounds.
-const MAX_ABANDONED_SETS: usize = 64;
+/// No commit can pass a message that was dropped, so the sets with one are remembered only up to this
+/// many bytes. A program that never marks anything done then stays within bounds.
+const MAX_ABANDONED_BYTES: usize = 8 << 10;
 
 /// What a commit stores for one partition.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -64,11 +64,12 @@ impl Progress {
             if !set.is_abandoned() {
                 return true;
             }
-            abandoned += 1;
-            if abandoned > MAX_ABANDONED_SETS {
+            let is_kept = abandoned < MAX_ABANDONED_BYTES;
+            abandoned += size_of::<DoneFlags>() + set.len();
+            if !is_kept {
                 self.forgotten_from = Some(self.forgotten_from.unwrap_or(first).min(first));
             }
-            abandoned <= MAX_ABANDONED_SETS
+            is_kept
         });
     }
 
@@ -105,7 +106,7 @@ impl Progress {
             position: next,
             done_after: DoneRanges::default(),
         };
-        // Each bit is read once, so that a record which is marked meanwhile cannot split the result.
+        // Each flag is read once, so that a record which is marked meanwhile cannot split the result.
         let undone = self
             .sets
             .iter()
@@ -213,7 +214,7 @@ mod tests {
             flags.mark_one(1);
             flags.release();
         }
-        assert!(progress.sets.len() < 4 * MAX_ABANDONED_SETS);
+        assert!(progress.sets.len() < 4 * MAX_ABANDONED_BYTES / size_of::<DoneFlags>());
         assert!(!progress.has_work_in_hand());
         let point = progress.commit_point(at(20_000));
         assert_eq!(point.position, at(0));

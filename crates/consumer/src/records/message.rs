@@ -132,6 +132,7 @@ impl Batch {
     }
 
     /// How many records there are.
+    #[inline]
     pub fn len(&self) -> usize {
         self.indexes.len()
     }
@@ -189,7 +190,7 @@ impl Batch {
         self.set.position_of(self.indexes.start).offset
     }
 
-    fn next_position(&self) -> LogPosition {
+    pub(crate) fn next_position(&self) -> LogPosition {
         self.set.position_of(self.indexes.end)
     }
 

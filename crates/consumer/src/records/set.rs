@@ -1,11 +1,10 @@
 //! Unpacking batches into a set of records that can be read without failing.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use kurier_cluster::{Error, Stage, TopicPartition};
-use kurier_protocol::{DecodeError, MAX_DECOMPRESSED_LEN, RecordSpan, Uuid, decompress};
+use kurier_protocol::{DecodeError, Decompressor, MAX_DECOMPRESSED_LEN, RecordSpan, Uuid};
 
 use super::fetched::{Fetched, PartitionBatch};
 use crate::memory::{Charge, Memory, Pool};
@@ -15,8 +14,6 @@ use crate::progress::{DoneFlags, DoneRanges};
 /// Small batches are unpacked together up to this size, so that they share a set's fixed costs.
 /// A larger set would leave the CPU's cache, and let one held message keep more memory.
 const SET_BYTES: usize = 64 << 10;
-/// A batch that decompresses to this much is a set by itself, which saves copying it.
-const OWN_SET_BYTES: usize = 8 << 10;
 
 /// One stretch of owning one partition, from its assignment or a seek to the next.
 #[derive(Debug)]
@@ -92,12 +89,13 @@ pub(crate) struct Unpacker<'a> {
     pub(crate) memory: &'a Arc<Memory>,
     /// Whether the messages are to be marked done.
     pub(crate) tracks_done: bool,
+    pub(crate) decompressor: Decompressor,
 }
 
 impl Unpacker<'_> {
     /// Takes batches from the front of `fetched`. It fails only if the first cannot be read, so
     /// that the records before a bad batch are still delivered.
-    pub(crate) fn unpack(&self, fetched: &mut Fetched) -> Result<RecordSet, Error> {
+    pub(crate) fn unpack(&mut self, fetched: &mut Fetched) -> Result<RecordSet, Error> {
         let mut set = RecordSet {
             origin: self.origin.clone(),
             topic_id: fetched.topic_id,
@@ -115,17 +113,19 @@ impl Unpacker<'_> {
         self.reserve(&mut set, fetched, target);
         let mut is_first = true;
         while let Some(batch) = fetched.batches.front() {
-            let fits = set.bytes.len() + batch.body.len() <= set.bytes.capacity();
+            let fits = set.bytes.len() + self.expected_len(batch) <= set.bytes.capacity();
             if !is_first && (!fits || batch.header.leader_epoch != set.epoch) {
                 break;
             }
             let records_before = set.spans.len();
-            if let Err(error) = self.add(&mut set, batch, target) {
+            let bytes_before = set.bytes.len();
+            if let Err(error) = self.add(&mut set, batch) {
                 if is_first {
                     let place = format!("{}, offset {}", self.origin.id, batch.header.base_offset);
                     return Err(Error::from(error).within(place).at(Stage::Fetch));
                 }
                 set.spans.truncate(records_before);
+                set.bytes.truncate(bytes_before);
                 break;
             }
             is_first = false;
@@ -140,6 +140,7 @@ impl Unpacker<'_> {
                 epoch: set.epoch,
             };
         }
+        set.bytes.shrink_to_fit();
         let size = size_of::<RecordSet>()
             + set.bytes.capacity()
             + set.spans.capacity() * size_of::<RecordSpan>();
@@ -151,65 +152,55 @@ impl Unpacker<'_> {
         Ok(set)
     }
 
-    /// Makes room for the uncompressed batches at the front that fit in `target` together.
+    fn expected_len(&self, batch: &PartitionBatch) -> usize {
+        self.decompressor
+            .expected_len(batch.header.compression, &batch.body)
+    }
+
+    /// Makes room for the batches at the front that are expected to fit in `target` together.
     fn reserve(&self, set: &mut RecordSet, fetched: &Fetched, target: usize) {
         let mut bytes = 0;
         let mut records = 0;
         for batch in &fetched.batches {
-            let is_compressed = batch.header.compression != kurier_protocol::Compression::None;
-            if is_compressed || bytes > 0 && bytes + batch.body.len() > target {
+            // What the last batch expanded to is no reason to take much memory for this one.
+            let len = self.expected_len(batch).min(batch.body.len().max(target));
+            if bytes > 0 && bytes + len > target {
                 break;
             }
-            bytes += batch.body.len();
-            records += most_records(batch, batch.body.len());
+            bytes += len;
+            records += most_records(batch, len);
         }
         set.bytes.reserve_exact(bytes);
         set.spans.reserve_exact(records);
     }
 
-    fn add(
-        &self,
-        set: &mut RecordSet,
-        batch: &PartitionBatch,
-        target: usize,
-    ) -> Result<(), DecodeError> {
+    fn add(&mut self, set: &mut RecordSet, batch: &PartitionBatch) -> Result<(), DecodeError> {
         let start = set.bytes.len();
-        match decompress(batch.header.compression, &batch.body, MAX_DECOMPRESSED_LEN)? {
-            Cow::Owned(mut body) if start == 0 && body.len() >= OWN_SET_BYTES.min(target) => {
-                body.shrink_to_fit();
-                set.bytes = body;
-            }
-            Cow::Owned(body) => {
-                if start == 0 {
-                    set.bytes.reserve_exact(OWN_SET_BYTES.min(target));
-                }
-                set.bytes.extend_from_slice(&body);
-            }
-            Cow::Borrowed(body) => set.bytes.extend_from_slice(body),
-        }
+        let codec = batch.header.compression;
+        self.decompressor
+            .append(codec, &batch.body, MAX_DECOMPRESSED_LEN, &mut set.bytes)?;
         set.spans
             .reserve(most_records(batch, set.bytes.len() - start));
-        let may_be_done = self.done_already.applies_to(batch.header.leader_epoch);
-        let mut lowest = set
-            .spans
+        let earlier = set.spans.len();
+        RecordSpan::read_batch(&batch.header, &set.bytes, start, &mut set.spans)?;
+        let (before, added) = set.spans.split_at(earlier);
+        let (Some(first), Some(last)) = (added.first(), added.last()) else {
+            return Ok(());
+        };
+        if before
             .last()
-            .map_or(batch.header.base_offset, |span| span.offset + 1);
-        let highest = batch
-            .header
-            .base_offset
-            .saturating_add(batch.header.last_offset_delta.into());
-        for record in batch.header.records(&set.bytes[start..]) {
-            let (offset, record) = record?;
-            // Commits rest on the order of offsets.
-            if !(lowest..=highest.min(i64::MAX - 1)).contains(&offset) {
-                return Err(DecodeError::Malformed("a record's offset is out of order"));
-            }
-            lowest = offset + 1;
-            if batch.wanted.contains(&offset)
-                && !(may_be_done && self.done_already.contains(offset))
-            {
-                set.spans.push(RecordSpan::new(offset, &record, &set.bytes));
-            }
+            .is_some_and(|span| span.offset >= first.offset)
+        {
+            return Err(DecodeError::OFFSET_OUT_OF_ORDER);
+        }
+        let may_be_done = self.done_already.applies_to(batch.header.leader_epoch);
+        let is_unwanted = |offset| {
+            !batch.wanted.contains(&offset) || may_be_done && self.done_already.contains(offset)
+        };
+        if may_be_done || is_unwanted(first.offset) || is_unwanted(last.offset) {
+            let added = set.spans.split_off(earlier);
+            set.spans
+                .extend(added.into_iter().filter(|span| !is_unwanted(span.offset)));
         }
         Ok(())
     }

@@ -411,6 +411,7 @@ impl Model {
             RequestKind::OffsetFetch => self.fetch_offsets(call, request.decode().ok()?),
             RequestKind::JoinGroup => Some(self.join_group(call, &request.decode().ok()?)),
             RequestKind::SyncGroup => Some(self.sync_group(call, &request.decode().ok()?)),
+            RequestKind::DescribeGroups => self.describe_groups(call, request.decode().ok()?),
             RequestKind::Heartbeat => self.heartbeat(call, request.decode().ok()?),
             RequestKind::LeaveGroup => self.leave_group(call, request.decode().ok()?),
             RequestKind::ConsumerGroupHeartbeat => {

@@ -120,10 +120,6 @@ impl PartitionFeed {
     }
 
     fn share(&self) -> Amount {
-        let partitions = self.partitions.load(Relaxed).max(1);
-        Amount {
-            records: self.limit.records / partitions,
-            bytes: self.limit.bytes / partitions,
-        }
+        self.limit.divided_by(self.partitions.load(Relaxed).max(1))
     }
 }

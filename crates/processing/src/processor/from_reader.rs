@@ -1,4 +1,6 @@
-//! A reader as a processor's source: one limit for all partitions, and checkpoints for the caller.
+//! A reader as a processor's source, with checkpoints for the caller. Any partition may use the first
+//! half of the limit. Of the second, each has an equal share, so that a hot or stuck key holds up no
+//! other partition.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
@@ -21,17 +23,26 @@ pub(super) struct ReaderSource {
 
 /// How far the work on one partition has come.
 struct Progress {
-    /// By offset, the checkpoint just before each record that is not done. Only those records are
-    /// kept, so a record that is stuck costs nothing for the ones that are done after it.
-    unfinished: BTreeMap<i64, Checkpoint>,
+    /// By offset. Only these records are kept, so a record that is stuck costs nothing for the ones that are done after it.
+    unfinished: BTreeMap<i64, Unfinished>,
     /// How far the partition has been read.
     read: Checkpoint,
+    /// The size of the records that are not done.
+    bytes: usize,
+    /// While the partition is held back, the number of unfinished records at which it goes on.
+    resume_at: Option<usize>,
+}
+
+/// A record that is not done.
+struct Unfinished {
+    before: Checkpoint,
+    bytes: usize,
 }
 
 impl Progress {
     fn checkpoint(&self) -> Checkpoint {
         let oldest = self.unfinished.values().next();
-        oldest.copied().unwrap_or(self.read)
+        oldest.map_or(self.read, |record| record.before)
     }
 }
 
@@ -51,13 +62,19 @@ impl ReaderSource {
             return None;
         }
         let reader = self.reader.as_mut()?;
-        Some(match poll_fn(|cx| reader.poll_read(cx)).await {
+        Some(match poll_fn(|cx| reader.poll_read_ahead(1, cx)).await {
             Ok(Some(Read::Message(message))) => {
+                let record = PendingRecord::from_reader(&message, &self.backlog);
                 let offset = message.offset();
                 let progress = self.read_to(message.checkpoint_at(offset.saturating_add(1)));
-                let before = message.checkpoint_at(offset);
-                progress.unfinished.insert(offset, before);
-                Arrival::Record(PendingRecord::from_reader(&message, &self.backlog))
+                let unfinished = Unfinished {
+                    before: message.checkpoint_at(offset),
+                    bytes: record.bytes(),
+                };
+                progress.bytes += unfinished.bytes;
+                progress.unfinished.insert(offset, unfinished);
+                self.hold_back_if_over_share(&message, limit);
+                Arrival::Record(record)
             }
             Ok(Some(Read::Position(position))) => {
                 self.note_position(position);
@@ -71,11 +88,28 @@ impl ReaderSource {
         })
     }
 
+    fn hold_back_if_over_share(&mut self, message: &Message, limit: Amount) {
+        let half = limit.divided_by(2);
+        if !self.backlog.is_below(half)
+            && let Some(reader) = &self.reader
+            && let partitions @ 2.. = reader.partition_count()
+            && let Some(progress) = self.partitions.get_mut(&message.partition())
+        {
+            let share = half.divided_by(partitions);
+            if progress.unfinished.len() >= share.records || progress.bytes >= share.bytes {
+                progress.resume_at = Some(progress.unfinished.len() * 3 / 4);
+                reader.set_held_back(message.topic(), message.partition(), true);
+            }
+        }
+    }
+
     fn read_to(&mut self, read: Checkpoint) -> &mut Progress {
         let progress = self.partitions.entry(read.partition());
         let progress = progress.or_insert_with(|| Progress {
             unfinished: BTreeMap::new(),
             read,
+            bytes: 0,
+            resume_at: None,
         });
         progress.read = read;
         progress
@@ -96,7 +130,17 @@ impl ReaderSource {
             if progress.checkpoint().next_offset() == message.offset() {
                 self.advanced.insert(message.partition());
             }
-            progress.unfinished.remove(&message.offset());
+            if let Some(finished) = progress.unfinished.remove(&message.offset()) {
+                progress.bytes -= finished.bytes;
+            }
+            if progress
+                .resume_at
+                .take_if(|at| progress.unfinished.len() <= *at)
+                .is_some()
+                && let Some(reader) = &self.reader
+            {
+                reader.set_held_back(message.topic(), message.partition(), false);
+            }
         }
     }
 

@@ -158,8 +158,7 @@ impl Processor {
 
     /// Reading pauses while this many records, or bytes of them, are not done (10,000 and 32 MiB).
     ///
-    /// On a group, each partition has an equal share, so a key that is stuck halts only its own
-    /// partition. On a reader, it halts all once its records fill that room.
+    /// Each partition has a share of that, so a key that is stuck halts only its own partition.
     pub fn max_pending(self, records: usize, bytes: usize) -> Self {
         Self {
             max_pending: Amount { records, bytes },

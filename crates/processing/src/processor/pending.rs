@@ -14,6 +14,15 @@ pub(super) struct Amount {
     pub(super) bytes: usize,
 }
 
+impl Amount {
+    pub(super) fn divided_by(self, parts: usize) -> Self {
+        Self {
+            records: self.records / parts,
+            bytes: self.bytes / parts,
+        }
+    }
+}
+
 /// Counts the pending records of a reader, or of one ownership of one partition.
 #[derive(Debug, Default)]
 pub(super) struct Backlog {
@@ -86,6 +95,11 @@ impl PendingRecord {
             counted: backlog.count(1, 0),
             batch: Some(bytes.clone()),
         })
+    }
+
+    /// The size of a reader's record.
+    pub(super) fn bytes(&self) -> usize {
+        self.counted.amount.bytes
     }
 
     /// Whether the record's partition has been revoked or sought. The same then holds for the

@@ -1,6 +1,12 @@
 //! RFC 1952 framing around a deflate stream whose state is kept from batch to batch.
 
+use std::io::Read;
+
+use flate2::bufread::MultiGzDecoder;
 use flate2::{Compress, Crc, FlushCompress, Status};
+
+use crate::compression::Compression;
+use crate::error::DecodeError;
 
 /// A gzip header that names deflate, and has no flags, no time and no operating system.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
@@ -31,4 +37,16 @@ impl super::Encoder for Gzip {
             .copy_from_slice(trailer.as_flattened());
         Some(end + 8)
     }
+}
+
+pub(super) fn decode(body: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), DecodeError> {
+    // One byte more than the limit shows that the output is too large.
+    let mut limited = MultiGzDecoder::new(body).take((limit as u64).saturating_add(1));
+    let len = limited
+        .read_to_end(out)
+        .map_err(|error| DecodeError::Codec(Compression::Gzip, error.to_string()))?;
+    if len > limit {
+        return Err(super::too_large(limit));
+    }
+    Ok(())
 }

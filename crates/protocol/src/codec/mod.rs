@@ -74,30 +74,73 @@ impl fmt::Debug for Compressor {
     }
 }
 
-/// Expands a batch's body, and refuses as soon as the output would pass `limit` bytes.
-#[allow(unused_variables, reason = "a build may have no codec")]
+/// Expands batch bodies, and learns from each how much room the next will need.
+#[derive(Clone, Copy, Debug)]
+pub struct Decompressor {
+    /// The last body's size after expanding, in eighths of its size before.
+    expansion: usize,
+}
+
+impl Default for Decompressor {
+    fn default() -> Self {
+        Self { expansion: 32 }
+    }
+}
+
+impl Decompressor {
+    /// A guess, on the high side, at the size that a body expands to.
+    #[inline]
+    pub fn expected_len(self, compression: Compression, body: &[u8]) -> usize {
+        if compression == Compression::None {
+            return body.len();
+        }
+        (body.len() / 7 + 8).saturating_mul(self.expansion + 1)
+    }
+
+    /// Adds a batch's expanded body to `out`, and refuses as soon as that would add more than
+    /// `limit` bytes. After a failure, `out` may have gained any bytes.
+    #[allow(unused_variables, reason = "a build may have no codec")]
+    pub fn append(
+        &mut self,
+        compression: Compression,
+        body: &[u8],
+        limit: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<(), DecodeError> {
+        let start = out.len();
+        let appended = match compression {
+            Compression::None => {
+                out.extend_from_slice(body);
+                return Ok(());
+            }
+            #[cfg(feature = "gzip")]
+            Compression::Gzip => gzip::decode(body, limit, out),
+            #[cfg(feature = "snappy")]
+            Compression::Snappy => snappy::decode(body, limit, out),
+            #[cfg(feature = "lz4")]
+            Compression::Lz4 => lz4::decode(body, limit, *self, out),
+            #[cfg(feature = "zstd")]
+            Compression::Zstd => zstd::decode(body, limit, out),
+            #[allow(unreachable_patterns, reason = "a build may have every codec")]
+            _ => Err(DecodeError::CodecDisabled(compression)),
+        };
+        self.expansion = (out.len() - start).saturating_mul(8) / body.len().max(1);
+        appended
+    }
+}
+
+/// [`Decompressor::append`], for one batch.
 pub fn decompress(
     compression: Compression,
     body: &[u8],
     limit: usize,
 ) -> Result<Cow<'_, [u8]>, DecodeError> {
-    match compression {
-        Compression::None => Ok(Cow::Borrowed(body)),
-        #[cfg(feature = "gzip")]
-        Compression::Gzip => read_all(
-            compression,
-            flate2::bufread::MultiGzDecoder::new(body),
-            limit,
-        ),
-        #[cfg(feature = "snappy")]
-        Compression::Snappy => snappy::decode(body, limit).map(Cow::Owned),
-        #[cfg(feature = "lz4")]
-        Compression::Lz4 => read_all(compression, lz4_flex::frame::FrameDecoder::new(body), limit),
-        #[cfg(feature = "zstd")]
-        Compression::Zstd => zstd::decode(body, limit).map(Cow::Owned),
-        #[allow(unreachable_patterns, reason = "a build may have every codec")]
-        _ => Err(DecodeError::CodecDisabled(compression)),
+    if compression == Compression::None {
+        return Ok(Cow::Borrowed(body));
     }
+    let mut out = Vec::new();
+    Decompressor::default().append(compression, body, limit, &mut out)?;
+    Ok(Cow::Owned(out))
 }
 
 #[cfg(any(
@@ -111,24 +154,4 @@ fn too_large(limit: usize) -> DecodeError {
         what: "a batch's decompressed size in bytes",
         limit,
     }
-}
-
-#[cfg(any(feature = "gzip", feature = "lz4"))]
-fn read_all(
-    compression: Compression,
-    decoder: impl std::io::Read,
-    limit: usize,
-) -> Result<Cow<'static, [u8]>, DecodeError> {
-    use std::io::Read;
-
-    // One byte more than the limit shows that the output is too large.
-    let mut limited = decoder.take((limit as u64).saturating_add(1));
-    let mut out = Vec::new();
-    limited
-        .read_to_end(&mut out)
-        .map_err(|error| DecodeError::Codec(compression, error.to_string()))?;
-    if out.len() > limit {
-        return Err(too_large(limit));
-    }
-    Ok(Cow::Owned(out))
 }

@@ -27,25 +27,30 @@ impl super::Encoder for snap::raw::Encoder {
 }
 
 /// Reads the framed form, and the single bare block that librdkafka and franz-go write.
-pub(super) fn decode(body: &[u8], limit: usize) -> Result<Vec<u8>, DecodeError> {
-    let mut out = Vec::new();
+pub(super) fn decode(body: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), DecodeError> {
     let Some(framed) = body.strip_prefix(MAGIC) else {
-        decode_block(body, &mut out, limit)?;
-        return Ok(out);
+        return decode_block(body, out, 0, limit).map(drop);
     };
     let mut reader = Reader::new(framed);
     reader.take(VERSIONS.len())?;
+    let mut written = 0;
     while !reader.rest().is_empty() {
         let len = reader.i32()? as u32;
-        decode_block(reader.take(len as usize)?, &mut out, limit)?;
+        written += decode_block(reader.take(len as usize)?, out, written, limit)?;
     }
-    Ok(out)
+    Ok(())
 }
 
-fn decode_block(block: &[u8], out: &mut Vec<u8>, limit: usize) -> Result<(), DecodeError> {
+/// `written` is what the body's earlier blocks expanded to. Returns what this one does.
+fn decode_block(
+    block: &[u8],
+    out: &mut Vec<u8>,
+    written: usize,
+    limit: usize,
+) -> Result<usize, DecodeError> {
     let refused = |error: snap::Error| DecodeError::Codec(Compression::Snappy, error.to_string());
     let len = snap::raw::decompress_len(block).map_err(refused)?;
-    if len > limit - out.len() {
+    if len > limit - written {
         return Err(super::too_large(limit));
     }
     if len / MAX_EXPANSION > block.len() {
@@ -57,6 +62,5 @@ fn decode_block(block: &[u8], out: &mut Vec<u8>, limit: usize) -> Result<(), Dec
     out.resize(start + len, 0);
     snap::raw::Decoder::new()
         .decompress(block, &mut out[start..])
-        .map_err(refused)?;
-    Ok(())
+        .map_err(refused)
 }

@@ -1,6 +1,6 @@
 //! Standard zstd frames.
 
-use zrip::{CompressContext, DecompressError};
+use zrip::{CompressContext, DecompressContext, DecompressError};
 
 use crate::compression::Compression;
 use crate::error::DecodeError;
@@ -17,8 +17,9 @@ impl super::Encoder for CompressContext {
     }
 }
 
-pub(super) fn decode(body: &[u8], limit: usize) -> Result<Vec<u8>, DecodeError> {
-    zrip::decompress_with_limit(body, limit).map_err(|error| match error {
+pub(super) fn decode(body: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), DecodeError> {
+    let appended = DecompressContext::new().decompress_into_with_limit(body, out, limit);
+    appended.map(drop).map_err(|error| match error {
         DecompressError::OutputTooSmall => super::too_large(limit),
         other => DecodeError::Codec(Compression::Zstd, other.to_string()),
     })

@@ -16,6 +16,7 @@ pub(crate) const fn shape(api_key: i16) -> &'static [Field] {
         12 => HEARTBEAT,
         13 => LEAVE_GROUP,
         14 => SYNC_GROUP,
+        15 => DESCRIBE_GROUPS,
         17 => SASL_HANDSHAKE,
         18 => API_VERSIONS,
         19 => CREATE_TOPICS,
@@ -191,6 +192,11 @@ const SYNC_GROUP: &[Field] = &[
         field(String), // MemberId
         field(Bytes), // Assignment
     ]))),
+];
+
+const DESCRIBE_GROUPS: &[Field] = &[
+    field(Array(&String)), // Groups
+    field(Fixed(1)).since(3), // IncludeAuthorizedOperations
 ];
 
 const SASL_HANDSHAKE: &[Field] = &[

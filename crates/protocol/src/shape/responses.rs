@@ -16,6 +16,7 @@ pub(crate) const fn shape(api_key: i16) -> &'static [Field] {
         12 => HEARTBEAT,
         13 => LEAVE_GROUP,
         14 => SYNC_GROUP,
+        15 => DESCRIBE_GROUPS,
         17 => SASL_HANDSHAKE,
         18 => API_VERSIONS,
         19 => CREATE_TOPICS,
@@ -244,6 +245,27 @@ const SYNC_GROUP: &[Field] = &[
     field(String).since(5), // ProtocolType
     field(String).since(5), // ProtocolName
     field(Bytes), // Assignment
+];
+
+const DESCRIBE_GROUPS: &[Field] = &[
+    field(Fixed(4)).since(1), // ThrottleTimeMs
+    field(Array(&Struct(&[ // Groups
+        field(Fixed(2)), // ErrorCode
+        field(String).since(6), // ErrorMessage
+        field(String), // GroupId
+        field(String), // GroupState
+        field(String), // ProtocolType
+        field(String), // ProtocolData
+        field(Array(&Struct(&[ // Members
+            field(String), // MemberId
+            field(String).since(4), // GroupInstanceId
+            field(String), // ClientId
+            field(String), // ClientHost
+            field(Bytes), // MemberMetadata
+            field(Bytes), // MemberAssignment
+        ]))),
+        field(Fixed(4)).since(3), // AuthorizedOperations
+    ]))),
 ];
 
 const SASL_HANDSHAKE: &[Field] = &[

@@ -22,7 +22,7 @@ use crate::net::{Activity, Arrival, ClientId, Event, Net, Observation, Program, 
 use ledger::Ledger;
 use logs::PartitionId;
 use member::Member;
-use plan::{FETCH_WAIT, GROUP, GroupPlan, Protocol};
+use plan::{FETCH_WAIT, GROUP, GroupPlan};
 pub use reached::missed;
 use reached::{GroupExemption, Membership};
 
@@ -103,14 +103,7 @@ impl Group {
             id.append(1, net)?;
         }
         net.note_change(self);
-        let mut has_settled = self.settle(net)?;
-        if !has_settled && self.may_need_rebalance(net) {
-            net.scheduler
-                .counts
-                .note(GroupExemption::StaticLeaderCameBack);
-            self.force_rebalance()?;
-            has_settled = self.settle(net)?;
-        }
+        let has_settled = self.settle(net)?;
         ensure!(has_settled, "the group does not settle and finish");
         net.scheduler.counts.note(Membership::Settled);
         self.close(net)
@@ -188,31 +181,6 @@ impl Group {
             );
         }
         Ok(())
-    }
-
-    /// See [`GroupExemption::StaticLeaderCameBack`].
-    fn may_need_rebalance(&self, net: &Net) -> bool {
-        let planned: u32 = net.plan.topics.iter().map(|topic| topic.partitions).sum();
-        let has_grown = PartitionId::all(&net.brokers.model).count() > planned as usize;
-        let may_have_come_back =
-            |member: &Member| member.plan.is_static && (member.starts > 1 || net.has_had_faults);
-        let may_lack_owners = match self.plan.protocol {
-            Protocol::Eager => has_grown,
-            Protocol::Cooperative | Protocol::Mixed => true,
-            Protocol::BrokerSide => false,
-        };
-        may_lack_owners && self.members.iter().any(may_have_come_back)
-    }
-
-    fn force_rebalance(&self) -> Result<()> {
-        let member = &self.members[0];
-        let process = member
-            .process
-            .as_ref()
-            .context("the first member is not running")?;
-        Ok(process
-            .consumer
-            .subscribe(member.plan.topics.iter().chain(&["absent"]))?)
     }
 
     fn close(&mut self, net: &mut Net) -> Result<()> {

@@ -133,7 +133,6 @@ impl GroupPlan {
 #[derive(Clone, Debug)]
 pub struct MemberPlan {
     pub settings: ConsumerBuilder,
-    pub topics: &'static [&'static str],
     pub is_static: bool,
     pub takes_batches: bool,
     /// The program asks for no more while it works on this many messages.
@@ -184,7 +183,6 @@ impl MemberPlan {
         }
         Self {
             settings,
-            topics,
             is_static,
             takes_batches: random.bool(),
             most_in_hand: pick(random, &[1, 8, 100, 100]),

@@ -34,9 +34,6 @@ pub enum GroupExemption {
     OwnerNotYetTold,
     /// A request arrived after its connection had been given up, and undid a later one.
     LateRequest,
-    /// A static leader of a classic group came back with no rebalance. Nothing tells it that a topic
-    /// has grown meanwhile, or that a second round was due.
-    StaticLeaderCameBack,
     /// Replies were garbled. Only a panic or a busy loop fails such a run.
     BrokersLied,
 }

@@ -238,6 +238,7 @@ fn script(fault: RequestFault, kind: RequestKind, scheduler: &mut Scheduler) -> 
             | SyncGroup
             | Heartbeat
             | LeaveGroup
+            | DescribeGroups
             | ConsumerGroupHeartbeat
             | OffsetCommit
             | OffsetFetch,

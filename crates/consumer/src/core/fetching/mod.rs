@@ -1,6 +1,7 @@
 //! Keeping one request going with each broker that holds partitions.
 
 mod offsets;
+mod order;
 mod records;
 mod replies;
 mod session;
@@ -46,6 +47,8 @@ struct Needs {
     asked: Vec<Asked>,
     /// Whether a partition has been left out that will soon be wanted.
     has_more_soon: bool,
+    /// Whether any partition in `asked` is stalled.
+    has_stalls: bool,
 }
 
 #[derive(Debug)]
@@ -94,7 +97,7 @@ impl Fetcher {
         let share = self.config.fetched_memory() / (2 * self.brokers.len().max(1));
         let fetch_bytes = share.min(self.config.fetch_max_bytes).max(1);
         for (broker, mut needs) in needs {
-            self.choose_request(broker, &mut needs.asked, fetch_bytes, assignment, now);
+            self.choose_request(broker, &mut needs, fetch_bytes, assignment, now);
             let Some(need) = needs.asked.first().map(|first| first.need) else {
                 continue;
             };
@@ -105,7 +108,16 @@ impl Fetcher {
                 }
                 continue;
             }
-            let mut sent = self.start_request(broker, needs.asked, assignment, now);
+            if let Need::Records { .. } = need {
+                order::choose_partitions(
+                    &mut needs.asked,
+                    fetch_bytes,
+                    &self.config,
+                    assignment,
+                    now,
+                );
+            }
+            let sent = self.start_request(broker, needs.asked, assignment, now);
             match need {
                 Need::Offset(_) => {
                     let request = offsets::list_offsets_request(&sent.asked);
@@ -121,11 +133,7 @@ impl Fetcher {
                     cluster.send(peer, &request, options, now, on_reply);
                 }
                 Need::Records { .. } => {
-                    let max_wait = self.order_and_choose_wait(
-                        &mut sent.asked,
-                        needs.has_more_soon,
-                        assignment,
-                    );
+                    let max_wait = self.choose_wait(&sent.asked, needs.has_more_soon, assignment);
                     self.send_fetch(sent, fetch_bytes, max_wait, cluster, now);
                 }
             }
@@ -180,7 +188,9 @@ impl Fetcher {
                     }
                 }
                 if !self.brokers.entry(broker).or_default().is_in_flight {
-                    needs.entry(broker).or_default().asked.push(Asked {
+                    let needs = needs.entry(broker).or_default();
+                    needs.has_stalls |= state.stall.is_some();
+                    needs.asked.push(Asked {
                         id: state.id.clone(),
                         topic_id: found.id(),
                         need,
@@ -197,7 +207,9 @@ impl Fetcher {
     fn choose_request(
         &mut self,
         broker: BrokerId,
-        asked: &mut Vec<Asked>,
+        Needs {
+            asked, has_stalls, ..
+        }: &mut Needs,
         fetch_bytes: usize,
         assignment: &mut Assignment,
         now: Time,
@@ -218,6 +230,9 @@ impl Fetcher {
             lacks_room = is_all_promised || !self.buffer.memory.has_room_to_fetch(needed);
         }
         self.lacks_room |= lacks_room;
+        if !lacks_room && !*has_stalls {
+            return;
+        }
         asked.retain_mut(|each| {
             let Some(state) = assignment.get_mut(&each.id) else {
                 return false;
@@ -258,15 +273,13 @@ impl Fetcher {
         }
     }
 
-    /// A broker fills its response in order, so the partitions that have waited longest go first.
-    /// Returns how long the broker may hold the Fetch.
-    fn order_and_choose_wait(
+    /// How long the broker may hold the Fetch.
+    fn choose_wait(
         &self,
-        asked: &mut [Asked],
+        asked: &[Asked],
         has_more_soon: bool,
         assignment: &Assignment,
     ) -> Duration {
-        asked.sort_by_cached_key(|each| assignment.get(&each.id).map(|state| state.last_served));
         let mut states = asked.iter().filter_map(|each| assignment.get(&each.id));
         if states.any(|state| state.wants_quick_answer) {
             Duration::ZERO

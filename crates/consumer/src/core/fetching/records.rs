@@ -8,7 +8,7 @@ use kurier_protocol::list_offsets::IsolationLevel;
 use kurier_protocol::messages::FetchRequest;
 use kurier_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use kurier_protocol::messages::fetch_response::PartitionData;
-use kurier_protocol::{ErrorCode, FetchedBatches, wire_topic_name};
+use kurier_protocol::{BATCH_HEADER_LEN, ErrorCode, FetchedBatches, wire_topic_name};
 
 use super::session::Listing;
 use crate::buffer::BufferId;
@@ -133,6 +133,10 @@ impl<'a> ResponseReader<'a> {
             code => return Err(state.refusal(code)),
         }
         state.high_watermark = Some(data.high_watermark.max(0));
+        state.readable_end = Some(match self.config.isolation() {
+            IsolationLevel::ReadCommitted => data.last_stable_offset,
+            IsolationLevel::ReadUncommitted => data.high_watermark,
+        });
         if let Some(replica) = BrokerId::from_wire(*data.preferred_read_replica)
             && replica != self.sent.broker
         {
@@ -147,10 +151,15 @@ impl<'a> ResponseReader<'a> {
         };
         let asked_from = cursor.next;
         let delivered_before = cursor.delivered();
+        let taken_before = self.taken_bytes;
         let mut batches = VecDeque::new();
         let outcome = self.take_batches(&id, cursor, data, &mut batches);
         cursor.note_high_watermark(data.high_watermark);
 
+        let passed = cursor.next.offset.saturating_sub(asked_from.offset).max(0);
+        let overhead = batches.len() * (size_of::<PartitionBatch>() - BATCH_HEADER_LEN);
+        let bytes_per_offset =
+            (self.taken_bytes - taken_before - overhead).checked_div(passed as usize);
         let has_moved = cursor.next != asked_from || cursor.delivered() != delivered_before;
         if announces_start {
             self.fetched.push((
@@ -174,6 +183,7 @@ impl<'a> ResponseReader<'a> {
         if has_moved {
             self.made_progress = true;
             state.last_served = self.sent.serial;
+            state.bytes_per_offset = bytes_per_offset;
         }
         match obstacle {
             Some(why) => {

@@ -209,15 +209,10 @@ impl Topics {
     /// A topic that was seen once keeps its shape while it is missing, since one broker that is
     /// behind would otherwise take its partitions from the whole group.
     pub(super) fn shapes(&self, parts: &Parts<'_>) -> TopicShapes {
-        shapes_of(&self.of_others, parts)
+        let found = self.of_others.iter().filter_map(|name| {
+            let topic = parts.cluster.metadata().topic(name)?;
+            Some((name.clone(), (topic.id(), topic.partition_count())))
+        });
+        found.collect()
     }
-}
-
-/// The shapes of those topics that are known.
-pub(super) fn shapes_of(names: &BTreeSet<Arc<str>>, parts: &Parts<'_>) -> TopicShapes {
-    let found = names.iter().filter_map(|name| {
-        let topic = parts.cluster.metadata().topic(name)?;
-        Some((name.clone(), (topic.id(), topic.partition_count())))
-    });
-    found.collect()
 }

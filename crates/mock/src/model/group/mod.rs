@@ -1,5 +1,6 @@
 //! The group coordinator: the groups, their timers, and the requests that it holds.
 
+mod admin_requests;
 mod assignors;
 mod broker_side;
 mod broker_side_requests;

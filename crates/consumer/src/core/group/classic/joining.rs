@@ -17,10 +17,10 @@ use kurier_protocol::messages::{
 };
 
 use super::leading::Leading;
+use super::returning::Inheritance;
 use super::{ClassicMember, Held, Phase};
 use crate::config::Assignor;
 use crate::core::group::member::Context;
-use crate::core::group::topics::shapes_of;
 use crate::core::request::{Completed, MemberReply};
 
 /// What a held JoinGroup or SyncGroup gets beyond the time for which the broker may hold it.
@@ -126,6 +126,9 @@ impl ClassicMember {
             }
             code => return self.take_join_refusal(self.explain_join_refusal(code), context),
         }
+        let assigns = response.leader == response.member_id && !response.skip_assignment;
+        let may_be_back = self.config.instance_id.is_some() && self.member_id.is_empty();
+        self.inheritance = (may_be_back && !assigns).then_some(Inheritance::Unknown);
         self.member_id = response.member_id.to_string();
         self.generation = Some(response.generation_id);
         self.protocol_name = response.protocol_name.clone();
@@ -134,7 +137,7 @@ impl ClassicMember {
         self.next_heartbeat_at = held.sent_at + self.config.heartbeat_interval;
         self.phase = Phase::ReadyToSync;
         self.leading = None;
-        if response.leader == response.member_id {
+        if assigns {
             self.leading = Some(Leading::new(&response, context)?);
         } else {
             context.topics.set_topics_of_others(BTreeSet::new());
@@ -246,9 +249,6 @@ impl ClassicMember {
         self.calls.succeeded();
         self.is_id_stored = true;
         self.fencings = 0;
-        if self.config.instance_id.is_some() {
-            self.assigned_shapes = shapes_of(&self.joined_with, context.parts);
-        }
         self.renew_session(held.sent_at);
         let mut target = BTreeSet::new();
         for (topic, numbers) in &assigned {

@@ -18,8 +18,6 @@ use crate::core::group::topics::TopicShapes;
 pub(super) struct Leading {
     assignor: Assignor,
     members: Vec<Candidate>,
-    /// A static leader that has come back to a stable group is told to assign nothing.
-    skips_assignment: bool,
     elected_at: Time,
     /// The topics as they were when the partitions were assigned.
     assigned_from: Option<TopicShapes>,
@@ -64,7 +62,6 @@ impl Leading {
         Ok(Self {
             assignor,
             members,
-            skips_assignment: joined.skip_assignment,
             elected_at: context.parts.now,
             assigned_from: None,
             second_round_at: Time::NEVER,
@@ -82,9 +79,6 @@ impl Leading {
             .assigned_from
             .insert(context.topics.shapes(context.parts));
         let mut members = std::mem::take(&mut self.members);
-        if self.skips_assignment {
-            return Vec::new();
-        }
         let counts: assignors::PartitionCounts<'_> = shapes
             .iter()
             .map(|(topic, &(_, count))| (&**topic, count))

@@ -3,6 +3,7 @@
 mod heartbeat;
 mod joining;
 mod leading;
+mod returning;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,11 +18,11 @@ use kurier_protocol::{ErrorCode, StrBytes};
 use super::commits::MemberRefused;
 use super::coordinator::CoordinatorCalls;
 use super::member::{Context, Intent, Member, session_expired};
-use super::topics::TopicShapes;
 use crate::config::ConsumerConfig;
 use crate::core::request::{Completed, MemberReply};
 use crate::report::GroupMember;
 use leading::Leading;
+use returning::Inheritance;
 
 /// How often in a row a member joins again after a fencing that may be no other process's doing.
 const MAX_DOUBTFUL_FENCINGS: u32 = 3;
@@ -73,8 +74,9 @@ pub(super) struct ClassicMember {
     /// The last assignment, for the sticky assignor.
     last_assignment: StickyUserData,
     leading: Option<Leading>,
-    /// A static member's topics as they were at its last assignment.
-    assigned_shapes: TopicShapes,
+    inheritance: Option<Inheritance>,
+    /// The generation under which the DescribeGroups in flight was sent.
+    described_generation: Option<i32>,
     /// The generation and the sending time of the heartbeat in flight.
     heartbeat: Option<(i32, Time)>,
     next_heartbeat_at: Time,
@@ -104,7 +106,8 @@ impl ClassicMember {
             joined_with: BTreeSet::new(),
             last_assignment: StickyUserData::default(),
             leading: None,
-            assigned_shapes: TopicShapes::new(),
+            inheritance: None,
+            described_generation: None,
             heartbeat: None,
             next_heartbeat_at: Time::NEVER,
             session_ends_at: Time::ZERO,
@@ -137,17 +140,6 @@ impl ClassicMember {
 
     fn renew_session(&mut self, from: Time) {
         self.session_ends_at = self.session_ends_at.max(from + self.config.session_timeout);
-    }
-
-    /// Watching the topics is the leader's task. But a static leader that comes back has missed
-    /// what happened meanwhile, and before Kafka 3.2 it is not even told that it leads.
-    fn has_topic_grown(&self, context: &Context<'_, '_>) -> bool {
-        let metadata = context.parts.cluster.metadata();
-        self.assigned_shapes.iter().any(|(name, &(_, count))| {
-            metadata
-                .topic(name)
-                .is_some_and(|topic| topic.partition_count() > count)
-        })
     }
 
     /// A new coordinator knows a static member by the last id that was stored, and fences off a
@@ -273,7 +265,8 @@ impl Member for ClassicMember {
             .leading
             .as_ref()
             .is_some_and(|leading| leading.is_outdated(context));
-        self.needs_join |= self.has_topic_grown(context);
+        let inheritance = self.inheritance.as_ref();
+        self.needs_join |= inheritance.is_some_and(|inherited| inherited.is_incomplete(context));
         if self.needs_join {
             let is_kept = |id: &&TopicPartition| {
                 self.config.is_cooperative() && context.topics.is_subscribed(&id.topic)
@@ -305,6 +298,7 @@ impl Member for ClassicMember {
                     self.send_join(topics, context);
                 }
             }
+            Phase::Idle if !self.needs_join => self.send_describe(context),
             Phase::ReadyToSync => self.send_sync(context),
             Phase::Idle | Phase::Joining(_) | Phase::Syncing(_) | Phase::Leaving => {}
         }
@@ -320,6 +314,7 @@ impl Member for ClassicMember {
             MemberReply::Join(reply) => self.take_join(reply, context),
             MemberReply::Sync(reply) => self.take_sync(reply, context),
             MemberReply::Heartbeat(reply) => self.take_heartbeat(reply, context),
+            MemberReply::Describe(reply) => self.take_description(reply, context),
             MemberReply::Leave | MemberReply::ConsumerHeartbeat(_) => {
                 self.phase = Phase::Idle;
                 self.is_known = false;

@@ -5,6 +5,7 @@ mod roster;
 use std::collections::BTreeMap;
 
 use kurier_protocol::ErrorCode;
+use kurier_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kurier_protocol::messages::{JoinGroupRequest, JoinGroupResponse, SyncGroupRequest};
 
 use roster::{Member, Roster};
@@ -73,6 +74,32 @@ impl ClassicGroup {
             self.hold_join(join, new_id, held);
         }
         Ok(())
+    }
+
+    /// Only a stable group shows its protocol, and its members' subscriptions and assignments.
+    pub(super) fn describe(&self) -> DescribedGroup {
+        let state = match self.stage {
+            _ if self.roster.members.is_empty() => "Empty",
+            Stage::Stable => "Stable",
+            Stage::PreparingRebalance => "PreparingRebalance",
+            Stage::CompletingRebalance => "CompletingRebalance",
+        };
+        let mut group = DescribedGroup::default()
+            .with_group_state(state.into())
+            .with_protocol_type(self.roster.protocol_type.clone());
+        for (id, member) in &self.roster.members {
+            let mut described = DescribedGroupMember::default()
+                .with_member_id(id.clone().into())
+                .with_group_instance_id(member.instance_id.clone().map(Into::into));
+            if self.stage == Stage::Stable {
+                group.protocol_data = self.roster.protocol.clone();
+                let subscription = member.subscription(&self.roster.protocol);
+                described.member_metadata = subscription.cloned().unwrap_or_default();
+                described.member_assignment = member.assignment.clone();
+            }
+            group.members.push(described);
+        }
+        group
     }
 
     pub(super) fn join_with_id(

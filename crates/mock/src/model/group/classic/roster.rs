@@ -41,7 +41,7 @@ impl Member {
         self.held.is_none().then_some(self.session_ends_at)
     }
 
-    fn subscription(&self, protocol: &StrBytes) -> Option<&Bytes> {
+    pub(super) fn subscription(&self, protocol: &StrBytes) -> Option<&Bytes> {
         let found = self.protocols.iter().find(|own| own.name == *protocol);
         found.map(|own| &own.metadata)
     }
