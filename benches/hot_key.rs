@@ -16,12 +16,20 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    // With the larger records, the hot partition alone holds more than a consumer fetches ahead.
+    for value_bytes in [1, 1000] {
+        compare(&vec![0; value_bytes]).await?;
+    }
+    Ok(())
+}
+
+async fn compare(value: &[u8]) -> Result<()> {
     let cluster = MockCluster::start(3)?;
     cluster.create_topic("orders", PARTITIONS)?;
     let producer = Producer::builder(cluster.bootstrap()).build()?;
     let orders = producer.topic("orders")?;
     let hot_partition = orders
-        .send(Record::new("x").key("hot"))
+        .send(Record::new(value).key("hot"))
         .await?
         .await?
         .partition();
@@ -31,7 +39,7 @@ async fn main() -> Result<()> {
         } else {
             number.to_string()
         };
-        orders.send(Record::new("x").key(&key)).await?;
+        orders.send(Record::new(value).key(&key)).await?;
     }
     producer.flush().await?;
 
@@ -39,7 +47,10 @@ async fn main() -> Result<()> {
     let others = all.clone().filter(|&partition| partition != hot_partition);
     let without = time_for_others(&cluster, "without", others, hot_partition).await?;
     let with = time_for_others(&cluster, "with", all, hot_partition).await?;
-    println!("The other partitions took {without:.2?} alone, and {with:.2?} beside the hot one.");
+    println!(
+        "With values of {} B, the other partitions took {without:.2?} alone, and {with:.2?} beside the hot one.",
+        value.len()
+    );
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 use std::sync::{Arc, Mutex};
 
 use kurier::{ErrorKind, Message, Processor, Reader, Record};
+use kurier_mock::{ErrorCode, Fault, RequestKind};
 use kurier_tests::{Fixture, PATIENCE, assert_mentions, millis};
 use tokio::sync::{Barrier, Semaphore};
 use tokio::time::timeout;
@@ -175,6 +176,25 @@ async fn a_stuck_key_halts_only_its_own_partition_though_its_backlog_would_fill_
     timeout(PATIENCE, run).await.unwrap().unwrap();
     let expected = [STUCK_RECORDS, OTHER_RECORDS].map(|count| Vec::from_iter(0..count));
     assert!(*handled.lock().unwrap() == expected);
+}
+
+#[tokio::test]
+async fn a_partition_that_is_held_back_outlives_an_error_that_has_passed() {
+    let test = backend().topic(2);
+    test.write_to_each(1, 10);
+    let reader = Reader::builder(&test.client, &test.name)
+        .retry_timeout(millis(1500))
+        .open();
+    let stuck = |_, _| std::future::pending::<Result<(), String>>();
+    let mut processor = Processor::new(reader, stuck).max_pending(4, usize::MAX);
+    assert!(timeout(millis(500), processor.next()).await.is_err());
+    let refusal = Fault::error(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+    test.mock()
+        .inject(refusal.request(RequestKind::ListOffsets).partition(0));
+    while test.mock().model().pending_faults() > 0 {
+        assert!(timeout(millis(100), processor.next()).await.is_err());
+    }
+    assert!(timeout(millis(2500), processor.next()).await.is_err());
 }
 
 #[test]

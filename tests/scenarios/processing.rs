@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, Mutex};
 
 use kurier::{Assignor, Consumer, ErrorKind, ExactlyOnce, Message, Processor, Record, Transaction};
@@ -114,6 +115,45 @@ fn a_stuck_key_holds_up_no_other_partition_and_keeps_the_member_in_its_group() {
         [0]
     );
     runtime.block_on(run).unwrap().unwrap();
+}
+
+#[test]
+fn a_handler_that_outlasts_the_handover_is_cancelled_and_its_record_is_handled_again() {
+    let test = backend().topic(1);
+    test.write_to_each(1, 1);
+    let consumer = test.member().revoke_timeout(millis(50)).build().unwrap();
+    let (attempts, started) = std::sync::mpsc::channel();
+    let processor = Processor::for_group(consumer.clone(), move |_, _| {
+        let (running, cancelled) = std::sync::mpsc::channel::<()>();
+        attempts.send(cancelled).unwrap();
+        async move {
+            let _running = running;
+            std::future::pending::<Result<(), String>>().await
+        }
+    });
+    let runtime = Runtime::new().unwrap();
+    let run = runtime.spawn(processor.max_attempts(1).run());
+    let first = started.recv_timeout(PATIENCE).unwrap();
+    consumer.subscribe([&test.name, "absent"]).unwrap();
+    assert_eq!(
+        first.recv_timeout(PATIENCE),
+        Err(RecvTimeoutError::Disconnected)
+    );
+    let second = started.recv_timeout(PATIENCE).unwrap();
+    consumer.close_blocking(millis(2000)).unwrap();
+    assert_eq!(
+        second.recv_timeout(PATIENCE),
+        Err(RecvTimeoutError::Disconnected)
+    );
+    runtime.block_on(run).unwrap().unwrap();
+}
+
+#[test]
+fn the_exactly_once_loop_refuses_to_start_at_the_latest_offset() {
+    let test = backend().topic(1);
+    let (producer, _) = test.producer(|b| b.transactional_id(&test.name));
+    let refusal = ExactlyOnce::new(test.member().set("auto.offset.reset", "latest"), producer);
+    assert_mentions(refusal.unwrap_err(), &["latest", "skip"]);
 }
 
 fn failing_at_three(consumer: Consumer) -> Processor {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use kurier::Message;
 
-use crate::values::{self, Delimiter};
+use crate::values::Delimiter;
 
 #[derive(Clone, Debug)]
 pub struct Format(Vec<Piece>);
@@ -35,8 +35,7 @@ impl Format {
                 None => (rest, None),
             };
             if !literal.is_empty() {
-                let Delimiter(bytes) = values::delimiter(literal)?;
-                pieces.push(Piece::Text(bytes));
+                pieces.push(Piece::Text(unescape(literal)?));
             }
             let Some(mut after) = after.map(str::chars) else {
                 return Ok(Self(pieces));
@@ -92,6 +91,48 @@ impl Format {
         }
         Ok(())
     }
+}
+
+/// A format has more escapes than a delimiter. A backslash also starts a number, which is octal if
+/// its first digit is 0, and before any other character it stands for that character.
+fn unescape(literal: &str) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    let mut rest = literal;
+    while let Some((plain, escaped)) = rest.split_once('\\') {
+        bytes.extend(plain.as_bytes());
+        let (byte, after) = match escaped.as_bytes().first() {
+            None => (b'\\', escaped),
+            Some(b'n') => (b'\n', &escaped[1..]),
+            Some(b'r') => (b'\r', &escaped[1..]),
+            Some(b't') => (b'\t', &escaped[1..]),
+            Some(b'x') => leading_byte(&escaped[1..], 16, 2)?,
+            Some(b'0') => leading_byte(escaped, 8, 4)?,
+            Some(b'1'..=b'9') => leading_byte(escaped, 10, 3)?,
+            Some(b'\\') => (b'\\', &escaped[1..]),
+            Some(_) => {
+                rest = escaped;
+                continue;
+            }
+        };
+        bytes.push(byte);
+        rest = after;
+    }
+    bytes.extend(rest.as_bytes());
+    Ok(bytes)
+}
+
+/// The number that `text` starts with, and what follows it.
+fn leading_byte(text: &str, radix: u32, most_digits: usize) -> Result<(u8, &str), String> {
+    let digits = text
+        .chars()
+        .take(most_digits)
+        .take_while(|each| each.is_digit(radix));
+    let (number, rest) = text.split_at(digits.count());
+    let byte = u8::from_str_radix(number, radix);
+    Ok((
+        byte.map_err(|_| "a number after a backslash must be from 0 to 255")?,
+        rest,
+    ))
 }
 
 fn print_headers(out: &mut impl Write, message: &Message) -> io::Result<()> {

@@ -110,6 +110,10 @@ impl Memory {
         usage.fetched + usage.unpacked
     }
 
+    pub(crate) fn has_more_unpacked_than_fetchable(&self) -> bool {
+        lock(&self.usage).unpacked > self.fetched_limit
+    }
+
     /// Whether a Fetch of this size fits. If not, the core is woken when it does.
     pub(crate) fn has_room_to_fetch(&self, bytes: usize) -> bool {
         let level = self.fetched_limit.saturating_sub(bytes);

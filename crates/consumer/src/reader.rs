@@ -206,8 +206,13 @@ impl Reader {
         self.buffer.lock().partition_count()
     }
 
-    /// Stops giving a partition's records for a while, or goes on. The end waits for that too.
+    /// Stops giving a partition's records for a while, or goes on. The end waits for that too. It
+    /// does not stop if that would take too much memory.
     pub fn set_held_back(&self, topic: &str, partition: u32, is_held_back: bool) {
+        // A partition that is held back keeps the rest of its unpacked records.
+        if is_held_back && self.buffer.memory.has_more_unpacked_than_fetchable() {
+            return;
+        }
         let mut state = self.buffer.lock();
         if let Ok(buffer) = state.find(topic, partition) {
             self.buffer.set_held_back(&mut state, buffer, is_held_back);

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use kurier_cluster::{Backoff, Error, ErrorKind};
-use kurier_consumer::{Batch, Consumer, ConsumerBuilder, GroupMember, Message};
+use kurier_consumer::{Batch, Consumer, ConsumerBuilder, GroupMember, Message, OffsetReset};
 use kurier_producer::{
     CommitError, GroupOffsets, Producer, Recovery, Transaction, TransactionError,
 };
@@ -54,7 +54,8 @@ impl ExactlyOnce {
     ///
     /// # Errors
     ///
-    /// If the producer is not transactional, or the consumer has a bad setting or no group.
+    /// If the producer is not transactional, or the consumer has a bad setting, no group, or
+    /// `auto.offset.reset=latest`.
     pub fn new(consumer: ConsumerBuilder, producer: Producer) -> Result<Self, Error> {
         let needs = |what| {
             Error::new(
@@ -71,6 +72,14 @@ impl ExactlyOnce {
             .build()?;
         if consumer.config().group_id.is_none() {
             return Err(needs("a consumer with a group.id"));
+        }
+        // The start would be stored only with the first transaction, and a partition that changed
+        // hands before that would start again at a later end.
+        if consumer.config().offset_reset == OffsetReset::Latest {
+            return Err(needs(
+                "auto.offset.reset=earliest or none, since latest can skip input; to start at the \
+                 end, store that offset for the group first",
+            ));
         }
         consumer.expect_drops();
         Ok(Self {

@@ -13,8 +13,10 @@ enum Part {
     Peers,
     /// kurier-rdkafka against rdkafka
     DropIn,
-    /// Every client, against Kafka. It needs Go
+    /// Every producer, against Kafka. It needs Go
     Kafka,
+    /// Every consumer, against Kafka. It needs Go
+    Reading,
     /// Round-robin against sticky. It redraws the charts in docs/charts
     Partitioners,
 }
@@ -84,6 +86,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
         for bytes in [1_000_000, 16_384] {
             contest(&format!("{kafka} --batch-size={bytes}"))?;
         }
+    }
+    if wants(Part::Reading) {
+        let cluster = kafka_on_core_0()?;
+        let reading = format!("reading --kafka={}", cluster.bootstrap());
+        // This fills the topics, and warms the broker up. Its figures are not kept.
+        peers(&format!("{reading} --readers=floor,kurier --rounds=1"))?;
+        println!("\n## Reading\n");
+        peers(&format!("{reading} --rounds={rounds}"))?;
     }
     if wants(Part::Partitioners) {
         for (name, flags) in STUDIES {

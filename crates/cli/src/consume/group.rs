@@ -1,11 +1,10 @@
 //! `kurier consume -G`: printing a group's share of its topics, and committing what has been printed.
 
-use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kurier::{Batch, Consumer, Message, PartitionStream, Position};
@@ -18,10 +17,14 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 /// How often an idle command looks whether it is at the end. Reaching the end wakes nobody.
 const END_POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// A member that has had no partition for this many heartbeats has been given none. Until then its
+/// share may be on the way from another member.
+const HEARTBEATS_TO_SETTLE: u32 = 4;
 
 pub struct GroupRun {
     pub consumer: Consumer,
-    /// Where each partition starts when this process first gets it, in place of its stored offset.
+    /// Where the partitions of the first assignment start, in place of their stored offsets. Those
+    /// that come later go on where another member left them, or its records would be skipped.
     pub start: Option<Position>,
     pub count: u64,
     pub exits_at_end: bool,
@@ -44,19 +47,28 @@ impl GroupRun {
         let waker = Waker::from(Arc::new(Unpark(thread::current())));
         let mut context = Context::from_waker(&waker);
         let mut streams = Vec::new();
-        let mut started = BTreeSet::new();
+        let mut start = self.start;
+        let mut idle_since = None;
         let mut left = self.count;
         while left > 0 {
             while let Poll::Ready(next) = self.consumer.poll_next_partition(&mut context) {
                 let Some(mut stream) = next? else {
                     return Ok(());
                 };
-                if let Some(start) = self.start
-                    && started.insert((stream.topic().to_owned(), stream.partition()))
-                {
+                if let Some(start) = start {
                     stream.seek(start);
                 }
                 streams.push(stream);
+            }
+            if streams.is_empty() && self.consumer.member().is_some() {
+                idle_since.get_or_insert_with(Instant::now);
+            } else {
+                idle_since = None;
+            }
+            let settling_time = self.consumer.config().heartbeat_interval * HEARTBEATS_TO_SETTLE;
+            let has_no_share = idle_since.is_some_and(|since| since.elapsed() >= settling_time);
+            if has_no_share || !streams.is_empty() {
+                start = None;
             }
             let most = usize::try_from(left).unwrap_or(usize::MAX);
             if let Some(batch) = take_in_turn(&mut streams, most, &mut context)? {
@@ -66,7 +78,7 @@ impl GroupRun {
                 out.flush()?;
                 batch.done();
                 left -= batch.len() as u64;
-            } else if self.exits_at_end && self.is_at_end(&streams) {
+            } else if self.exits_at_end && (has_no_share || self.is_at_end(&streams)) {
                 break;
             } else {
                 thread::park_timeout(END_POLL_INTERVAL);

@@ -44,7 +44,7 @@ pub struct Arguments {
     #[arg(short = 'D', long, value_name = "DELIM", default_value = "\\n", value_parser = values::delimiter, allow_hyphen_values = true)]
     delimiter: Delimiter,
     /// How to print each record: %s value, %k key, %t topic, %p partition, %o offset, %T time,
-    /// %h headers, %S and %K lengths, %R binary length, and \\n, \\r, \\t or \\xNN
+    /// %h headers, %S and %K lengths, %R binary length, and \n, \r, \t or \xNN
     #[arg(short = 'f', long, value_parser = Format::parse, allow_hyphen_values = true, conflicts_with_all = ["key_delimiter", "delimiter", "json"])]
     format: Option<Format>,
     /// Print a JSON line with all of each record

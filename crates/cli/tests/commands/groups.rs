@@ -1,6 +1,7 @@
 //! `kurier consume -G` and `-f`.
 
 use std::io::{BufRead, BufReader, Read};
+use std::time::Duration;
 
 use crate::{cluster, kurier, start};
 
@@ -23,6 +24,31 @@ fn each_run_of_a_group_goes_on_where_the_last_stopped_printing() {
     assert_eq!(consume("-e"), "");
     assert_eq!(consume("-o -4 -c 1"), numbers(6..7));
     assert_eq!(consume("-o stored -e"), numbers(7..10));
+}
+
+#[test]
+fn a_member_with_no_share_is_at_its_end_and_takes_over_at_the_stored_offset() {
+    let (cluster, flags) = cluster();
+    kurier(&format!("produce {flags}"), numbers(0..5).as_bytes());
+    let owner = kurier::Consumer::builder(cluster.bootstrap())
+        .group("g")
+        .subscribe(["t"]);
+    let owner = owner.set("group.protocol", "consumer").build().unwrap();
+    owner.recv_blocking().unwrap().unwrap().done();
+    let consume =
+        format!("consume {flags} -G g -X group.protocol=consumer -X heartbeat.interval.ms=10");
+    let standby = start(&format!("{consume} -o end -c 4"));
+    while cluster.model().group_members("g").len() < 2 {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let idle = kurier(&format!("{consume} -e"), b"");
+    assert_eq!((idle.status, idle.out.as_str()), (Some(0), ""));
+    std::thread::sleep(Duration::from_secs(1));
+    owner.close_blocking(Duration::from_secs(10)).unwrap();
+    assert_eq!(
+        standby.wait_with_output().unwrap().stdout,
+        numbers(1..5).as_bytes()
+    );
 }
 
 #[test]
@@ -53,6 +79,9 @@ fn a_format_prints_each_of_kcats_tokens() {
         ran.out,
         "t/0/0|3|key|5|value|a=1,b=2|\0\0\0\x05|100%\tA\nt/0/1|-1||4|bare|a=1,b=2|\0\0\0\x04|100%\tA\n"
     );
+    let escapes = r#"\\n\"\65\0101\0"#;
+    let ran = kurier(&format!("consume {flags} -c 1 -f {escapes}"), b"");
+    assert_eq!(ran.out, "\\n\"AA\0");
     let refused = kurier(&format!("consume {flags} -e -f %z"), b"");
     assert_eq!(refused.status, Some(2));
 }

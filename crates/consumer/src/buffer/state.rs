@@ -136,6 +136,10 @@ impl State {
         if self.get(buffer).is_some()
             && let Some((_, partition)) = self.partitions[buffer.index].take()
         {
+            if partition.is_held_back {
+                self.held_back -= 1;
+                self.waiters.move_to(&mut self.to_wake);
+            }
             self.by_name.remove(partition.id());
             self.free_indexes.push(buffer.index);
         }
@@ -181,6 +185,11 @@ impl State {
                 format!("this consumer does not own {id}"),
             )),
         }
+    }
+
+    pub(crate) fn has_stream(&self, buffer: BufferId) -> bool {
+        self.get(buffer)
+            .is_some_and(|partition| partition.taker != Taker::Shared)
     }
 
     pub(crate) fn partition_count(&self) -> usize {

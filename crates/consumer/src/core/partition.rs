@@ -310,6 +310,8 @@ impl PartitionState {
             // The end was asked for only to keep the lag fresh.
             self.high_watermark = offset.or(Some(0));
             self.end_learned_at = now;
+            // No Fetch may come for a long time, to show that the trouble has passed.
+            self.stall = None;
             return Ok(());
         };
         if !lookup.take_answer(offset, leader.epoch) {

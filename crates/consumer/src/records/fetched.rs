@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use kurier_protocol::{BatchHeader, Uuid};
 
-use crate::memory::Charge;
+use crate::memory::{Charge, Memory, Pool};
 use crate::position::LogPosition;
 
 /// A batch as the broker stores it.
@@ -48,11 +48,22 @@ pub(crate) struct Fetched {
     /// transaction markers and aborted records have offsets too.
     pub(crate) end: LogPosition,
     pub(crate) topic_id: Option<Uuid>,
-    /// The batches share the response's memory with those of its other partitions.
+    /// The memory that the batches lie in, which may be shared with the response's other partitions.
     pub(crate) response: Option<Arc<Charge>>,
 }
 
 impl Fetched {
+    /// Gives the batches bytes of their own, so that they no longer keep the response in memory.
+    pub(crate) fn copy_out(&mut self, memory: &Arc<Memory>) {
+        let bodies = self.batches.iter().map(|batch| &batch.body[..]);
+        let mut own = Bytes::from(Vec::from_iter(bodies).concat());
+        for batch in &mut self.batches {
+            batch.body = own.split_to(batch.body.len());
+        }
+        let size = self.batches.iter().map(PartitionBatch::size).sum();
+        self.response = Some(Arc::new(memory.charge(Pool::Fetched, size)));
+    }
+
     /// The partition has come this far with no record to show for it.
     pub(crate) fn position_only(end: LogPosition, topic_id: Option<Uuid>) -> Self {
         Self {

@@ -89,7 +89,11 @@ impl PartitionFeed {
     async fn run(mut self, arrivals: mpsc::UnboundedSender<Arrival>) {
         let last = loop {
             self.wait_for_room().await;
-            let most = self.share().records.max(1);
+            let most = self
+                .share()
+                .records
+                .saturating_sub(self.backlog.records())
+                .max(1);
             match poll_fn(|cx| self.stream.poll_recv_up_to(most, cx)).await {
                 Ok(Some(batch)) => {
                     for record in PendingRecord::from_batch(&batch, &self.backlog) {

@@ -16,6 +16,7 @@ pub(super) struct ReaderSource {
     /// `None` once the reader has ended, or the processor is stopping.
     reader: Option<Reader>,
     backlog: Arc<Backlog>,
+    records_read: u64,
     partitions: BTreeMap<u32, Progress>,
     /// The partitions whose checkpoint has moved since it was last given.
     advanced: BTreeSet<u32>,
@@ -23,8 +24,8 @@ pub(super) struct ReaderSource {
 
 /// How far the work on one partition has come.
 struct Progress {
-    /// By offset. Only these records are kept, so a record that is stuck costs nothing for the ones that are done after it.
-    unfinished: BTreeMap<i64, Unfinished>,
+    /// By serial number. Only these records are kept, so a record that is stuck costs nothing for the ones that are done after it.
+    unfinished: BTreeMap<u64, Unfinished>,
     /// How far the partition has been read.
     read: Checkpoint,
     /// The size of the records that are not done.
@@ -51,6 +52,7 @@ impl ReaderSource {
         Self {
             reader: Some(reader),
             backlog: Arc::default(),
+            records_read: 0,
             partitions: BTreeMap::new(),
             advanced: BTreeSet::new(),
         }
@@ -64,7 +66,8 @@ impl ReaderSource {
         let reader = self.reader.as_mut()?;
         Some(match poll_fn(|cx| reader.poll_read_ahead(1, cx)).await {
             Ok(Some(Read::Message(message))) => {
-                let record = PendingRecord::from_reader(&message, &self.backlog);
+                self.records_read += 1;
+                let record = PendingRecord::from_reader(&message, self.records_read, &self.backlog);
                 let offset = message.offset();
                 let progress = self.read_to(message.checkpoint_at(offset.saturating_add(1)));
                 let unfinished = Unfinished {
@@ -72,7 +75,7 @@ impl ReaderSource {
                     bytes: record.bytes(),
                 };
                 progress.bytes += unfinished.bytes;
-                progress.unfinished.insert(offset, unfinished);
+                progress.unfinished.insert(record.serial, unfinished);
                 self.hold_back_if_over_share(&message, limit);
                 Arrival::Record(record)
             }
@@ -125,12 +128,13 @@ impl ReaderSource {
         }
     }
 
-    pub(super) fn finish(&mut self, message: &Message) {
+    pub(super) fn finish(&mut self, record: &PendingRecord) {
+        let message = &record.message;
         if let Some(progress) = self.partitions.get_mut(&message.partition()) {
-            if progress.checkpoint().next_offset() == message.offset() {
+            if progress.unfinished.keys().next() == Some(&record.serial) {
                 self.advanced.insert(message.partition());
             }
-            if let Some(finished) = progress.unfinished.remove(&message.offset()) {
+            if let Some(finished) = progress.unfinished.remove(&record.serial) {
                 progress.bytes -= finished.bytes;
             }
             if progress

@@ -17,15 +17,18 @@ use std::time::Duration;
 use kurier_cluster::{Backoff, Error, ErrorKind};
 use kurier_consumer::{Checkpoint, Consumer, Message, Reader};
 use kurier_producer::Topic;
-use tokio::task::{self, JoinError, JoinSet};
+use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 
 use crate::running::{CLOSE_TIMEOUT, require_tokio};
 use dead_letter::DeadLetters;
 use from_group::GroupSource;
 use from_reader::ReaderSource;
 use pending::{Amount, PendingRecord};
-use schedule::{OrderKey, Schedule, Turn};
+use schedule::{OrderKey, Queued, Schedule, Turn};
 use source::Arrival;
+
+/// How often handlers are looked at while their partition is being given up.
+const HANDOVER_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 type Handling = Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
 
@@ -52,10 +55,18 @@ pub struct Processor {
     random: fastrand::Rng,
     schedule: Schedule,
     running: JoinSet<Result<(), String>>,
-    running_turns: HashMap<task::Id, Turn>,
+    attempts: HashMap<task::Id, Attempt>,
+    /// The pause before the next look for handlers that have outlasted their partition.
+    pause: JoinSet<()>,
     retries: JoinSet<Turn>,
     is_stopping: bool,
     failure: Option<Error>,
+}
+
+/// A handler that is running.
+struct Attempt {
+    turn: Turn,
+    task: AbortHandle,
 }
 
 enum Source {
@@ -132,7 +143,8 @@ impl Processor {
             random: fastrand::Rng::new(),
             schedule: Schedule::default(),
             running: JoinSet::new(),
-            running_turns: HashMap::new(),
+            attempts: HashMap::new(),
+            pause: JoinSet::new(),
             retries: JoinSet::new(),
             is_stopping: false,
             failure: None,
@@ -209,6 +221,9 @@ impl Processor {
     pub async fn next(&mut self) -> Result<Option<Checkpoint>, Error> {
         require_tokio("a processor")?;
         loop {
+            if self.is_stopping {
+                self.cancel_outlasting_handlers();
+            }
             while let Some(ended) = self.running.try_join_next_with_id() {
                 self.settle(ended);
             }
@@ -227,6 +242,7 @@ impl Processor {
                         self.fail(Error::new(ErrorKind::System, message));
                     }
                 },
+                Some(Ok(())) = self.pause.join_next() => self.cancel_outlasting_handlers(),
                 Some(arrival) = self.source.next(self.max_pending) => self.take(arrival),
                 else => break,
             }
@@ -271,9 +287,35 @@ impl Processor {
         match arrival {
             Arrival::Record(record) => self.schedule.add((self.key_of)(&record.message), record),
             Arrival::Position => {}
-            Arrival::Revoked => self.schedule.discard(PendingRecord::is_withdrawn),
+            Arrival::Revoked => {
+                self.schedule.discard(PendingRecord::is_withdrawn);
+                self.cancel_outlasting_handlers();
+            }
             Arrival::Closed => self.stop(),
             Arrival::Failed(error) => self.fail(error),
+        }
+    }
+
+    /// A handler that went on after its partition had gone could overwrite the next owner's work.
+    /// Nothing signals that moment, so it is looked for until no handler may outlast its partition.
+    fn cancel_outlasting_handlers(&mut self) {
+        if let Source::Reader(_) = self.source {
+            return;
+        }
+        let mut may_outlast = false;
+        for attempt in self.attempts.values() {
+            let Some(Queued { record, .. }) = self.schedule.get_mut(attempt.turn) else {
+                continue;
+            };
+            if !record.message.is_current() {
+                attempt.task.abort();
+            } else if self.is_stopping || record.is_withdrawn() {
+                may_outlast = true;
+            }
+        }
+        if may_outlast && self.pause.is_empty() {
+            self.pause
+                .spawn(async { tokio::time::sleep(HANDOVER_POLL_INTERVAL).await });
         }
     }
 
@@ -296,15 +338,26 @@ impl Processor {
                         .spawn(async move { handler(message, attempt).await })
                 }
             };
-            self.running_turns.insert(task.id(), turn);
+            self.attempts.insert(task.id(), Attempt { turn, task });
         }
     }
 
     fn settle(&mut self, ended: Result<(task::Id, Result<(), String>), JoinError>) {
+        let was_cancelled = ended.as_ref().is_err_and(JoinError::is_cancelled);
         let (task, result) = ended.unwrap_or_else(|error| (error.id(), Err(error.to_string())));
-        let Some(turn) = self.running_turns.remove(&task) else {
+        let Some(Attempt { turn, .. }) = self.attempts.remove(&task) else {
             return;
         };
+        // Otherwise the runtime has cancelled it, and the record still holds its key back.
+        if was_cancelled
+            && self
+                .schedule
+                .get_mut(turn)
+                .is_some_and(|queued| queued.record.is_withdrawn())
+        {
+            self.schedule.remove(turn);
+            return;
+        }
         if let Err(error) = result {
             return self.take_failure(turn, error);
         }
@@ -312,7 +365,7 @@ impl Processor {
             return;
         };
         match &mut self.source {
-            Source::Reader(reader) => reader.finish(&record.message),
+            Source::Reader(reader) => reader.finish(&record),
             Source::Group(_) => record.message.done(),
         }
     }

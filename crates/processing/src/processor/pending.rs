@@ -40,6 +40,10 @@ impl Backlog {
             && self.bytes.load(Relaxed) < limit.bytes.max(1)
     }
 
+    pub(super) fn records(&self) -> usize {
+        self.records.load(Relaxed)
+    }
+
     pub(super) fn revoke(&self) {
         self.is_revoked.store(true, Relaxed);
     }
@@ -71,6 +75,8 @@ impl Drop for Counted {
 /// A record that is not done.
 pub(super) struct PendingRecord {
     pub(super) message: Message,
+    /// A reader's records are numbered as they are read, since a log that is cut back repeats offsets.
+    pub(super) serial: u64,
     counted: Counted,
     /// For a consumer's message, the bytes that it shares with the rest of its batch.
     batch: Option<Arc<Counted>>,
@@ -78,10 +84,11 @@ pub(super) struct PendingRecord {
 
 impl PendingRecord {
     /// It takes a copy, so that one waiting record does not keep a whole batch in memory.
-    pub(super) fn from_reader(message: &Message, backlog: &Arc<Backlog>) -> Self {
+    pub(super) fn from_reader(message: &Message, serial: u64, backlog: &Arc<Backlog>) -> Self {
         let (message, bytes) = message.detached();
         Self {
             message,
+            serial,
             counted: backlog.count(1, bytes),
             batch: None,
         }
@@ -92,6 +99,7 @@ impl PendingRecord {
         let bytes = Arc::new(backlog.count(0, batch.memory()));
         batch.messages().map(move |message| Self {
             message,
+            serial: 0,
             counted: backlog.count(1, 0),
             batch: Some(bytes.clone()),
         })

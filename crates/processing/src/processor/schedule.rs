@@ -51,7 +51,7 @@ impl Schedule {
     }
 
     /// `None` if the record has been discarded.
-    fn get_mut(&mut self, turn: Turn) -> Option<&mut Queued> {
+    pub(super) fn get_mut(&mut self, turn: Turn) -> Option<&mut Queued> {
         let first = self.queues.get_mut(&turn.key)?.front_mut()?;
         (first.arrival == turn.arrival).then_some(first)
     }

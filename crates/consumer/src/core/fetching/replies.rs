@@ -193,18 +193,24 @@ impl Fetcher {
             topic.is_bound_to_id = topic.partitions.values().any(|state| state.is_confirmed);
         }
 
-        let held = Arc::new(
-            self.buffer
-                .memory
-                .charge(Pool::Fetched, reader.held_bytes()),
-        );
+        let memory = &self.buffer.memory;
+        let response_charge = Arc::new(memory.charge(Pool::Fetched, reader.held_bytes()));
+        let with_records = reader.fetched.iter_mut();
+        let mut with_records =
+            Vec::from_iter(with_records.filter(|(_, each)| !each.batches.is_empty()));
+        let is_shared = with_records.len() > 1;
+        for (partition, fetched) in &mut with_records {
+            // Streams go at their own pace, and a slow one would keep the whole response from the others.
+            if is_shared && self.buffer.lock().has_stream(*partition) {
+                fetched.copy_out(memory);
+            } else {
+                fetched.response = Some(response_charge.clone());
+            }
+        }
         let mut buffer = self.buffer.lock();
         buffer.metrics.fetches += 1;
         buffer.metrics.fetched_bytes += record_bytes as u64;
-        for (partition, mut fetched) in reader.fetched {
-            if !fetched.batches.is_empty() {
-                fetched.response = Some(held.clone());
-            }
+        for (partition, fetched) in reader.fetched {
             buffer.push(partition, fetched);
         }
         failures
