@@ -266,3 +266,24 @@ fn a_fetch_that_was_under_way_at_a_seek_changes_nothing() {
         );
     }
 }
+
+#[test]
+fn an_idle_partition_that_comes_back_after_a_rebalance_still_shows_its_lag() {
+    let test = backend().topic(1);
+    test.write_to_each(1, 1);
+    let consumer = member(&test)
+        .set("fetch.max.wait.ms", "20")
+        .build()
+        .unwrap();
+    take(&consumer, 1)[0].done();
+    wait_until("the session has the partition's end", || {
+        consumer.metrics().fetches() > 2
+    });
+    consumer.subscribe([&test.name, "absent"]).unwrap();
+    wait_until("it is back", || {
+        consumer.metrics().partitions_assigned() == 2
+    });
+    wait_until("its lag is known", || {
+        consumer.lag()[0].records() == Some(0)
+    });
+}

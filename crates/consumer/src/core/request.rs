@@ -22,6 +22,8 @@ pub(super) struct Asked {
     pub(super) need: Need,
     /// The leader as it was known when the request was sent.
     pub(super) leader: Leader,
+    /// Whether the end of the partition's log is known.
+    pub(super) has_end: bool,
 }
 
 #[derive(Debug)]

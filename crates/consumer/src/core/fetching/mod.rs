@@ -195,6 +195,7 @@ impl Fetcher {
                         topic_id: found.id(),
                         need,
                         leader,
+                        has_end: state.high_watermark.is_some(),
                     });
                 }
             }

@@ -57,12 +57,16 @@ pub(super) struct FetchSession {
 
 impl FetchSession {
     pub(super) fn list<'a>(&mut self, asked: &'a [Asked], uses_topic_ids: bool) -> Listing<'a> {
-        // Forgetting the old topic would not do: a broker that fetches by name would drop the new one.
-        let is_another_topic = |each: &Asked| {
-            let before = self.remembered.get(&each.id);
-            before.is_some_and(|(remembered, _)| remembered.topic_id != each.topic_id)
+        let needs_new_session = |each: &Asked| {
+            self.remembered
+                .get(&each.id)
+                .is_some_and(|(remembered, _)| {
+                    // Forgetting the old topic would not do: a broker that fetches by name would drop
+                    // the new one. And a broker does not repeat an end that it gave an earlier ownership.
+                    remembered.topic_id != each.topic_id || !each.has_end
+                })
         };
-        if uses_topic_ids != self.uses_topic_ids || asked.iter().any(is_another_topic) {
+        if uses_topic_ids != self.uses_topic_ids || asked.iter().any(needs_new_session) {
             self.uses_topic_ids = uses_topic_ids;
             self.reopen();
         }
@@ -148,6 +152,7 @@ mod tests {
                 broker: None,
                 epoch: None,
             },
+            has_end: true,
         };
         let mut session = FetchSession::default();
         session.list(&[asked(1)], true);
