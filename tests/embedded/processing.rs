@@ -1,8 +1,10 @@
 use std::sync::{Arc, Mutex};
 
-use kurier::{ErrorKind, Message, Processor, Reader, Record};
+use kurier::{
+    ErrorKind, ExactlyOnce, GroupProtocol, Message, Processor, Reader, Record, Transaction,
+};
 use kurier_mock::{ErrorCode, Fault, RequestKind};
-use kurier_tests::{Fixture, PATIENCE, assert_mentions, millis};
+use kurier_tests::{Fixture, PATIENCE, assert_mentions, millis, wait_until};
 use tokio::sync::{Barrier, Semaphore};
 use tokio::time::timeout;
 
@@ -210,4 +212,53 @@ fn without_a_runtime_or_its_timer_there_is_an_error_and_no_panic() {
         .build()
         .unwrap();
     assert_mentions(runtime.block_on(failing(reader)).unwrap_err(), &["timer"]);
+}
+
+#[test]
+fn input_is_not_copied_twice_when_its_partition_is_lost_and_comes_back_in_the_same_epoch() {
+    let input = backend().topic(1);
+    let mock = input.mock();
+    input.write_to_each(1, 3);
+    mock.create_topic("copies", 1).unwrap();
+    let refuse = |kind| {
+        let refusal = Fault::error(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+        mock.inject(refusal.request(kind).times(u64::MAX));
+    };
+    refuse(RequestKind::TxnOffsetCommit);
+    let (producer, _) = input.producer(|b| b.transactional_id("copier"));
+    let copies = producer.topic("copies").unwrap();
+    let member = input
+        .member()
+        .protocol(GroupProtocol::Consumer)
+        .set("session.timeout.ms", "1000");
+    let copier = ExactlyOnce::new(member, producer).unwrap();
+    let consumer = copier.consumer().clone();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let run = runtime.spawn(
+        copier.run(async move |_: &Message, transaction: &Transaction| {
+            transaction
+                .send(&copies, Record::new("copy"))
+                .await
+                .map(drop)
+        }),
+    );
+    wait_until("the offsets are on their way", || {
+        mock.requests(RequestKind::TxnOffsetCommit) > 0
+    });
+    refuse(RequestKind::ConsumerGroupHeartbeat);
+    wait_until("the partition is lost", || {
+        consumer.metrics().partitions_lost() > 0
+    });
+    mock.clear_faults();
+    refuse(RequestKind::TxnOffsetCommit);
+    wait_until("it is back", || {
+        consumer.lag().iter().any(|lag| lag.position().is_some())
+    });
+    mock.clear_faults();
+    wait_until("no lag is left", || {
+        consumer.lag().iter().any(|lag| lag.records() == Some(0))
+    });
+    consumer.close_blocking(PATIENCE).unwrap();
+    runtime.block_on(run).unwrap().unwrap();
+    assert_eq!(mock.committed_records("copies").unwrap().len(), 3);
 }

@@ -149,6 +149,9 @@ impl ExactlyOnce {
                 Ok(()) => {
                     for batch in input {
                         batch.done();
+                        if !batch.is_current() {
+                            self.consumer.note_committed(&batch);
+                        }
                     }
                     failures = 0;
                     continue;
@@ -205,7 +208,8 @@ impl ExactlyOnce {
     }
 
     /// An identity that the member had while it still owned all of `input`. A partition gets another
-    /// owner only in a later generation, and the coordinator then refuses this one's offsets.
+    /// owner only in a later generation, and the coordinator then refuses this one's offsets. The
+    /// member itself can lose a partition by its own clock, and get it back in the same generation.
     async fn owner_of(&self, input: &[Batch]) -> Result<GroupMember, Failure> {
         loop {
             let member = self.consumer.member();

@@ -11,7 +11,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-pub(crate) use partition::{Demand, PartitionBuffer, Taker};
+pub(crate) use partition::{Demand, PartitionBuffer, Seek, Taker};
 pub(crate) use state::{BufferId, Command, CommitWaiter, State};
 pub(crate) use taking::Source;
 

@@ -32,6 +32,14 @@ pub(crate) enum Demand {
     Unwanted,
 }
 
+/// Where the caller has told a partition to go on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Seek {
+    To(Position),
+    /// Wherever the group's offset is now.
+    Stored,
+}
+
 #[derive(Debug)]
 pub(crate) struct PartitionBuffer {
     pub(crate) origin: Arc<Origin>,
@@ -64,7 +72,7 @@ pub(crate) struct PartitionBuffer {
     /// Whether delivery has stopped at a batch that cannot be read.
     pub(super) is_broken: bool,
     /// A seek that the core has yet to take up. Until it has, what it fetches is discarded.
-    pub(crate) seek: Option<Position>,
+    pub(crate) seek: Option<Seek>,
     /// Whether the user has been told of a message that was dropped.
     pub(crate) has_reported_drop: bool,
     /// Whether messages are dropped on purpose, so that the user need not be told.
@@ -73,15 +81,19 @@ pub(crate) struct PartitionBuffer {
     pub(crate) end_offset: Option<i64>,
 }
 
-fn new_origin(id: TopicPartition) -> Arc<Origin> {
+fn new_origin(id: TopicPartition, ownership: u64) -> Arc<Origin> {
     let is_current = AtomicBool::new(true);
-    Arc::new(Origin { id, is_current })
+    Arc::new(Origin {
+        id,
+        ownership,
+        is_current,
+    })
 }
 
 impl PartitionBuffer {
-    pub(super) fn new(id: TopicPartition, taker: Taker) -> Self {
+    pub(super) fn new(id: TopicPartition, ownership: u64, taker: Taker) -> Self {
         Self {
-            origin: new_origin(id),
+            origin: new_origin(id, ownership),
             queue: VecDeque::new(),
             current: None,
             is_unpacking: false,
@@ -268,7 +280,7 @@ impl PartitionBuffer {
     /// Forgets every record and all progress, for a start at another position.
     pub(crate) fn restart(&mut self) {
         self.origin.is_current.store(false, Release);
-        self.origin = new_origin(self.id().clone());
+        self.origin = new_origin(self.id().clone(), self.origin.ownership);
         self.queue.clear();
         self.current = None;
         self.is_unpacking = false;

@@ -90,7 +90,7 @@ impl State {
         } else {
             Taker::Shared
         };
-        let mut partition = PartitionBuffer::new(id.clone(), taker);
+        let mut partition = PartitionBuffer::new(id.clone(), buffer.serial, taker);
         // The core can be given a partition before it has heard of a close.
         partition.is_revoked = self.ending.is_some();
         if self.expects_drops {

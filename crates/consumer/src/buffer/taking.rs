@@ -5,10 +5,9 @@ use std::task::{Context, Poll};
 
 use kurier_cluster::{Error, TopicPartition};
 
-use super::partition::{Demand, Taker};
+use super::partition::{Demand, Seek, Taker};
 use super::{BufferId, FetchBuffer, Locked, State};
 use crate::notice::Notice;
-use crate::position::Position;
 use crate::records::{Batch, PartitionBatch, Unpacker};
 use crate::report::CommitReport;
 
@@ -168,10 +167,10 @@ impl FetchBuffer {
     }
 
     /// From its return, no record from the old position is handed out.
-    pub(crate) fn seek(&self, state: &mut State, buffer: BufferId, position: Position) {
+    pub(crate) fn seek(&self, state: &mut State, buffer: BufferId, seek: Seek) {
         if let Some(partition) = state.get_mut(buffer).filter(|found| !found.is_revoked) {
             partition.restart();
-            partition.seek = Some(position);
+            partition.seek = Some(seek);
             state.has_partition_changes = true;
             self.core.wake();
         }

@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 pub use builder::ConsumerBuilder;
 pub use stream::PartitionStream;
 
-use crate::buffer::{Command, FetchBuffer, Source};
+use crate::buffer::{Command, FetchBuffer, Seek, Source};
 use crate::config::{ConsumerConfig, Wanted};
 use crate::core::UNATTENDED_CLOSE_TIMEOUT;
 use crate::notice::Notice;
@@ -165,7 +165,7 @@ impl Consumer {
     pub fn seek(&self, topic: &str, partition: u32, position: Position) -> Result<(), Error> {
         let mut state = self.0.buffer.lock();
         let buffer = state.find(topic, partition)?;
-        self.0.buffer.seek(&mut state, buffer, position);
+        self.0.buffer.seek(&mut state, buffer, Seek::To(position));
         Ok(())
     }
 
@@ -265,7 +265,19 @@ impl Consumer {
             && let Ok(buffer) = state.find(batch.topic(), batch.partition())
         {
             let position = Position::Offset(batch.first_offset());
-            self.0.buffer.seek(&mut state, buffer, position);
+            self.0.buffer.seek(&mut state, buffer, Seek::To(position));
+        }
+    }
+
+    /// The batch's offsets have been committed in a transaction. If its partition has been lost and
+    /// given back meanwhile, it may have started from the offset before, and so it starts again.
+    pub fn note_committed(&self, batch: &Batch) {
+        let mut state = self.0.buffer.lock();
+        if let Ok(buffer) = state.find(batch.topic(), batch.partition())
+            && let Some(partition) = state.get(buffer)
+            && partition.origin.ownership != batch.set.origin.ownership
+        {
+            self.0.buffer.seek(&mut state, buffer, Seek::Stored);
         }
     }
 

@@ -8,7 +8,7 @@ use kurier_cluster::io::block_on;
 use kurier_cluster::{Error, TopicPartition};
 
 use super::Consumer;
-use crate::buffer::{BufferId, Source};
+use crate::buffer::{BufferId, Seek, Source};
 use crate::position::Position;
 use crate::records::{Batch, Message};
 
@@ -95,7 +95,7 @@ impl PartitionStream {
     /// a seek before that costs nothing. After the stream's end it does nothing.
     pub fn seek(&mut self, position: Position) {
         let buffer = &self.consumer.0.buffer;
-        buffer.seek(&mut buffer.lock(), self.buffer, position);
+        buffer.seek(&mut buffer.lock(), self.buffer, Seek::To(position));
     }
 
     /// Whether the partition is still the consumer's. At the stream's end, true means that the

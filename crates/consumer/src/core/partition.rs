@@ -154,6 +154,10 @@ impl PartitionState {
         matches!(self.phase, Phase::AwaitingStoredOffset)
     }
 
+    pub(super) fn await_stored_offset(&mut self) {
+        self.enter(Phase::AwaitingStoredOffset);
+    }
+
     pub(super) fn await_seek(&mut self) {
         self.enter(Phase::AwaitingSeek);
     }

@@ -6,7 +6,7 @@ use kurier_cluster::{Error, ErrorKind, Time};
 
 use super::assignment::Assignment;
 use super::partition::Start;
-use crate::buffer::{FetchBuffer, PartitionBuffer, State, Taker};
+use crate::buffer::{FetchBuffer, PartitionBuffer, Seek, State, Taker};
 use crate::config::ConsumerConfig;
 use crate::notice::{Notice, NoticeKind};
 
@@ -47,8 +47,10 @@ impl Upkeep {
             let Some(queue) = state.get_mut(partition.buffer) else {
                 continue;
             };
-            if let Some(position) = queue.seek.take() {
-                partition.start(Start::at(position), config);
+            match queue.seek.take() {
+                Some(Seek::To(position)) => partition.start(Start::at(position), config),
+                Some(Seek::Stored) => partition.await_stored_offset(),
+                None => {}
             }
             if is_round && (queue.taker == Taker::Stream || queue.is_held_back) {
                 let was_polled = std::mem::replace(&mut partition.stream_polls, queue.stream_polls)

@@ -19,6 +19,8 @@ const SET_BYTES: usize = 64 << 10;
 #[derive(Debug)]
 pub(crate) struct Origin {
     pub(crate) id: TopicPartition,
+    /// Differs for each time that a partition is assigned.
+    pub(crate) ownership: u64,
     /// False once marking a message of this stretch done no longer counts.
     pub(crate) is_current: AtomicBool,
 }
