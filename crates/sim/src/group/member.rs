@@ -26,6 +26,12 @@ pub struct Member {
 }
 
 impl Member {
+    /// How many fetches have failed in the member's present process.
+    pub(super) fn fetch_errors(&self) -> u64 {
+        let process = self.process.as_ref();
+        process.map_or(0, |process| process.consumer.metrics().fetch_errors())
+    }
+
     pub fn new(index: u8, group: GroupPlan, ledger: &mut Ledger, net: &mut Net) -> Self {
         let mut member = Self {
             client: net.add_stopped_client(),

@@ -30,6 +30,8 @@ use reached::{GroupExemption, Membership};
 const TIME_TO_SETTLE: Duration = Duration::from_secs(90);
 /// How often a group that has not settled is looked at.
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+/// The lowest `retry.backoff.max.ms` that a plan gives a member, less its jitter.
+const SHORTEST_RETRY_INTERVAL: Duration = Duration::from_millis(80);
 
 /// The request that the coordinator is reading.
 #[derive(Clone, Copy)]
@@ -124,7 +126,7 @@ impl Group {
             };
             let members = self.members.iter();
             let before: Vec<_> = members
-                .map(|each| net.activity(each.client).clone())
+                .map(|each| (net.activity(each.client).clone(), each.fetch_errors()))
                 .collect();
             self.run_for(self.plan.session, net)?;
             if self.identities_if_settled(net) == Some(identities) {
@@ -165,12 +167,16 @@ impl Group {
             .then_some(identities)
     }
 
-    /// With nothing to read, a member sends heartbeats and held fetches, and little else.
-    fn check_idle(&self, before: &[Activity], net: &Net) -> Result<()> {
+    /// With nothing to read, a member sends heartbeats and held fetches, and little else. It may
+    /// still be retrying a fetch, while it waits for metadata on a dead connection.
+    fn check_idle(&self, before: &[(Activity, u64)], net: &Net) -> Result<()> {
         let heartbeats = self.plan.session.div_duration_f64(self.plan.heartbeat) as u64;
         let fetches = self.plan.session.div_duration_f64(FETCH_WAIT) as u64;
         let limit = heartbeats + u64::from(net.plan.brokers) * (fetches + 4) + 12;
-        for (member, before) in self.members.iter().zip(before) {
+        let most_retries = self.plan.session.div_duration_f64(SHORTEST_RETRY_INTERVAL) as u64;
+        for (member, (before, errors_before)) in self.members.iter().zip(before) {
+            let retries = member.fetch_errors().saturating_sub(*errors_before);
+            let limit = limit + retries.min(most_retries);
             let after = net.activity(member.client);
             let requests = after.requests.saturating_sub(before.requests);
             let runs = after.runs.saturating_sub(before.runs);
