@@ -126,13 +126,15 @@ async fn a_future_that_outlives_its_producer_and_its_brokers_gets_its_whole_time
         .create()
         .unwrap();
     let record = FutureRecord::<(), str>::to(&test.name).payload("x");
+    let sent_at = std::time::Instant::now();
     let delivery = producer.send_result(record).unwrap();
     drop(producer);
     let outcome = tokio::time::timeout(PATIENCE, delivery).await.unwrap();
     let (error, _) = outcome.unwrap().unwrap_err();
+    assert!(sent_at.elapsed().as_millis() > 5900);
     assert_eq!(
         error,
-        KafkaError::MessageProduction(RDKafkaErrorCode::MessageTimedOut)
+        KafkaError::MessageProduction(RDKafkaErrorCode::PurgeQueue)
     );
 }
 

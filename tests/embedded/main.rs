@@ -3,6 +3,7 @@
 mod batching;
 mod config_files;
 mod consumer_memory;
+mod drop_in_consumer;
 mod drop_in_exit;
 mod exit;
 mod faults;

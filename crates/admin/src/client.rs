@@ -1,5 +1,6 @@
 //! The handle through which a program makes admin calls.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,11 +10,15 @@ use kurier_cluster::machine::LinkBoard;
 use kurier_cluster::state::{MetadataQuery, MetadataSnapshot};
 use kurier_cluster::{Address, ClientConfig, Clock, Error, ErrorKind, TopicPartition};
 use kurier_protocol::check_topic_name;
-use kurier_protocol::list_offsets::IsolationLevel;
+use kurier_protocol::list_offsets::{IsolationLevel, LogPoint};
+use kurier_protocol::offset_fetch::StoredOffset;
 
 use crate::check::{self, Step, TopicAccess};
+use crate::configs::{self, ConfigEntry, ConfigResource};
 use crate::core::{AdminCore, Inbox, Requester};
 use crate::description::{BrokerDescription, TopicDescription};
+use crate::groups::{self, GroupDescription};
+use crate::leaders::{self, ByPartition};
 use crate::offsets;
 use crate::pending::Pending;
 use crate::topics::{self, NewTopic, Placement};
@@ -176,6 +181,61 @@ impl Client {
         self.call_about(topic, move |requester, topic| {
             offsets::range(requester, TopicPartition { topic, partition }, isolation)
         })
+    }
+
+    /// The offset of a place in each partition, or `None` where no record is as late as the time.
+    pub fn offsets_of(
+        &self,
+        points: BTreeMap<TopicPartition, LogPoint>,
+        isolation: IsolationLevel,
+    ) -> Pending<ByPartition<Option<i64>>> {
+        self.call(move |requester| leaders::offsets_of(requester, points, isolation))
+    }
+
+    /// Deletes each partition's records before an offset, or with `None` all, and gives its new start.
+    pub fn delete_records(
+        &self,
+        offsets: BTreeMap<TopicPartition, Option<i64>>,
+    ) -> Pending<ByPartition<i64>> {
+        self.call(|requester| leaders::delete_records(requester, offsets))
+    }
+
+    /// Every group, or only the one with this id if it exists.
+    pub fn describe_groups(&self, only: Option<&str>) -> Pending<Vec<GroupDescription>> {
+        let only = only.map(str::to_owned);
+        self.call(|requester| groups::describe_all(requester, only))
+    }
+
+    /// Deletes a group that has no members, with its offsets.
+    pub fn delete_group(&self, group: &str) -> Pending<()> {
+        let group = group.into();
+        self.call(|requester| groups::delete(requester, group))
+    }
+
+    /// What a group has stored. At `read_committed` it waits for the transactions that hold offsets.
+    pub fn group_offsets(
+        &self,
+        group: &str,
+        partitions: BTreeSet<TopicPartition>,
+    ) -> Pending<ByPartition<Option<StoredOffset>>> {
+        let group = group.into();
+        let requires_stable = self.shared.config.read_committed;
+        self.call(move |requester| groups::offsets(requester, group, partitions, requires_stable))
+    }
+
+    /// Every key of a config.
+    pub fn describe_config(&self, resource: ConfigResource) -> Pending<Vec<ConfigEntry>> {
+        self.call(|requester| configs::describe(requester, resource))
+    }
+
+    /// Replaces a whole config.
+    pub fn replace_config(
+        &self,
+        resource: ConfigResource,
+        entries: Vec<(String, String)>,
+        dry_run: bool,
+    ) -> Pending<()> {
+        self.call(move |requester| configs::replace(requester, resource, entries, dry_run))
     }
 
     /// Tries every stage, for the cluster and for a topic.

@@ -1,4 +1,4 @@
-//! The admin client: topics, offsets, and the connection check.
+//! The admin client: topics, offsets, configs, groups, and the connection check.
 //!
 //! Each call is an `async fn` over a `Requester`. The core polls those
 //! functions itself, and is told the time, so they do no I/O and can run on virtual time.
@@ -9,14 +9,20 @@
 
 mod check;
 mod client;
+mod configs;
 mod core;
 mod description;
+mod groups;
+mod leaders;
 mod offsets;
 mod pending;
 mod topics;
 
 pub use check::{Step, TopicAccess};
 pub use client::Client;
+pub use configs::{ConfigEntry, ConfigResource};
 pub use description::{BrokerDescription, PartitionDescription, TopicDescription};
+pub use groups::{GroupDescription, MemberDescription};
+pub use leaders::ByPartition;
 pub use pending::Pending;
 pub use topics::{NewTopic, Placement};

@@ -1,8 +1,8 @@
 //! Reading: the group consumer, and the reader of one topic.
 //!
 //! One core with no I/O fetches into a buffer, from which callers take. Each module imports only
-//! those before it in this list: `position`, `config`, `notice`, `report`, `memory`, `progress`,
-//! `records`, `buffer`, `core`, `exit`, `reader`, `consumer`.
+//! those before it in this list: `position`, `config`, `notice`, `report`, `event`, `memory`, `progress`,
+//! `records`, `buffer`, `core`, `exit`, `reader`, `consumer`, `manual`.
 //!
 //! This crate is internal to `kurier` and may change in any release. Depend on `kurier`.
 
@@ -12,7 +12,10 @@ mod buffer;
 mod config;
 mod consumer;
 mod core;
+mod event;
 mod exit;
+#[doc(hidden)]
+pub mod manual;
 mod memory;
 mod notice;
 mod position;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use kurier_cluster::TopicPartition;
+use kurier_cluster::{Error, TopicPartition};
 
 /// What a [`Notice`] is about.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -33,6 +33,7 @@ pub struct Notice {
     offset: Option<i64>,
     resumed_at: Option<i64>,
     text: String,
+    cause: Option<Error>,
 }
 
 impl Notice {
@@ -64,7 +65,19 @@ impl Notice {
             offset: None,
             resumed_at: None,
             text: text.to_string(),
+            cause: None,
         }
+    }
+
+    /// The broker's refusal, if one led to the notice.
+    #[doc(hidden)]
+    pub fn cause(&self) -> Option<&Error> {
+        self.cause.as_ref()
+    }
+
+    pub(crate) fn caused_by(mut self, cause: Error) -> Self {
+        self.cause = Some(cause);
+        self
     }
 
     pub(crate) fn about(mut self, partition: &TopicPartition, offset: Option<i64>) -> Self {

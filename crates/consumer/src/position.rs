@@ -1,10 +1,12 @@
 //! Places in a partition: where to start, and how far the work has come.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use kurier_cluster::{Error, ErrorKind};
+use kurier_cluster::{Error, ErrorKind, TopicPartition};
 use kurier_protocol::Uuid;
+use kurier_protocol::offset_fetch::StoredOffset;
 
 /// The first words of a checkpoint's text. The number is the version of the format.
 const CHECKPOINT_FORMAT: &str = "kurier-checkpoint 1";
@@ -35,7 +37,17 @@ pub(crate) struct LogPosition {
     pub(crate) epoch: Option<i32>,
 }
 
+/// The offsets of one commit.
+pub type StoredOffsets = BTreeMap<TopicPartition, StoredOffset>;
+
 impl LogPosition {
+    pub(crate) fn of(stored: &StoredOffset) -> Self {
+        Self {
+            offset: stored.offset,
+            epoch: stored.leader_epoch,
+        }
+    }
+
     pub(crate) fn at(offset: i64) -> Self {
         Self {
             offset,

@@ -39,6 +39,7 @@ request_kinds! {
     LeaveGroup = 13,
     SyncGroup = 14,
     DescribeGroups = 15,
+    ListGroups = 16,
     ApiVersions = 18,
     CreateTopics = 19,
     DeleteTopics = 20,
@@ -49,6 +50,7 @@ request_kinds! {
     EndTxn = 26,
     TxnOffsetCommit = 28,
     CreatePartitions = 37,
+    DeleteGroups = 42,
     ConsumerGroupHeartbeat = 68,
 }
 

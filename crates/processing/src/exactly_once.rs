@@ -10,6 +10,7 @@ use kurier_consumer::{Batch, Consumer, ConsumerBuilder, GroupMember, Message, Of
 use kurier_producer::{
     CommitError, GroupOffsets, Producer, Recovery, Transaction, TransactionError,
 };
+use kurier_protocol::offset_fetch::StoredOffset;
 
 use crate::running::{CLOSE_TIMEOUT, require_tokio};
 
@@ -262,12 +263,12 @@ fn offsets_after(input: &[Batch], member: &GroupMember) -> GroupOffsets {
         one.partition() == next.partition() && one.topic() == next.topic()
     };
     for last in input.chunk_by(is_same_partition).filter_map(<[_]>::last) {
-        offsets = offsets.offset_in_epoch(
-            last.topic(),
-            last.partition(),
-            last.next_offset(),
-            last.next_epoch(),
-        );
+        let stored = StoredOffset {
+            offset: last.next_offset(),
+            leader_epoch: last.next_epoch(),
+            metadata: String::new(),
+        };
+        offsets = offsets.stored_offset(last.topic(), last.partition(), stored);
     }
     offsets
 }

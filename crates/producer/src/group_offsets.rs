@@ -1,5 +1,7 @@
 use std::collections::BTreeMap;
 
+use kurier_protocol::offset_fetch::StoredOffset;
+
 /// A consumer group's progress, to be committed with a transaction. It is plain data, so it can come
 /// from any consumer.
 ///
@@ -12,14 +14,7 @@ pub struct GroupOffsets {
     pub(crate) generation: i32,
     pub(crate) member: String,
     pub(crate) instance: Option<String>,
-    pub(crate) offsets: BTreeMap<String, BTreeMap<u32, NextOffset>>,
-}
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) struct NextOffset {
-    pub(crate) offset: i64,
-    /// The leader epoch of the last record, with which the next reader can notice a truncation.
-    pub(crate) leader_epoch: Option<i32>,
+    pub(crate) offsets: BTreeMap<String, BTreeMap<u32, StoredOffset>>,
 }
 
 impl GroupOffsets {
@@ -58,25 +53,22 @@ impl GroupOffsets {
 
     /// The offset of the next record to read from a partition: the last that was handled, plus one.
     pub fn offset(self, topic: impl Into<String>, partition: u32, next: i64) -> Self {
-        self.offset_in_epoch(topic, partition, next, None)
+        let stored = StoredOffset {
+            offset: next,
+            ..StoredOffset::default()
+        };
+        self.stored_offset(topic, partition, stored)
     }
 
     #[doc(hidden)]
-    pub fn offset_in_epoch(
+    pub fn stored_offset(
         mut self,
         topic: impl Into<String>,
         partition: u32,
-        offset: i64,
-        leader_epoch: Option<i32>,
+        stored: StoredOffset,
     ) -> Self {
         let partitions = self.offsets.entry(topic.into()).or_default();
-        partitions.insert(
-            partition,
-            NextOffset {
-                offset,
-                leader_epoch,
-            },
-        );
+        partitions.insert(partition, stored);
         self
     }
 }

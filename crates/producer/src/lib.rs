@@ -51,7 +51,9 @@ pub use transaction::{CommitError, Transaction, UnknownCommit};
 /// What sibling crates and the simulator need, and users do not.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::accumulator::{Amount, CompletedBatch, PartitionSnapshot, QueueSnapshot};
+    pub use crate::accumulator::{
+        Amount, CompletedBatch, IdentitySnapshot, PartitionSnapshot, Phase, QueueSnapshot,
+    };
     pub use crate::config::Config;
     pub use crate::core::{Core, RecoveryPath};
     pub use crate::exit::STALL_TIMEOUT;

@@ -168,6 +168,14 @@ impl Producer {
         self.accumulator().failures.remove_listener();
     }
 
+    /// Takes note of the time, for [`DeliveryError::met_drop`](crate::DeliveryError::met_drop).
+    pub fn note_drop(&self) {
+        self.accumulator()
+            .failures
+            .dropped_at
+            .get_or_init(std::time::Instant::now);
+    }
+
     /// A count that changes whenever records come nearer to being written.
     pub fn progress(&self) -> u64 {
         self.accumulator().progress()

@@ -78,18 +78,23 @@ apis! {
     13 LeaveGroup 1..=5, LeaveGroupRequest, LeaveGroupResponse, throttle_time_ms;
     14 SyncGroup 1..=5, SyncGroupRequest, SyncGroupResponse, throttle_time_ms;
     15 DescribeGroups 0..=5, DescribeGroupsRequest, DescribeGroupsResponse, throttle_time_ms;
+    16 ListGroups 0..=5, ListGroupsRequest, ListGroupsResponse, throttle_time_ms;
     17 SaslHandshake 1..=1, SaslHandshakeRequest, SaslHandshakeResponse;
     18 ApiVersions 0..=4, ApiVersionsRequest, ApiVersionsResponse, throttle_time_ms;
     19 CreateTopics 2..=7, CreateTopicsRequest, CreateTopicsResponse, throttle_time_ms;
     20 DeleteTopics 1..=5, DeleteTopicsRequest, DeleteTopicsResponse, throttle_time_ms;
+    21 DeleteRecords 0..=2, DeleteRecordsRequest, DeleteRecordsResponse, throttle_time_ms;
     22 InitProducerId 0..=5, InitProducerIdRequest, InitProducerIdResponse, throttle_time_ms;
     23 OffsetForLeaderEpoch 2..=4, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse, throttle_time_ms;
     24 AddPartitionsToTxn 0..=3, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, throttle_time_ms;
     25 AddOffsetsToTxn 0..=4, AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, throttle_time_ms;
     26 EndTxn 0..=5, EndTxnRequest, EndTxnResponse, throttle_time_ms;
     28 TxnOffsetCommit 0..=5, TxnOffsetCommitRequest, TxnOffsetCommitResponse, throttle_time_ms;
+    32 DescribeConfigs 1..=4, DescribeConfigsRequest, DescribeConfigsResponse, throttle_time_ms;
+    33 AlterConfigs 0..=2, AlterConfigsRequest, AlterConfigsResponse, throttle_time_ms;
     36 SaslAuthenticate 0..=2, SaslAuthenticateRequest, SaslAuthenticateResponse;
     37 CreatePartitions 0..=3, CreatePartitionsRequest, CreatePartitionsResponse, throttle_time_ms;
+    42 DeleteGroups 0..=2, DeleteGroupsRequest, DeleteGroupsResponse, throttle_time_ms;
     68 ConsumerGroupHeartbeat 0..=1, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, throttle_time_ms;
 }
 

@@ -17,6 +17,7 @@ mod header;
 mod legacy;
 pub mod list_offsets;
 mod log_entry;
+pub mod offset_fetch;
 mod produce;
 mod reader;
 mod record;

@@ -65,6 +65,8 @@ pub struct RecordSpan {
     /// The record's offset in its partition.
     pub offset: i64,
     timestamp: i64,
+    /// Whether the broker set the time, and not the producer.
+    pub has_append_time: bool,
     key: FieldSpan,
     value: FieldSpan,
     headers: FieldSpan,
@@ -99,6 +101,7 @@ impl RecordSpan {
             } else {
                 span.timestamp.wrapping_add(header.base_timestamp)
             };
+            span.has_append_time = header.log_append_time;
             spans.push(span);
         }
         if at < buffer.len() {
@@ -123,6 +126,7 @@ impl RecordSpan {
             value: FieldSpan::of(record.value_bytes(), buffer),
             headers: FieldSpan::of(headers, buffer),
             header_count,
+            has_append_time: false,
         };
         Ok((span, buffer.len() - reader.rest().len()))
     }
@@ -141,6 +145,7 @@ impl RecordSpan {
             value: FieldSpan::read_short(buffer, &mut at)?,
             headers: FieldSpan::NULL,
             header_count: 0,
+            has_append_time: false,
         };
         let has_no_headers = *buffer.get(at)? == 0;
         (has_no_headers && at + 1 == end).then_some((span, end))

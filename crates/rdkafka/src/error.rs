@@ -63,7 +63,7 @@ impl RDKafkaError {
 
     /// The code's C name, without its prefix.
     pub fn name(&self) -> String {
-        format!("{:?}", self.code.raw()).replacen("RD_KAFKA_RESP_ERR_", "", 1)
+        self.code.c_name()
     }
 
     /// The cause, in words.
@@ -109,7 +109,7 @@ impl fmt::Debug for RDKafkaError {
 
 impl Error for RDKafkaError {}
 
-/// Any error. The variants for consumers never arise here; they let a `match` on them compile.
+/// Any error.
 #[derive(Clone, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum KafkaError {
@@ -123,43 +123,43 @@ pub enum KafkaError {
     ClientConfig(RDKafkaConfRes, String, String, String),
     /// The settings contradict each other, or ask for something that is not offered.
     ClientCreation(String),
-    /// For consumers.
+    /// A commit failed.
     ConsumerCommit(RDKafkaErrorCode),
-    /// For consumers.
+    /// A consumer could not start closing.
     ConsumerQueueClose(RDKafkaErrorCode),
     /// A flush ran out of time.
     Flush(RDKafkaErrorCode),
     /// Trouble with the client as a whole.
     Global(RDKafkaErrorCode),
-    /// For consumers.
+    /// The groups could not be listed.
     GroupListFetch(RDKafkaErrorCode),
-    /// For consumers.
+    /// A consumer has met trouble, and goes on.
     MessageConsumption(RDKafkaErrorCode),
-    /// For consumers.
+    /// A consumer is finished.
     MessageConsumptionFatal(RDKafkaErrorCode),
     /// A record was refused, or was not acknowledged.
     MessageProduction(RDKafkaErrorCode),
     /// A question to the cluster got no answer.
     MetadataFetch(RDKafkaErrorCode),
-    /// For consumers.
+    /// This crate never gives it, and neither does rdkafka.
     NoMessageReceived,
     /// A name or a setting holds a zero byte.
     Nul(NulError),
-    /// For consumers.
+    /// One partition of a list has this error.
     OffsetFetch(RDKafkaErrorCode),
-    /// For consumers.
+    /// The partition has no more records for now (`enable.partition.eof`).
     PartitionEOF(i32),
-    /// For consumers.
+    /// A pause or a resume failed.
     PauseResume(String),
-    /// For consumers.
+    /// A rebalance callback was given an error.
     Rebalance(RDKafkaErrorCode),
-    /// For consumers.
+    /// A seek was refused.
     Seek(String),
     /// A list lacks the partition, or the offset is invalid.
     SetPartitionOffset(RDKafkaErrorCode),
-    /// For consumers.
+    /// An offset could not be stored.
     StoreOffset(RDKafkaErrorCode),
-    /// For consumers.
+    /// A subscription or an assignment was refused.
     Subscription(String),
     /// A transactional call failed.
     Transaction(RDKafkaError),

@@ -1,4 +1,4 @@
-//! The producer API of [rust-rdkafka](https://docs.rs/rdkafka) 0.40, on kurier. It needs no C.
+//! The API of [rust-rdkafka](https://docs.rs/rdkafka) 0.40, on kurier. It needs no C.
 //!
 //! Depend on it under rdkafka's name, and keep your code, your features and your settings:
 //!
@@ -24,23 +24,26 @@
 //! ```
 //!
 //! The defaults are librdkafka's: keys are hashed with CRC32, for one. The exceptions keep records
-//! safe: a producer is idempotent, and dropping it sends its queue. There are no consumers.
+//! safe: a producer is idempotent, and dropping it sends its queue.
 //! `docs/migrating.md` lists what differs.
 
 #![allow(clippy::result_large_err, reason = "the signatures are rdkafka's")]
 #![allow(missing_debug_implementations, reason = "rdkafka's types lack it too")]
 
 pub mod admin;
+pub mod bindings;
 pub mod client;
 pub mod config;
 pub mod consumer;
 mod context;
 pub mod error;
+pub mod groups;
 mod logging;
 pub mod message;
 pub mod metadata;
 pub mod mocking;
 pub mod producer;
+mod reporting;
 mod sentinels;
 pub mod statistics;
 mod sync;

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kurier_mock::model::Partition;
 use kurier_mock::{ErrorCode, RequestKind, Verdict};
 
 use crate::config::NativeClientConfig;
@@ -17,7 +18,7 @@ const ALL: i32 = -1;
 
 /// Brokers numbered from 1. A topic gets four partitions when a client first names it.
 ///
-/// It serves producers, consumers and topic admin.
+/// It serves producers, consumers, their groups, and topic admin.
 pub struct MockCluster<'c, C: ClientContext> {
     cluster: Arc<kurier_mock::MockCluster>,
     _client: PhantomData<&'c C>,
@@ -148,6 +149,46 @@ impl<C: ClientContext> MockCluster<'_, C> {
         self.cluster
             .move_leader(topic, partition as u32, leader)
             .map_err(failed(Code::BrokerNotAvailable))
+    }
+
+    /// Has the partition's leader send its readers to this broker. It creates the topic if need be.
+    pub fn partition_follower(
+        &self,
+        topic: &str,
+        partition: i32,
+        broker_id: i32,
+    ) -> KafkaResult<()> {
+        self.change_partition(topic, partition, |found| {
+            found.follower = Some(broker_id).filter(|&id| id >= 0)
+        })
+    }
+
+    /// Narrows the offsets that the partition's follower serves. `None` follows the leader.
+    pub fn follower_watermarks(
+        &self,
+        topic: &str,
+        partition: i32,
+        low_watermark: Option<i64>,
+        high_watermark: Option<i64>,
+    ) -> KafkaResult<()> {
+        self.change_partition(topic, partition, |found| {
+            found.follower_start = low_watermark;
+            found.follower_end = high_watermark;
+        })
+    }
+
+    fn change_partition(
+        &self,
+        topic: &str,
+        partition: i32,
+        change: impl FnOnce(&mut Partition),
+    ) -> KafkaResult<()> {
+        refuse_nul(topic)?;
+        let _exists = self.create_topic(topic, partition.saturating_add(1), 1);
+        let mut model = self.cluster.model();
+        let found = model.partition(topic, partition as u32);
+        change(found.map_err(|_| KafkaError::MockCluster(Code::UnknownTopicOrPartition))?);
+        Ok(())
     }
 
     /// Closes a broker's port and its connections. Here and below, -1 is every broker.

@@ -24,7 +24,7 @@ records! {
     Statistics {
         "Its `client.id`, and its number in this process." name: String,
         "Its `client.id`." client_id: String,
-        #[serde(rename = "type")] "Always `producer`." client_type: String,
+        #[serde(rename = "type")] "`producer` or `consumer`." client_type: String,
         "A monotonic clock, in microseconds." ts: i64,
         "Seconds since 1970." time: i64,
         "Microseconds since it started." age: i64,
@@ -42,9 +42,11 @@ records! {
         "Topics whose partitions are known." metadata_cache_cnt: i64,
         "By name." brokers: HashMap<String, Broker>,
         "By name." topics: HashMap<String, Topic>,
-        unkept rxmsgs rxmsg_bytes simple_cnt: i64,
-        unkept cgrp: Option<ConsumerGroup>,
-        unkept eos: Option<ExactlyOnceSemantics>,
+        "Records fetched." rxmsgs: i64,
+        "Their bytes as stored." rxmsg_bytes: i64,
+        "A consumer's group, if it has a `group.id`." cgrp: Option<ConsumerGroup>,
+        "A producer's identity, if it is idempotent." eos: Option<ExactlyOnceSemantics>,
+        unkept simple_cnt: i64,
     }
 
     /// The connection to one broker. The one for metadata has the id -1, and moves among them.
@@ -73,9 +75,10 @@ records! {
         "Microseconds from a request to its answer." rtt: Option<Window>,
         "Milliseconds of each pause that the broker asked for." throttle: Option<Window>,
         "The partitions that it leads." toppars: HashMap<String, TopicPartition>,
-        unkept stateage txidle rxidle: i64,
+        "Microseconds since its state changed." stateage: i64,
+        "Requests sent, by the name of their API." req: HashMap<String, i64>,
+        unkept txidle rxidle: i64,
         unkept rxcorriderrs rxpartial zbuf_grow buf_grow: u64,
-        unkept req: HashMap<String, i64>,
         unkept wakeups: Option<u64>,
     }
 
@@ -103,7 +106,7 @@ records! {
         "The number." partition: i32,
     }
 
-    /// A topic that has been sent to.
+    /// A topic that has been sent to, or that has an assigned partition.
     Topic {
         "Its name." topic: String,
         "The bytes of each batch." batchsize: Window,
@@ -125,24 +128,46 @@ records! {
         "Their bytes." txbytes: u64,
         "Records sent or queued." msgs: u64,
         "Records that await an answer." msgs_inflight: i64,
-        unkept desired unknown: bool,
-        unkept fetch_state: String,
-        unkept fetchq_cnt query_offset next_offset app_offset stored_offset committed_offset eof_offset
-            lo_offset hi_offset ls_offset consumer_lag consumer_lag_stored next_ack_seq next_err_seq: i64,
-        unkept fetchq_size rxmsgs rxbytes rx_ver_drops acked_msgid: u64,
+        "Whether a consumer has it assigned." desired: bool,
+        "`active` while it is fetched, `offset-query` while its start is looked up, or `none`." fetch_state: String,
+        "Records that have been fetched and not polled." fetchq_cnt: i64,
+        "Their bytes." fetchq_size: u64,
+        "Where the next Fetch starts. This and the offsets below are -1001 while unknown." next_offset: i64,
+        "The offset after the last record that was handed over." app_offset: i64,
+        "What the next commit is to store." stored_offset: i64,
+        "What the group has stored." committed_offset: i64,
+        "The log's oldest offset." lo_offset: i64,
+        "Its high watermark." hi_offset: i64,
+        "How far it can be read at this isolation level." ls_offset: i64,
+        "That end less the committed offset, or -1." consumer_lag: i64,
+        "That end less the stored offset, or -1." consumer_lag_stored: i64,
+        "Records fetched since it was assigned." rxmsgs: u64,
+        "Their bytes as stored." rxbytes: u64,
+        unkept unknown: bool,
+        unkept query_offset eof_offset next_ack_seq next_err_seq: i64,
+        unkept rx_ver_drops acked_msgid: u64,
     }
 
     /// A consumer's group.
     ConsumerGroup {
-        unkept state join_state rebalance_reason: String,
-        unkept stateage rebalance_age rebalance_cnt: i64,
-        unkept assignment_size: i32,
+        "`up` once the coordinator is found, and otherwise `query-coord`." state: String,
+        "Milliseconds since that changed." stateage: i64,
+        "`init`, `wait-join`, `wait-assign-call`, `wait-unassign-call` or `steady`." join_state: String,
+        "Milliseconds since the last assign or revoke." rebalance_age: i64,
+        "How many of those there have been." rebalance_cnt: i64,
+        "The partitions that are assigned." assignment_size: i32,
+        unkept rebalance_reason: String,
     }
 
-    /// An idempotent producer's identity.
+    /// An idempotent producer's identity. Its ages and its count are as the statistics have seen them.
     ExactlyOnceSemantics {
-        unkept idemp_state txn_state: String,
-        unkept idemp_stateage txn_stateage producer_id producer_epoch epoch_cnt: i64,
-        unkept txn_may_enq: bool,
+        "`Assigned` once it has a producer id, and otherwise `RequestPID`." idemp_state: String,
+        "Milliseconds since the id or the epoch changed." idemp_stateage: i64,
+        "The state of its transaction, such as `Ready` or `InTransaction`." txn_state: String,
+        "Milliseconds since that changed." txn_stateage: i64,
+        "Whether records are taken now." txn_may_enq: bool,
+        "The producer id, or -1." producer_id: i64,
+        "Its epoch, or -1." producer_epoch: i64,
+        "How many ids and epochs it has had." epoch_cnt: i64,
     }
 }

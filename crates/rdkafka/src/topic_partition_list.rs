@@ -1,8 +1,11 @@
-//! Lists of partitions, each with an offset. Here they are plain data.
+//! Lists of partitions, each with an offset.
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Mutex;
+
+use kurier_cluster::TopicPartition;
+use kurier_consumer::manual::{StoredOffset, StoredOffsets};
 
 use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use crate::sentinels::{OFFSET_INVALID, PARTITION_UA};
@@ -69,6 +72,7 @@ struct Entry {
 struct Position {
     offset: Offset,
     metadata: String,
+    error: Option<RDKafkaErrorCode>,
 }
 
 /// One partition of a [`TopicPartitionList`].
@@ -122,9 +126,36 @@ impl<'a> TopicPartitionListElem<'a> {
             .clone_from(&self.metadata);
     }
 
-    /// Always `Ok`: only a consumer's calls put an error here.
+    /// Why the last call that was given this list did nothing for the partition, if it did nothing.
     pub fn error(&self) -> KafkaResult<()> {
-        Ok(())
+        let error = lock(&self.entry.position).error;
+        error.map_or(Ok(()), |code| Err(KafkaError::OffsetFetch(code)))
+    }
+
+    pub(crate) fn set_error(&self, error: Option<RDKafkaErrorCode>) {
+        lock(&self.entry.position).error = error;
+    }
+
+    /// `None` stands for [`Offset::Invalid`].
+    pub(crate) fn set_absolute(&self, offset: Option<i64>) {
+        lock(&self.entry.position).offset = offset.map_or(Offset::Invalid, Offset::from_raw);
+    }
+
+    /// A negative number names no partition that a cluster has.
+    pub(crate) fn id(&self) -> TopicPartition {
+        TopicPartition::new(self.topic(), self.partition() as u32)
+    }
+
+    /// `None` unless the offset is a number.
+    pub(crate) fn to_stored(&self) -> Option<StoredOffset> {
+        let Offset::Offset(offset) = self.offset() else {
+            return None;
+        };
+        Some(StoredOffset {
+            offset,
+            leader_epoch: None,
+            metadata: self.metadata.clone(),
+        })
     }
 
     fn fields(&self) -> (&str, i32, Offset, &str) {
@@ -204,6 +235,7 @@ impl TopicPartitionList {
         let position = Mutex::new(Position {
             offset: Offset::Invalid,
             metadata: String::new(),
+            error: None,
         });
         self.0.push(Entry {
             topic: topic.to_owned(),
@@ -281,7 +313,26 @@ impl TopicPartitionList {
             .collect()
     }
 
-    fn iter(&self) -> impl Iterator<Item = TopicPartitionListElem<'_>> {
+    pub(crate) fn add_id(&mut self, id: &TopicPartition) -> TopicPartitionListElem<'_> {
+        self.add_partition(&id.topic, id.partition as i32)
+    }
+
+    pub(crate) fn of<'a>(partitions: impl IntoIterator<Item = &'a TopicPartition>) -> Self {
+        let mut list = Self::new();
+        for id in partitions {
+            list.add_id(id);
+        }
+        list
+    }
+
+    /// The offsets that can be committed.
+    pub(crate) fn to_stored(&self) -> StoredOffsets {
+        self.iter()
+            .filter_map(|element| Some((element.id(), element.to_stored()?)))
+            .collect()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = TopicPartitionListElem<'_>> {
         self.0.iter().map(TopicPartitionListElem::new)
     }
 }

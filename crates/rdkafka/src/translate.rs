@@ -1,9 +1,15 @@
 //! kurier's errors as librdkafka's codes.
 
+use std::time::Duration;
+
 use kurier::{DeliveryError, Error, ErrorCode, ErrorKind, Fate, Recovery, Stage, TransactionError};
+use kurier_consumer::manual::CommitFailure;
 
 use crate::error::{KafkaError, RDKafkaError, RDKafkaErrorCode as Code};
 use crate::types::RDKafkaRespErr;
+
+/// librdkafka looks for expired records this often, so a drop within this time purges them first.
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A broker's code, or `None` if it stands for success.
 pub(crate) fn from_wire(number: i16) -> Option<RDKafkaRespErr> {
@@ -13,6 +19,32 @@ pub(crate) fn from_wire(number: i16) -> Option<RDKafkaRespErr> {
         // librdkafka's negative numbers are for its own errors.
         ..0 => Some(unknown),
         1.. => Some(RDKafkaRespErr::from_number(number.into()).unwrap_or(unknown)),
+    }
+}
+
+pub(crate) fn refusal_code(code: ErrorCode) -> Code {
+    from_wire(code.number()).map_or(Code::NoError, Code::from)
+}
+
+/// The code for an error that a consumer gives from its poll.
+pub(crate) fn consumption(error: &Error) -> Code {
+    match (error.kind(), error.code()) {
+        (_, Some(ErrorCode::OFFSET_OUT_OF_RANGE)) => Code::AutoOffsetReset,
+        // There is no stored offset, and `auto.offset.reset` is `error`.
+        (ErrorKind::Config, None) => Code::AutoOffsetReset,
+        (ErrorKind::UnknownTopic, _) => Code::UnknownTopicOrPartition,
+        _ => code(error),
+    }
+}
+
+pub(crate) fn commit(failure: CommitFailure) -> Code {
+    match failure {
+        CommitFailure::NoOffset => Code::NoOffset,
+        CommitFailure::AssignmentLost => Code::AssignmentLost,
+        CommitFailure::NoCoordinator => Code::WaitingForCoordinator,
+        CommitFailure::TimedOut => Code::RequestTimedOut,
+        CommitFailure::Ended => Code::Fatal,
+        CommitFailure::Refused(code) => refusal_code(code),
     }
 }
 
@@ -70,6 +102,7 @@ pub(crate) fn delivery(failure: &DeliveryError) -> KafkaError {
     KafkaError::MessageProduction(match (failure.cause().kind(), failure.fate()) {
         (Purged | Closed | Aborted | Fenced | Stopped, Fate::NotWritten) => Code::PurgeQueue,
         (Purged | Closed | Aborted | Fenced | Stopped, Fate::MaybeWritten) => Code::PurgeInflight,
+        (TimedOut, Fate::NotWritten) if failure.met_drop(EXPIRY_INTERVAL) => Code::PurgeQueue,
         (TimedOut, _) => Code::MessageTimedOut,
         // librdkafka learns of an expired transactional id before it sends, and purges its queue.
         (_, Fate::NotWritten) if id_has_expired => Code::PurgeQueue,

@@ -130,6 +130,18 @@ impl Requester {
         self.await_reply(answer).await
     }
 
+    /// [`Requester::send`], for a request that does no harm if it is repeated.
+    pub(crate) async fn ask<A: Api<Response: Send> + 'static>(
+        &mut self,
+        peer: Peer,
+        build: impl FnOnce(i16) -> A + Send + 'static,
+    ) -> Result<A::Response, Error> {
+        let reply = self.send(peer, build).await;
+        reply
+            .map(|answer| answer.response)
+            .map_err(|lost| lost.error)
+    }
+
     /// At the call's deadline it gives the last failure. The request may then have been sent.
     async fn await_reply<T>(
         &mut self,

@@ -244,10 +244,14 @@ impl<C> Link<C> {
     /// Publishes a change in the link's counts, and its state as it is now.
     pub(super) fn publish(&self, out: &Outbox<C>, change: impl FnOnce(&mut LinkStats)) {
         out.board.update(self.id.peer, |stats| {
+            let state_before = (stats.connected, stats.connecting);
             stats.disconnects += u64::from(stats.connected && self.is_down());
             // A connection that is renewing its login still counts as connected.
             stats.connected = self.is_up() || stats.connected && !self.is_down();
             stats.connecting = !stats.connected && !self.is_down();
+            if state_before != (stats.connected, stats.connecting) {
+                stats.state_changed_at = Some(std::time::Instant::now());
+            }
             stats.in_flight = self.in_flight.len() as u64;
             stats.unwritten = self.in_flight.len().saturating_sub(self.written) as u64;
             change(stats);
@@ -297,6 +301,7 @@ impl<C> Link<C> {
         now: Time,
         out: &mut Outbox<C>,
     ) {
+        let kind = request.api;
         let correlation_id = self.next_correlation_id;
         self.next_correlation_id = correlation_id.wrapping_add(1) & i32::MAX;
         self.in_flight.push_back(InFlight {
@@ -307,6 +312,7 @@ impl<C> Link<C> {
         let bytes: usize = frame.pieces.iter().map(Bytes::len).sum();
         self.publish(out, |stats| {
             stats.requests += 1;
+            *stats.requests_by_kind.entry(kind).or_default() += 1;
             stats.bytes_sent += bytes as u64;
         });
         out.actions.push_back(Action::Write { id: self.id, frame });

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use super::Peer;
 use crate::types::{Address, BrokerId, Distribution};
@@ -13,11 +14,15 @@ pub struct LinkStats {
     pub address: String,
     pub connected: bool,
     pub connecting: bool,
+    /// When either of those last changed.
+    pub state_changed_at: Option<Instant>,
     pub connects: u64,
     pub disconnects: u64,
     pub failures: u64,
     pub renewals: u64,
     pub requests: u64,
+    /// By the name of their API.
+    pub requests_by_kind: BTreeMap<&'static str, u64>,
     pub in_flight: u64,
     /// Those of `in_flight` that have not wholly left.
     pub unwritten: u64,
@@ -40,6 +45,10 @@ impl LinkStats {
         }
         self.connected |= other.connected;
         self.connecting = !self.connected && (self.connecting || other.connecting);
+        self.state_changed_at = self.state_changed_at.max(other.state_changed_at);
+        for (kind, count) in &other.requests_by_kind {
+            *self.requests_by_kind.entry(kind).or_default() += count;
+        }
         self.connects += other.connects;
         self.disconnects += other.disconnects;
         self.failures += other.failures;

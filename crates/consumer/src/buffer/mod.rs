@@ -3,6 +3,7 @@
 //! The core pushes each partition's batches as they were fetched. A caller that comes for records
 //! unpacks a few batches on its own thread, outside the lock, and the partitions take turns.
 
+mod manual;
 mod partition;
 mod state;
 mod taking;
@@ -11,6 +12,10 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use kurier_cluster::machine::LinkBoard;
+
+pub use manual::Polled;
+pub(crate) use manual::{CommitOrder, ManualCommand, ManualState, Report};
 pub(crate) use partition::{Demand, PartitionBuffer, Seek, Taker};
 pub(crate) use state::{BufferId, Command, CommitWaiter, State};
 pub(crate) use taking::Source;
@@ -23,12 +28,17 @@ pub(crate) struct FetchBuffer {
     state: Mutex<State>,
     pub(crate) memory: Arc<Memory>,
     pub(crate) core: Arc<CoreWaker>,
+    /// The counts of the core's connections.
+    pub(crate) links: LinkBoard,
     /// Whether messages are marked done. A reader's are not.
     tracks_done: bool,
 }
 
 impl FetchBuffer {
     pub(crate) fn for_consumer(config: &ConsumerConfig) -> Self {
+        if config.manual.is_some() {
+            return Self::new(config, usize::MAX, false);
+        }
         let unpacked_limit = config.buffer_memory - config.fetched_memory();
         Self::new(config, unpacked_limit, true)
     }
@@ -42,6 +52,9 @@ impl FetchBuffer {
         let core = Arc::new(CoreWaker::default());
         let mut state = State::default();
         state.shows_positions = !tracks_done;
+        state.manual = config
+            .manual
+            .map(|settings| Box::new(ManualState::new(settings, config.auto_commit)));
         Self {
             state: Mutex::new(state),
             memory: Arc::new(Memory::new(
@@ -50,6 +63,7 @@ impl FetchBuffer {
                 core.clone(),
             )),
             core,
+            links: LinkBoard::default(),
             tracks_done,
         }
     }

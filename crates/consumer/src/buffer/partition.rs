@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Release};
 
 use kurier_cluster::TopicPartition;
 use kurier_protocol::Decompressor;
+use kurier_protocol::offset_fetch::StoredOffset;
 
 use crate::memory::Waiters;
 use crate::position::{LogPosition, Position};
 use crate::progress::{CommitPoint, Progress};
-use crate::records::{Batch, Fetched, Origin, RecordSet};
+use crate::records::{Batch, Fetched, Message, Origin, RecordSet};
 use crate::report::{PartitionLag, Undone};
 
 /// Who takes a partition's records.
@@ -32,6 +33,18 @@ pub(crate) enum Demand {
     Unwanted,
 }
 
+/// What a manual consumer keeps in place of the records that are done.
+#[derive(Debug, Default)]
+pub(crate) struct ManualOffsets {
+    /// The offset after the last record or marker that was handed over since the last seek.
+    pub(crate) position: Option<i64>,
+    /// What the next commit is to store.
+    pub(crate) stored: Option<StoredOffset>,
+    /// How many records and bytes have been fetched.
+    pub(crate) fetched_records: u64,
+    pub(crate) fetched_bytes: u64,
+}
+
 /// Where the caller has told a partition to go on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Seek {
@@ -50,7 +63,7 @@ pub(crate) struct PartitionBuffer {
     pub(super) is_unpacking: bool,
     pub(super) decompressor: Decompressor,
     /// The position after all that has left the queue. `None` until the start has been found.
-    unpacked_to: Option<LogPosition>,
+    pub(super) unpacked_to: Option<LogPosition>,
     pub(crate) progress: Progress,
 
     pub(crate) taker: Taker,
@@ -79,6 +92,7 @@ pub(crate) struct PartitionBuffer {
     expects_drops: bool,
     pub(crate) committed: Option<i64>,
     pub(crate) end_offset: Option<i64>,
+    pub(crate) manual: ManualOffsets,
 }
 
 fn new_origin(id: TopicPartition, ownership: u64) -> Arc<Origin> {
@@ -114,6 +128,7 @@ impl PartitionBuffer {
             expects_drops: false,
             committed: None,
             end_offset: None,
+            manual: ManualOffsets::default(),
         }
     }
 
@@ -151,7 +166,13 @@ impl PartitionBuffer {
         if self.is_stopped() || self.is_neglected || self.seek.is_some() {
             Demand::Unwanted
         } else if self.taker != Taker::Shared
-            && self.queue.len() + usize::from(self.is_unpacking) > 1
+            && self
+                .queue
+                .iter()
+                .filter(|fetched| !fetched.batches.is_empty())
+                .count()
+                + usize::from(self.is_unpacking)
+                > 1
         {
             Demand::Soon
         } else {
@@ -222,6 +243,42 @@ impl PartitionBuffer {
         }
     }
 
+    /// [`PartitionBuffer::push`] for a manual consumer, whose caller passes markers and ends one
+    /// call after the records before them.
+    pub(super) fn push_apart(&mut self, mut fetched: Fetched) {
+        if self.seek.is_some() || self.is_revoked {
+            return;
+        }
+        let (records, bytes) = fetched.records_and_bytes();
+        self.manual.fetched_records += records;
+        self.manual.fetched_bytes += bytes;
+        let follows_position = self
+            .queue
+            .back()
+            .is_some_and(|last| last.batches.is_empty());
+        if fetched.batches.is_empty() && follows_position {
+            self.queue.pop_back();
+        }
+        let markers = fetched.split_off_markers();
+        self.queue.push_back(fetched);
+        self.queue.extend(markers);
+    }
+
+    /// The records and the bytes that wait for the caller.
+    pub(crate) fn waiting(&self) -> (u64, u64) {
+        let mut records = 0;
+        let mut bytes = 0;
+        if let Some(rest) = &self.current {
+            records += rest.len() as u64;
+            bytes += (rest.memory() * rest.len() / rest.set.spans.len().max(1)) as u64;
+        }
+        for (more_records, more_bytes) in self.queue.iter().map(Fetched::records_and_bytes) {
+            records += more_records;
+            bytes += more_bytes;
+        }
+        (records, bytes)
+    }
+
     /// Starts handing out a set that has just been unpacked.
     pub(super) fn begin_set(&mut self, set: RecordSet, shows_positions: bool) {
         self.unpacked_to = Some(set.end);
@@ -257,6 +314,17 @@ impl PartitionBuffer {
         Some(taken)
     }
 
+    /// The next unpacked record, unless it is the last of them, whose taking has more to do.
+    #[inline]
+    pub(super) fn take_unless_last(&mut self) -> Option<Message> {
+        let rest = self.current.as_mut().filter(|rest| rest.len() > 1)?;
+        let message = rest.pop_message()?;
+        if let Some(flags) = &rest.set.flags {
+            flags.set_handed_out(rest.indexes.start);
+        }
+        Some(message)
+    }
+
     /// Lets go of the records that have not been handed out. Returns the position from which they
     /// can be fetched again, or `None` if nothing was let go.
     pub(crate) fn evict(&mut self) -> Option<LogPosition> {
@@ -286,6 +354,7 @@ impl PartitionBuffer {
         self.is_unpacking = false;
         self.unpacked_to = None;
         self.progress = Progress::default();
+        self.manual.position = None;
         self.is_broken = false;
         self.has_reported_drop = self.expects_drops;
     }

@@ -6,15 +6,17 @@ use std::time::Duration;
 use kurier_cluster::{Error, ErrorKind, TopicPartition};
 use tokio::sync::oneshot;
 
+use super::manual::{ManualCommand, ManualState};
 use super::partition::{PartitionBuffer, Taker};
 use crate::config::Wanted;
+use crate::event::Event;
 use crate::memory::Waiters;
 use crate::notice::Notice;
 use crate::records::Fetched;
 use crate::report::{CommitReport, ConsumerMetrics, GroupMember, PartitionLag};
 
 /// How many notices and errors wait for the caller at most. Past that, the oldest are dropped.
-const MAX_WAITING_REPORTS: usize = 1000;
+pub(super) const MAX_WAITING_REPORTS: usize = 1000;
 
 pub(crate) type CommitWaiter = oneshot::Sender<Result<CommitReport, Error>>;
 
@@ -24,6 +26,7 @@ pub(crate) enum Command {
     Commit(CommitWaiter),
     Subscribe(Wanted),
     Close(Duration),
+    Manual(ManualCommand),
 }
 
 /// Names one ownership of one partition. A later ownership gets another.
@@ -38,7 +41,7 @@ pub(crate) struct State {
     /// By [`BufferId::index`], each with its serial. A vector, as it is looked up for every record.
     partitions: Vec<Option<(u64, PartitionBuffer)>>,
     free_indexes: Vec<usize>,
-    by_name: BTreeMap<TopicPartition, BufferId>,
+    pub(super) by_name: BTreeMap<TopicPartition, BufferId>,
     serials_given: u64,
     /// The partitions that may have records for [`Taker::Shared`]. The first is being served.
     pub(super) ready: VecDeque<BufferId>,
@@ -66,6 +69,7 @@ pub(crate) struct State {
     pub(crate) polls: u64,
     pub(crate) metrics: ConsumerMetrics,
     pub(crate) member: Option<GroupMember>,
+    pub(crate) manual: Option<Box<ManualState>>,
 
     pub(super) waiters: Waiters,
     /// These two are dealt with when the lock is released, since they run other people's code.
@@ -211,8 +215,13 @@ impl State {
 
     pub(crate) fn push(&mut self, buffer: BufferId, fetched: Fetched) {
         let shows_positions = self.shows_positions;
+        let is_manual = self.manual.is_some();
         if let Some(partition) = self.get_mut(buffer) {
-            partition.push(fetched, shows_positions);
+            if is_manual {
+                partition.push_apart(fetched);
+            } else {
+                partition.push(fetched, shows_positions);
+            }
             self.announce(buffer);
         }
     }
@@ -235,7 +244,7 @@ impl State {
         self.waiters.move_to(&mut self.to_wake);
     }
 
-    fn wake_stream(&mut self, buffer: BufferId) {
+    pub(super) fn wake_stream(&mut self, buffer: BufferId) {
         if let Some(partition) = self.get_mut(buffer) {
             let mut waiters = std::mem::take(&mut partition.stream_waiters);
             waiters.move_to(&mut self.to_wake);
@@ -257,6 +266,9 @@ impl State {
     }
 
     pub(crate) fn notify(&mut self, notice: Notice) {
+        if self.manual.is_some() {
+            return self.push_event(Event::Notice(notice));
+        }
         self.to_log.push(notice.clone());
         push_bounded(&mut self.notices, notice);
     }

@@ -54,7 +54,11 @@ impl FetchBuffer {
 
     /// Unpacks the partition's next set, with the lock released meanwhile.
     #[inline(never)]
-    fn unpack<'a>(&'a self, mut state: Locked<'a>, buffer: BufferId) -> Result<Locked<'a>, Error> {
+    pub(super) fn unpack<'a>(
+        &'a self,
+        mut state: Locked<'a>,
+        buffer: BufferId,
+    ) -> Result<Locked<'a>, Error> {
         state.unlist(buffer);
         let Some(partition) = state.get_mut(buffer) else {
             return Ok(state);
@@ -179,6 +183,8 @@ impl FetchBuffer {
     pub(crate) fn set_paused(&self, state: &mut State, buffer: BufferId, is_paused: bool) {
         if let Some(partition) = state.get_mut(buffer) {
             partition.is_paused = is_paused;
+            // Nobody polls a paused partition, and its taker may now wait to be told of records.
+            partition.is_neglected = false;
             state.has_partition_changes = true;
             state.announce(buffer);
             self.core.wake();
@@ -279,7 +285,7 @@ impl State {
 
     /// Hands out records of the partition's current set. When that is used up, its turn is over.
     #[inline]
-    fn take(&mut self, buffer: BufferId, most: usize) -> Option<Batch> {
+    pub(super) fn take(&mut self, buffer: BufferId, most: usize) -> Option<Batch> {
         let partition = self.get_mut(buffer)?;
         let batch = partition.take(most)?;
         if partition.current.is_none() {
@@ -291,7 +297,7 @@ impl State {
     }
 
     /// Takes the partition off the front of the list, if it is there.
-    fn unlist(&mut self, buffer: BufferId) {
+    pub(super) fn unlist(&mut self, buffer: BufferId) {
         if self.ready.front() != Some(&buffer) {
             return;
         }

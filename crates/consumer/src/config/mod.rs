@@ -71,6 +71,19 @@ pub enum GapPolicy {
     Fail,
 }
 
+/// What only a [`ManualConsumer`](crate::manual::ManualConsumer) has.
+#[derive(Clone, Copy, Debug)]
+pub struct ManualSettings {
+    /// Whether handing a record over stores the offset after it.
+    pub stores_offsets: bool,
+    /// Whether what is stored is committed at each interval, and not only when a partition goes.
+    pub commits_at_intervals: bool,
+    /// Whether the caller is told each time that it reaches the end of a log.
+    pub reports_ends: bool,
+    /// How often the caller is given a [`Snapshot`](crate::manual::Snapshot).
+    pub snapshot_interval: Option<Duration>,
+}
+
 /// Every setting. The table of keys describes those that have a key.
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "the table of keys describes the fields")]
@@ -91,6 +104,7 @@ pub struct ConsumerConfig {
     pub fetch_max_wait: Duration,
     /// Whether each partition's records go to a stream of their own.
     pub has_streams: bool,
+    pub manual: Option<ManualSettings>,
 
     pub group_id: Option<Arc<str>>,
     pub instance_id: Option<String>,
@@ -124,6 +138,7 @@ impl Default for ConsumerConfig {
             partition_fetch_max_bytes: 1 << 20,
             fetch_max_wait: Duration::from_millis(500),
             has_streams: false,
+            manual: None,
             group_id: None,
             instance_id: None,
             protocol: GroupProtocol::default(),
@@ -177,11 +192,11 @@ impl ConsumerConfig {
         self.buffer_memory / 4
     }
 
-    /// Whether a classic member keeps its partitions while it joins. It may do so only if no eager
-    /// assignor can be chosen, since one would give those partitions away in the same round.
-    pub(crate) fn is_cooperative(&self) -> bool {
-        self.assignors
-            .iter()
-            .all(|&each| each == Assignor::CooperativeSticky)
+    /// Whether a member keeps its partitions during a rebalance. A classic one may do so only if no
+    /// eager assignor can be chosen, since one would give those partitions away in the same round.
+    pub fn is_cooperative(&self) -> bool {
+        let mut assignors = self.assignors.iter();
+        self.protocol == GroupProtocol::Consumer
+            || assignors.all(|&each| each == Assignor::CooperativeSticky)
     }
 }

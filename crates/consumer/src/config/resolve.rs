@@ -17,13 +17,16 @@ impl ConsumerConfig {
     pub(crate) fn resolve(&mut self, wanted: &Wanted) -> Result<(), Error> {
         self.check(wanted)
             .map_err(|why| Error::new(ErrorKind::Config, why))?;
-        wanted.check()?;
+        // A manual consumer is told later what to read, and may have no servers, as in librdkafka.
+        if self.manual.is_none() {
+            wanted.check()?;
+            self.client.require_bootstrap()?;
+        }
         // A short session with the default heartbeat would expire after one lost request.
         self.heartbeat_interval = self.heartbeat_interval.min(self.session_timeout / 3);
         // The broker waits `max.poll.interval.ms` for a member to give its partitions up.
         self.revoke_timeout = self.revoke_timeout.min(self.max_poll_interval / 2);
         self.limit_metadata_age();
-        self.client.require_bootstrap()?;
         self.client.resolve()
     }
 
@@ -65,7 +68,10 @@ impl ConsumerConfig {
         if self.server_assignor.is_some() && self.protocol != GroupProtocol::Consumer {
             return Err("group.remote.assignor needs group.protocol=consumer".into());
         }
-        if self.group_id.is_none() && !matches!(wanted, Wanted::Partitions(_)) {
+        if self.group_id.is_none()
+            && self.manual.is_none()
+            && !matches!(wanted, Wanted::Partitions(_))
+        {
             return Err(
                 "subscribing needs a group; call .group(…) or set group.id, or choose \
                         partitions with .assign(…)"

@@ -14,8 +14,8 @@ use crate::position::{Checkpoint, Position};
 pub(crate) enum Wanted {
     /// Its group's share of these topics.
     Topics(BTreeSet<Arc<str>>),
-    /// Its group's share of the topics that match.
-    Pattern(TopicPattern),
+    /// Its group's share of the topics that match, and of those that are named.
+    Pattern(TopicPattern, BTreeSet<Arc<str>>),
     /// These partitions, without joining a group.
     Partitions(BTreeSet<TopicPartition>),
 }
@@ -28,8 +28,7 @@ impl Wanted {
     /// The topics that are wanted by name.
     pub(crate) fn named_topics(&self) -> BTreeSet<Arc<str>> {
         match self {
-            Self::Topics(names) => names.clone(),
-            Self::Pattern(_) => BTreeSet::new(),
+            Self::Topics(names) | Self::Pattern(_, names) => names.clone(),
             Self::Partitions(partitions) => {
                 partitions.iter().map(|each| each.topic.clone()).collect()
             }
@@ -38,7 +37,7 @@ impl Wanted {
 
     pub(crate) fn check(&self) -> Result<(), Error> {
         let names = self.named_topics();
-        if names.is_empty() && !matches!(self, Self::Pattern(_)) {
+        if names.is_empty() && !matches!(self, Self::Pattern(..)) {
             let message =
                 "there is nothing to read; give .subscribe(…) or .assign(…) at least one topic";
             return Err(Error::new(ErrorKind::Config, message));

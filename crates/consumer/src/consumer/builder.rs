@@ -56,7 +56,7 @@ impl ConsumerBuilder {
     /// including those that are made later.
     pub fn subscribe_pattern(mut self, pattern: impl AsRef<str>) -> Self {
         match TopicPattern::new(pattern.as_ref()) {
-            Ok(pattern) => self.wanted = Wanted::Pattern(pattern),
+            Ok(pattern) => self.wanted = Wanted::Pattern(pattern, Default::default()),
             Err(error) => self.error = self.error.or(Some(error)),
         }
         self
@@ -200,11 +200,17 @@ impl ConsumerBuilder {
     pub fn build(self) -> Result<Consumer, Error> {
         let (consumer, core) = self.build_parts(fastrand::u64(..))?;
         exit::register(&consumer.0.buffer)?;
-        let connections = Arc::new(consumer.config().client.clone());
-        let driver = Driver::new(core, connections, Clock::System(Instant::now()));
-        driver.spawn_on(Arc::new(IoThread::start("kurier-consumer")?));
+        start_core(core, consumer.config())?;
         Ok(consumer)
     }
+}
+
+/// Runs the core on a thread of its own.
+pub(crate) fn start_core(core: ConsumerCore, config: &ConsumerConfig) -> Result<(), Error> {
+    let connections = Arc::new(config.client.clone());
+    let driver = Driver::new(core, connections, Clock::System(Instant::now()));
+    driver.spawn_on(Arc::new(IoThread::start("kurier-consumer")?));
+    Ok(())
 }
 
 #[doc(hidden)]

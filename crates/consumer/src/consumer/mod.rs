@@ -15,6 +15,7 @@ use kurier_cluster::{Error, ErrorKind};
 use tokio::sync::oneshot;
 
 pub use builder::ConsumerBuilder;
+pub(crate) use builder::start_core;
 pub use stream::PartitionStream;
 
 use crate::buffer::{Command, FetchBuffer, Seek, Source};

@@ -6,7 +6,7 @@ use kurier_protocol::Uuid;
 use super::assignment::{AssignedTopic, TopicIdentity};
 use super::partition::{Gap, GapKind, PartitionState, Start};
 use super::whole_topic::WholeTopic;
-use crate::buffer::State;
+use crate::buffer::{PartitionBuffer, State};
 use crate::config::{ConsumerConfig, GapPolicy, OffsetReset};
 use crate::notice::Notice;
 use crate::position::{LogPosition, Position};
@@ -30,6 +30,14 @@ pub(super) fn pass(
         return;
     };
     let resumed_at = match gap.kind {
+        // librdkafka's rule, which the callers of a manual consumer expect.
+        GapKind::Removed { ref held }
+            if config.manual.is_some() && config.offset_reset == OffsetReset::Latest =>
+        {
+            restart_in_other_log(queue, config);
+            state.start(Start::at(Position::Offset(held.end)), config);
+            held.end
+        }
         GapKind::Removed { ref held } => {
             // What was fetched before the gap is still delivered.
             state.jump_to(held.start);
@@ -44,7 +52,7 @@ pub(super) fn pass(
             let undone_from = queue
                 .done_before()
                 .map_or(cut_at, |position| position.offset);
-            queue.restart();
+            restart_in_other_log(queue, config);
             state.start(Start::at(Position::Offset(cut_at.min(undone_from))), config);
             cut_at.min(undone_from)
         }
@@ -53,12 +61,12 @@ pub(super) fn pass(
                 OffsetReset::Latest => held.end,
                 OffsetReset::Earliest | OffsetReset::Fail => held.start,
             };
-            queue.restart();
+            restart_in_other_log(queue, config);
             state.start(Start::at(Position::Offset(offset)), config);
             offset
         }
         GapKind::OlderLog => {
-            queue.restart();
+            restart_in_other_log(queue, config);
             state.start(Start::at(Position::Beginning), config);
             0
         }
@@ -69,6 +77,16 @@ pub(super) fn pass(
         buffer,
         Notice::gap(&state.id, gap.missing, resumed_at, &gap.explanation()),
     );
+}
+
+/// The log is no longer the one that a manual consumer's offsets were stored for. Kept, they would
+/// hold back every commit of a lower offset, or be committed themselves and skip records.
+fn restart_in_other_log(queue: &mut PartitionBuffer, config: &ConsumerConfig) {
+    queue.restart();
+    if config.manual.is_some() {
+        queue.manual.stored = None;
+        queue.committed = None;
+    }
 }
 
 fn report(buffer: &mut State, notice: Notice) {
@@ -126,7 +144,7 @@ pub(super) fn follow_consumer_topic(
         let Some(queue) = buffer.get_mut(state.buffer) else {
             continue;
         };
-        queue.restart();
+        restart_in_other_log(queue, config);
         if identity == TopicIdentity::Replaced {
             state.start_again(config);
         } else if config.gap_policy() == GapPolicy::Report {

@@ -16,9 +16,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use kurier_cluster::machine::{
-    Action, ClientCore, Cluster, ConnectionId, Event, Input, LinkBoard, Peer,
-};
+use kurier_cluster::machine::{Action, ClientCore, Cluster, ConnectionId, Event, Input, Peer};
 use kurier_cluster::{Address, Error, ErrorKind, Stage, Time, TopicPartition};
 
 use crate::buffer::{Command, FetchBuffer};
@@ -26,7 +24,7 @@ use crate::config::{ConsumerConfig, GapPolicy, TopicAssignment, Wanted};
 use crate::report::CommitReport;
 use assignment::{Assignment, TopicIdentity};
 use fetching::Fetcher;
-use group::{Group, Parts};
+use group::{Group, ManagedGroup, ManualGroup, Parts};
 use partition::Failure;
 use request::Completed;
 use upkeep::Upkeep;
@@ -41,7 +39,7 @@ const LASTING_ERROR_INTERVAL: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 enum Source {
     Reader(WholeTopic),
-    Consumer(Box<Group>),
+    Consumer(Box<dyn Group>),
 }
 
 /// Everything that is decided for a consumer or a reader.
@@ -89,13 +87,11 @@ impl ConsumerCore {
     ) -> Self {
         let config = Arc::new(config);
         let mut random = fastrand::Rng::with_seed(seed);
-        let group = Group::new(&config, wanted, random.fork());
-        let mut core = Self::new(
-            config,
-            buffer,
-            Source::Consumer(Box::new(group)),
-            random.u64(..),
-        );
+        let group: Box<dyn Group> = match config.manual {
+            Some(_) => Box::new(ManualGroup::new(config.clone(), random.fork())),
+            None => Box::new(ManagedGroup::new(&config, wanted, random.fork())),
+        };
+        let mut core = Self::new(config, buffer, Source::Consumer(group), random.u64(..));
         // Chosen partitions are owned from the start, so that the caller can seek in them at once.
         core.with_group(Time::ZERO, |group, parts| group.update(parts));
         core
@@ -108,7 +104,7 @@ impl ConsumerCore {
         seed: u64,
     ) -> Self {
         Self {
-            cluster: Cluster::new(Arc::new(config.client.clone()), LinkBoard::default(), seed),
+            cluster: Cluster::new(Arc::new(config.client.clone()), buffer.links.clone(), seed),
             source,
             assignment: Assignment::default(),
             fetcher: Fetcher::new(config.clone(), buffer.clone(), !seed),
@@ -123,7 +119,7 @@ impl ConsumerCore {
     fn with_group<T>(
         &mut self,
         now: Time,
-        work: impl FnOnce(&mut Group, &mut Parts<'_>) -> T,
+        work: impl FnOnce(&mut dyn Group, &mut Parts<'_>) -> T,
     ) -> Option<T> {
         let Source::Consumer(group) = &mut self.source else {
             return None;
@@ -135,7 +131,7 @@ impl ConsumerCore {
             assignment: &mut self.assignment,
             now,
         };
-        Some(work(group, &mut parts))
+        Some(work(&mut **group, &mut parts))
     }
 
     /// An error ends a reader. A consumer's group deals with its own errors.
@@ -149,6 +145,7 @@ impl ConsumerCore {
                 state.check_retry_timeout(&self.config, now)?;
             }
         }
+        self.with_group(now, |group, parts| group.follow_caller(parts));
         if self.needs_upkeep() {
             let is_short_of_room = self.fetcher.lacks_room;
             self.upkeep.run(
@@ -244,6 +241,11 @@ impl ConsumerCore {
                     &self.config,
                     now,
                 );
+                return Ok(());
+            }
+            Failure::Gap(gap) if self.config.manual.is_some() => {
+                state.await_seek();
+                self.buffer.lock().push_error(gap.into_error(state));
                 return Ok(());
             }
             Failure::Gap(gap) => gap.into_error(state),

@@ -98,8 +98,11 @@ pub(super) struct PartitionState {
     /// KIP-392: the follower that the leader has said to read from, and until when.
     replica: Option<(BrokerId, Time)>,
     pub(super) high_watermark: Option<i64>,
+    pub(super) log_start: Option<i64>,
     /// How far a Fetch can read, as of the last. An open transaction can hold that below the end.
     pub(super) readable_end: Option<i64>,
+    /// The end that the caller was last told it had reached.
+    reported_end: Option<i64>,
     /// The bytes for each offset in the last response that had records.
     pub(super) bytes_per_offset: Option<usize>,
     /// When the high watermark was last learned.
@@ -126,7 +129,9 @@ impl PartitionState {
             not_before: Time::ZERO,
             replica: None,
             high_watermark: None,
+            log_start: None,
             readable_end: None,
+            reported_end: None,
             bytes_per_offset: None,
             end_learned_at: Time::ZERO,
             stream_polls: 0,
@@ -170,6 +175,7 @@ impl PartitionState {
         self.checked_epoch = None;
         self.is_confirmed = false;
         self.wants_quick_answer = true;
+        self.reported_end = None;
         self.stall = None;
     }
 
@@ -187,6 +193,7 @@ impl PartitionState {
             _ => Cursor::endless(position),
         };
         self.phase = Phase::Reading(cursor);
+        self.reported_end = None;
         self.in_flight = None;
     }
 
@@ -266,6 +273,13 @@ impl PartitionState {
 
     pub(super) fn is_finished(&self) -> bool {
         matches!(self.phase, Phase::Finished(_))
+    }
+
+    pub(super) fn fetch_offset(&self) -> Option<i64> {
+        match &self.phase {
+            Phase::Reading(cursor) => Some(cursor.next.offset),
+            _ => None,
+        }
     }
 
     pub(super) fn cursor_mut(&mut self) -> Option<&mut Cursor> {
@@ -397,6 +411,20 @@ impl PartitionState {
             }
             other => other,
         };
+    }
+
+    /// The position, if that is an end of the log which the caller is to be told of now.
+    pub(super) fn take_new_end(&mut self, config: &ConsumerConfig) -> Option<LogPosition> {
+        if !config.manual.is_some_and(|manual| manual.reports_ends) {
+            return None;
+        }
+        let next = self.cursor_mut()?.next;
+        let is_new = next.offset >= self.readable_end? && self.reported_end != Some(next.offset);
+        if !is_new {
+            return None;
+        }
+        self.reported_end = Some(next.offset);
+        Some(next)
     }
 
     /// The leader does not hold the position.

@@ -6,6 +6,8 @@ mod metadata;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use kurier_protocol::offset_fetch::StoredOffset;
+
 pub(crate) use flags::DoneFlags;
 pub(crate) use metadata::DoneRanges;
 
@@ -22,6 +24,23 @@ pub(crate) struct CommitPoint {
     /// Every record before it is done.
     pub(crate) position: LogPosition,
     pub(crate) done_after: DoneRanges,
+}
+
+impl CommitPoint {
+    pub(crate) fn of(stored: &StoredOffset) -> Self {
+        Self {
+            position: LogPosition::of(stored),
+            done_after: DoneRanges::decode(&stored.metadata, stored.offset),
+        }
+    }
+
+    pub(crate) fn to_stored(&self) -> StoredOffset {
+        StoredOffset {
+            offset: self.position.offset,
+            leader_epoch: self.position.epoch,
+            metadata: self.done_after.encode(self.position.offset),
+        }
+    }
 }
 
 /// A record that was handed out and is not done.

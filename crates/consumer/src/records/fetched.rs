@@ -47,6 +47,8 @@ pub(crate) struct Fetched {
     /// Where the partition stands after these batches. It can lie past the last record, since
     /// transaction markers and aborted records have offsets too.
     pub(crate) end: LogPosition,
+    /// Whether the caller is to be told that the log ends there.
+    pub(crate) is_log_end: bool,
     pub(crate) topic_id: Option<Uuid>,
     /// The memory that the batches lie in, which may be shared with the response's other partitions.
     pub(crate) response: Option<Arc<Charge>>,
@@ -64,11 +66,38 @@ impl Fetched {
         self.response = Some(Arc::new(memory.charge(Pool::Fetched, size)));
     }
 
+    pub(crate) fn records_and_bytes(&self) -> (u64, u64) {
+        let records = self
+            .batches
+            .iter()
+            .map(|batch| u64::from(batch.header.count));
+        let bytes = self.batches.iter().map(|batch| batch.body.len() as u64);
+        (records.sum(), bytes.sum())
+    }
+
+    /// Ends this at its last batch, and returns the rest of its way, if there is any.
+    pub(crate) fn split_off_markers(&mut self) -> Option<Self> {
+        let last = self.batches.back()?.header;
+        let offset = last
+            .base_offset
+            .saturating_add(i64::from(last.last_offset_delta) + 1);
+        if offset >= self.end.offset {
+            return None;
+        }
+        let rest = Self::position_only(self.end, self.topic_id);
+        self.end = LogPosition {
+            offset,
+            epoch: last.leader_epoch,
+        };
+        Some(rest)
+    }
+
     /// The partition has come this far with no record to show for it.
     pub(crate) fn position_only(end: LogPosition, topic_id: Option<Uuid>) -> Self {
         Self {
             batches: VecDeque::new(),
             end,
+            is_log_end: false,
             topic_id,
             response: None,
         }

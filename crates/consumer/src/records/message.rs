@@ -83,6 +83,17 @@ impl Message {
 
 #[doc(hidden)]
 impl Message {
+    /// Whether the broker set the record's time, and not its producer.
+    pub fn has_append_time(&self) -> bool {
+        self.span().has_append_time
+    }
+
+    /// The leader epoch of the record's batch.
+    #[inline]
+    pub fn leader_epoch(&self) -> Option<i32> {
+        self.set.epoch
+    }
+
     /// A checkpoint at this record's offset, or just after it.
     pub fn checkpoint_at(&self, offset: i64) -> Checkpoint {
         let epoch = self.set.epoch;

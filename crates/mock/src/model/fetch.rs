@@ -61,10 +61,11 @@ impl Model {
         at: &FetchPartition,
     ) -> Result<Source<'_>, ErrorCode> {
         let partition = self.partition(topic, at.partition as u32);
-        let leader = partition.ok().and_then(|partition| partition.leader);
-        let follower = leader
-            .and_then(|leader| self.nearest_replica(leader, rack))
-            .filter(|&nearest| Some(nearest) != leader);
+        let (leader, chosen) =
+            partition.map_or((None, None), |found| (found.leader, found.follower));
+        let follower = chosen
+            .or_else(|| self.nearest_replica(leader?, rack))
+            .filter(|&nearest| leader.is_some_and(|leader| leader != nearest));
         let is_follower = follower == Some(call.broker);
         let acting_for = match leader {
             Some(leader) if is_follower => leader,
@@ -73,16 +74,19 @@ impl Model {
         let partition =
             self.led_in_epoch(acting_for, topic, at.partition, at.current_leader_epoch)?;
         let log = &partition.log;
-        let high_watermark = match log.first_unreplicated_offset() {
-            Some(offset) if is_follower => offset,
-            _ => log.end_offset(),
-        };
-        if !(log.start_offset()..=high_watermark).contains(&at.fetch_offset) {
+        let mut start = log.start_offset();
+        let mut high_watermark = log.end_offset();
+        if is_follower {
+            start = partition.follower_start.unwrap_or(start);
+            let end = partition.follower_end.or(log.first_unreplicated_offset());
+            high_watermark = high_watermark.min(end.unwrap_or(i64::MAX));
+        }
+        if !(start..=high_watermark).contains(&at.fetch_offset) {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
-        let is_copied = log
-            .first_unreplicated_offset()
-            .is_none_or(|end| at.fetch_offset <= end);
+        let copied_to = partition.follower_end.or(log.first_unreplicated_offset());
+        let copied = partition.follower_start.unwrap_or(start)..=copied_to.unwrap_or(i64::MAX);
+        let is_copied = copied.contains(&at.fetch_offset);
         Ok(match follower {
             Some(follower) if !is_follower && is_copied => Source::Follower(log, follower),
             _ => Source::Log(log, high_watermark),

@@ -412,6 +412,8 @@ impl Model {
             RequestKind::JoinGroup => Some(self.join_group(call, &request.decode().ok()?)),
             RequestKind::SyncGroup => Some(self.sync_group(call, &request.decode().ok()?)),
             RequestKind::DescribeGroups => self.describe_groups(call, request.decode().ok()?),
+            RequestKind::ListGroups => self.list_groups(call, request.decode().ok()?),
+            RequestKind::DeleteGroups => self.delete_groups(call, request.decode().ok()?),
             RequestKind::Heartbeat => self.heartbeat(call, request.decode().ok()?),
             RequestKind::LeaveGroup => self.leave_group(call, request.decode().ok()?),
             RequestKind::ConsumerGroupHeartbeat => {

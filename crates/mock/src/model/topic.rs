@@ -78,6 +78,12 @@ pub struct Partition {
     pub leader_epoch: i32,
     /// Its batches.
     pub log: Log,
+    /// The broker that every reader is sent to, whatever its rack.
+    pub follower: Option<i32>,
+    /// The oldest offset that a follower serves, if it does not keep up with the leader.
+    pub follower_start: Option<i64>,
+    /// Likewise, its high watermark.
+    pub follower_end: Option<i64>,
 }
 
 impl Partition {
@@ -215,6 +221,9 @@ impl Model {
             leader: leader(index),
             leader_epoch: 0,
             log: Log::default(),
+            follower: None,
+            follower_start: None,
+            follower_end: None,
         };
         Ok((old..total as usize).map(partition).collect())
     }

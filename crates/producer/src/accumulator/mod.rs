@@ -43,12 +43,13 @@ pub(crate) use incomplete::IncompleteBatches;
 pub(crate) use partition::PartitionBuffer;
 pub(crate) use route::no_such_partition;
 pub(crate) use send::Destination;
-pub use snapshot::{Amount, PartitionSnapshot, QueueSnapshot};
+pub use snapshot::{Amount, IdentitySnapshot, PartitionSnapshot, QueueSnapshot};
 pub use stops::Stop;
 pub(crate) use stops::stopped_error;
 pub(crate) use topic::{PartitionId, STAGING, TopicBuffer};
+pub use transaction::Phase;
 pub(crate) use transaction::{
-    Ending, OffsetsJob, Phase, SharedTransaction, TransactionOutcome, TransactionState,
+    Ending, OffsetsJob, SharedTransaction, TransactionOutcome, TransactionState,
 };
 
 use crate::blocking::DeadlockDetector;

@@ -54,7 +54,11 @@ impl RecordAccumulator {
             // The caller is expected to try again, so its transaction can still commit.
             Refusal::Budget | Refusal::Partition(_) => {
                 to.topic.meter.note_refused();
-                self.inbox.hurry(self.clock.now());
+                let limit = self.config.max_buffered_records;
+                let is_at_record_limit = limit.is_some_and(|limit| self.budget.records() >= limit);
+                if self.config.record_limit_ends_linger || !is_at_record_limit {
+                    self.inbox.hurry(self.clock.now());
+                }
                 self.full_error.clone()
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::SealedBatch;
+use super::{Phase, SealedBatch};
 
 /// Some records, and their size as encoded.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,6 +41,15 @@ pub struct PartitionSnapshot {
     pub sent: Amount,
 }
 
+/// An idempotent producer's identity.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct IdentitySnapshot {
+    /// The producer id and its epoch, once there is one.
+    pub id_and_epoch: Option<(i64, i16)>,
+    /// How far its transaction has come, if it has transactions.
+    pub transaction: Option<Phase>,
+}
+
 /// The producer's queues at one moment.
 #[derive(Clone, Debug, Default)]
 pub struct QueueSnapshot {
@@ -48,4 +57,6 @@ pub struct QueueSnapshot {
     pub partitions: BTreeMap<Arc<str>, Vec<PartitionSnapshot>>,
     /// By broker, the records of requests that have not wholly left.
     pub unwritten_records: BTreeMap<i32, u64>,
+    /// `None` without idempotence.
+    pub identity: Option<IdentitySnapshot>,
 }

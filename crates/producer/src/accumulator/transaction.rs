@@ -17,8 +17,10 @@ use crate::group_offsets::GroupOffsets;
 use crate::outcome::{Recovery, TransactionError};
 use crate::sync::{Mutex, MutexGuard};
 
+/// How far a transactional producer has come.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub(crate) enum Phase {
+#[allow(missing_docs, reason = "the names are those of Kafka's states")]
+pub enum Phase {
     #[default]
     Uninitialized,
     Initializing,

@@ -93,6 +93,8 @@ pub struct Config {
     /// Whether the producer may start with no bootstrap server, and lets records wait while TLS or
     /// the login is refused.
     pub waits_for_cluster: bool,
+    /// Whether a record that `max_buffered_records` refuses makes the queued ones go at once.
+    pub record_limit_ends_linger: bool,
     pub metadata_max_idle: Duration,
     pub missing_topic_grace: Duration,
     pub delivery_timeout_is_set: bool,
@@ -147,6 +149,7 @@ impl Default for Config {
             availability_timeout: None,
             partitioner: None,
             trusts_metadata: false,
+            record_limit_ends_linger: true,
             waits_for_cluster: false,
             metadata_max_idle: Duration::from_secs(300),
             missing_topic_grace: Duration::from_secs(10),

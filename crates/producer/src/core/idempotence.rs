@@ -11,6 +11,7 @@ use super::Completed;
 use super::sequencing::{
     ProducerIdAndEpoch, SendDecision, SequenceState, Sequencing, SequencingReply,
 };
+use crate::accumulator::IdentitySnapshot;
 use crate::config::Config;
 
 /// From this epoch a partition takes a new producer id at the first moment when that is safe.
@@ -132,6 +133,18 @@ fn read_id(response: &InitProducerIdResponse) -> Result<ProducerIdAndEpoch, Erro
 }
 
 impl Sequencing for Idempotence {
+    fn identity(&self) -> Option<IdentitySnapshot> {
+        let id_and_epoch = match self.id {
+            ProducerId::DoingWithout => return None,
+            ProducerId::Held(held) => Some((held.producer_id, held.epoch)),
+            _ => None,
+        };
+        Some(IdentitySnapshot {
+            id_and_epoch,
+            transaction: None,
+        })
+    }
+
     fn decide(&mut self, _: &Arc<str>, _: u32, state: SequenceState, now: Time) -> SendDecision {
         match state {
             SequenceState::New => {}

@@ -10,6 +10,7 @@ use kurier_protocol::messages::InitProducerIdResponse;
 
 use super::Completed;
 use super::transaction_manager::TransactionResponse;
+use crate::accumulator::IdentitySnapshot;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) struct ProducerIdAndEpoch {
@@ -141,6 +142,11 @@ pub(super) trait Sequencing: Send {
     /// When [`Sequencing::request`] must next be called.
     fn due(&self, _now: Time) -> Time {
         Time::NEVER
+    }
+
+    /// `None` if batches carry no producer id.
+    fn identity(&self) -> Option<IdentitySnapshot> {
+        None
     }
 
     /// Why partitions are waiting.

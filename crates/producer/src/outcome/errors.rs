@@ -46,6 +46,16 @@ pub struct DeliveryError {
 }
 
 impl DeliveryError {
+    /// Whether [`Producer::note_drop`](crate::Producer::note_drop) was called before the record
+    /// failed, or within `margin` after.
+    #[doc(hidden)]
+    pub fn met_drop(&self, margin: std::time::Duration) -> bool {
+        self.failure
+            .logged
+            .as_ref()
+            .is_some_and(|logged| logged.met_drop(margin))
+    }
+
     /// Notes that a receipt is giving this failure to the caller, so that no flush repeats it.
     #[cold]
     pub(super) fn taken(self) -> Self {

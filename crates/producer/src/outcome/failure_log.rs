@@ -8,7 +8,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use kurier_cluster::Error;
 
@@ -21,6 +22,8 @@ type Position = u64;
 /// One producer's failures. Its handles and its failed batches share it.
 pub(crate) struct FailureLog {
     state: Arc<Mutex<State>>,
+    /// When a layer above said that its producer had been dropped.
+    pub(crate) dropped_at: OnceLock<Instant>,
 }
 
 struct State {
@@ -67,6 +70,7 @@ pub(crate) struct LoggedFailure {
     log: Arc<FailureLog>,
     position: Position,
     fate: Fate,
+    failed_at: Instant,
     /// For each record, whether a receipt has given out its failure.
     is_taken: Mutex<Vec<bool>>,
 }
@@ -89,6 +93,7 @@ impl FailureLog {
         state.add_cursor(0);
         Arc::new(Self {
             state: Arc::new(Mutex::new(state)),
+            dropped_at: OnceLock::new(),
         })
     }
 
@@ -109,6 +114,7 @@ impl FailureLog {
             log: self.clone(),
             position,
             fate,
+            failed_at: Instant::now(),
             is_taken: Mutex::new(vec![false; records as usize]),
         }
     }
@@ -230,6 +236,14 @@ impl Drop for FailureCursor {
 }
 
 impl LoggedFailure {
+    /// Whether the producer was dropped before the failure, or within `margin` after it.
+    pub(super) fn met_drop(&self, margin: Duration) -> bool {
+        self.log
+            .dropped_at
+            .get()
+            .is_some_and(|&at| at <= self.failed_at + margin)
+    }
+
     /// The batch's callbacks have run, or it has none.
     pub(crate) fn mark_called_back(&self) {
         let mut state = self.log.state.lock();

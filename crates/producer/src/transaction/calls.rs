@@ -43,7 +43,7 @@ impl Producer {
 
     /// Makes a consumer group's offsets part of the open transaction.
     pub async fn send_offsets_to_transaction(&self, offsets: GroupOffsets) -> CallResult {
-        self.send_offsets(None, offsets).await
+        self.send_offsets_within(offsets, self.call_timeout()).await
     }
 
     /// The blocking twin of [`Producer::send_offsets_to_transaction`].
@@ -94,6 +94,14 @@ impl Producer {
             ready,
         )
         .await
+    }
+
+    pub async fn send_offsets_within(
+        &self,
+        offsets: GroupOffsets,
+        timeout: Duration,
+    ) -> CallResult {
+        self.send_offsets(None, offsets, timeout).await
     }
 
     pub async fn commit_within(&self, timeout: Duration) -> CallResult {
@@ -248,6 +256,7 @@ impl Producer {
         &self,
         own: Option<&Arc<TransactionOutcome>>,
         offsets: GroupOffsets,
+        timeout: Duration,
     ) -> CallResult {
         let now = self.accumulator().clock.now();
         let (outcome, job) = self.change_transaction(|state| {
@@ -266,12 +275,8 @@ impl Producer {
             let must_abort = || Err(TransactionError::new(Recovery::Abort, state.refusal()));
             Some(outcome.commit_result().unwrap_or_else(must_abort))
         };
-        self.wait(
-            "the offsets have not been stored",
-            self.call_timeout(),
-            settled,
-        )
-        .await
+        self.wait("the offsets have not been stored", timeout, settled)
+            .await
     }
 
     /// A `guarded` transaction aborts by itself if it cannot commit.

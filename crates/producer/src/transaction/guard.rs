@@ -117,7 +117,7 @@ impl Transaction {
     /// Makes a consumer group's offsets part of the transaction.
     pub async fn send_offsets(&self, offsets: GroupOffsets) -> Result<(), TransactionError> {
         self.producer
-            .send_offsets(Some(&self.outcome), offsets)
+            .send_offsets(Some(&self.outcome), offsets, self.producer.call_timeout())
             .await
     }
 

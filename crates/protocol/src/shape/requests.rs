@@ -17,18 +17,23 @@ pub(crate) const fn shape(api_key: i16) -> &'static [Field] {
         13 => LEAVE_GROUP,
         14 => SYNC_GROUP,
         15 => DESCRIBE_GROUPS,
+        16 => LIST_GROUPS,
         17 => SASL_HANDSHAKE,
         18 => API_VERSIONS,
         19 => CREATE_TOPICS,
         20 => DELETE_TOPICS,
+        21 => DELETE_RECORDS,
         22 => INIT_PRODUCER_ID,
         23 => OFFSET_FOR_LEADER_EPOCH,
         24 => ADD_PARTITIONS_TO_TXN,
         25 => ADD_OFFSETS_TO_TXN,
         26 => END_TXN,
         28 => TXN_OFFSET_COMMIT,
+        32 => DESCRIBE_CONFIGS,
+        33 => ALTER_CONFIGS,
         36 => SASL_AUTHENTICATE,
         37 => CREATE_PARTITIONS,
+        42 => DELETE_GROUPS,
         68 => CONSUMER_GROUP_HEARTBEAT,
         _ => panic!("this API has no shape yet; run `cargo xtask shapes` before using it"),
     }
@@ -199,6 +204,11 @@ const DESCRIBE_GROUPS: &[Field] = &[
     field(Fixed(1)).since(3), // IncludeAuthorizedOperations
 ];
 
+const LIST_GROUPS: &[Field] = &[
+    field(Array(&String)).since(4), // StatesFilter
+    field(Array(&String)).since(5), // TypesFilter
+];
+
 const SASL_HANDSHAKE: &[Field] = &[
     field(String), // Mechanism
 ];
@@ -232,6 +242,17 @@ const DELETE_TOPICS: &[Field] = &[
         field(Fixed(16)).since(6), // TopicId
     ]))).since(6),
     field(Array(&String)).until(5), // TopicNames
+    field(Fixed(4)), // TimeoutMs
+];
+
+const DELETE_RECORDS: &[Field] = &[
+    field(Array(&Struct(&[ // Topics
+        field(String), // Name
+        field(Array(&Struct(&[ // Partitions
+            field(Fixed(4)), // PartitionIndex
+            field(Fixed(8)), // Offset
+        ]))),
+    ]))),
     field(Fixed(4)), // TimeoutMs
 ];
 
@@ -309,6 +330,28 @@ const TXN_OFFSET_COMMIT: &[Field] = &[
     ]))),
 ];
 
+const DESCRIBE_CONFIGS: &[Field] = &[
+    field(Array(&Struct(&[ // Resources
+        field(Fixed(1)), // ResourceType
+        field(String), // ResourceName
+        field(Array(&String)), // ConfigurationKeys
+    ]))),
+    field(Fixed(1)), // IncludeSynonyms
+    field(Fixed(1)).since(3), // IncludeDocumentation
+];
+
+const ALTER_CONFIGS: &[Field] = &[
+    field(Array(&Struct(&[ // Resources
+        field(Fixed(1)), // ResourceType
+        field(String), // ResourceName
+        field(Array(&Struct(&[ // Configs
+            field(String), // Name
+            field(String), // Value
+        ]))),
+    ]))),
+    field(Fixed(1)), // ValidateOnly
+];
+
 const SASL_AUTHENTICATE: &[Field] = &[
     field(Bytes), // AuthBytes
 ];
@@ -323,6 +366,10 @@ const CREATE_PARTITIONS: &[Field] = &[
     ]))),
     field(Fixed(4)), // TimeoutMs
     field(Fixed(1)), // ValidateOnly
+];
+
+const DELETE_GROUPS: &[Field] = &[
+    field(Array(&String)), // GroupsNames
 ];
 
 const CONSUMER_GROUP_HEARTBEAT: &[Field] = &[

@@ -17,18 +17,23 @@ pub(crate) const fn shape(api_key: i16) -> &'static [Field] {
         13 => LEAVE_GROUP,
         14 => SYNC_GROUP,
         15 => DESCRIBE_GROUPS,
+        16 => LIST_GROUPS,
         17 => SASL_HANDSHAKE,
         18 => API_VERSIONS,
         19 => CREATE_TOPICS,
         20 => DELETE_TOPICS,
+        21 => DELETE_RECORDS,
         22 => INIT_PRODUCER_ID,
         23 => OFFSET_FOR_LEADER_EPOCH,
         24 => ADD_PARTITIONS_TO_TXN,
         25 => ADD_OFFSETS_TO_TXN,
         26 => END_TXN,
         28 => TXN_OFFSET_COMMIT,
+        32 => DESCRIBE_CONFIGS,
+        33 => ALTER_CONFIGS,
         36 => SASL_AUTHENTICATE,
         37 => CREATE_PARTITIONS,
+        42 => DELETE_GROUPS,
         68 => CONSUMER_GROUP_HEARTBEAT,
         _ => panic!("this API has no shape yet; run `cargo xtask shapes` before using it"),
     }
@@ -268,6 +273,17 @@ const DESCRIBE_GROUPS: &[Field] = &[
     ]))),
 ];
 
+const LIST_GROUPS: &[Field] = &[
+    field(Fixed(4)).since(1), // ThrottleTimeMs
+    field(Fixed(2)), // ErrorCode
+    field(Array(&Struct(&[ // Groups
+        field(String), // GroupId
+        field(String), // ProtocolType
+        field(String).since(4), // GroupState
+        field(String).since(5), // GroupType
+    ]))),
+];
+
 const SASL_HANDSHAKE: &[Field] = &[
     field(Fixed(2)), // ErrorCode
     field(Array(&String)), // Mechanisms
@@ -322,6 +338,18 @@ const DELETE_TOPICS: &[Field] = &[
         field(Fixed(16)).since(6), // TopicId
         field(Fixed(2)), // ErrorCode
         field(String).since(5), // ErrorMessage
+    ]))),
+];
+
+const DELETE_RECORDS: &[Field] = &[
+    field(Fixed(4)), // ThrottleTimeMs
+    field(Array(&Struct(&[ // Topics
+        field(String), // Name
+        field(Array(&Struct(&[ // Partitions
+            field(Fixed(4)), // PartitionIndex
+            field(Fixed(8)), // LowWatermark
+            field(Fixed(2)), // ErrorCode
+        ]))),
     ]))),
 ];
 
@@ -392,6 +420,40 @@ const TXN_OFFSET_COMMIT: &[Field] = &[
     ]))),
 ];
 
+const DESCRIBE_CONFIGS: &[Field] = &[
+    field(Fixed(4)), // ThrottleTimeMs
+    field(Array(&Struct(&[ // Results
+        field(Fixed(2)), // ErrorCode
+        field(String), // ErrorMessage
+        field(Fixed(1)), // ResourceType
+        field(String), // ResourceName
+        field(Array(&Struct(&[ // Configs
+            field(String), // Name
+            field(String), // Value
+            field(Fixed(1)), // ReadOnly
+            field(Fixed(1)), // ConfigSource
+            field(Fixed(1)), // IsSensitive
+            field(Array(&Struct(&[ // Synonyms
+                field(String), // Name
+                field(String), // Value
+                field(Fixed(1)), // Source
+            ]))),
+            field(Fixed(1)).since(3), // ConfigType
+            field(String).since(3), // Documentation
+        ]))),
+    ]))),
+];
+
+const ALTER_CONFIGS: &[Field] = &[
+    field(Fixed(4)), // ThrottleTimeMs
+    field(Array(&Struct(&[ // Responses
+        field(Fixed(2)), // ErrorCode
+        field(String), // ErrorMessage
+        field(Fixed(1)), // ResourceType
+        field(String), // ResourceName
+    ]))),
+];
+
 const SASL_AUTHENTICATE: &[Field] = &[
     field(Fixed(2)), // ErrorCode
     field(String), // ErrorMessage
@@ -405,6 +467,14 @@ const CREATE_PARTITIONS: &[Field] = &[
         field(String), // Name
         field(Fixed(2)), // ErrorCode
         field(String), // ErrorMessage
+    ]))),
+];
+
+const DELETE_GROUPS: &[Field] = &[
+    field(Fixed(4)), // ThrottleTimeMs
+    field(Array(&Struct(&[ // Results
+        field(String), // GroupId
+        field(Fixed(2)), // ErrorCode
     ]))),
 ];
 

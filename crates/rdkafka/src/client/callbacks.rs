@@ -14,6 +14,7 @@ use crate::config::NativeClientConfig;
 use crate::context::ClientContext;
 use crate::error::{KafkaError, RDKafkaErrorCode};
 use crate::logging::RDKafkaLogLevel;
+use crate::util::Timeout;
 
 /// The end of the year 9999, in milliseconds since 1970. A token that lasts longer is as good as
 /// eternal, and every system's clock can hold this time.
@@ -46,13 +47,12 @@ pub(crate) struct Callbacks<C> {
 impl<C: ClientContext> Callbacks<C> {
     pub(super) fn new(
         context: Arc<C>,
-        notices: Arc<Notices>,
         log_level: RDKafkaLogLevel,
         settings: &NativeClientConfig,
     ) -> Self {
         Self {
             context,
-            notices,
+            notices: Arc::default(),
             log_level,
             oauthbearer_config: settings.given("sasl.oauthbearer.config").map(str::to_owned),
         }
@@ -60,6 +60,44 @@ impl<C: ClientContext> Callbacks<C> {
 
     pub(super) fn context(&self) -> &Arc<C> {
         &self.context
+    }
+
+    pub(crate) fn notices(&self) -> &Arc<Notices> {
+        &self.notices
+    }
+
+    /// [`Callbacks::wait_until`], for work that ends by itself.
+    pub(crate) fn wait_for<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        loop {
+            if let Some(output) = self.wait_until(Timeout::Never.deadline(), work.as_mut()) {
+                return output;
+            }
+        }
+    }
+
+    /// Blocks until `work` ends, or returns `None` at the deadline. Tokens are given meanwhile, since
+    /// the work may need a login and the program may have no other thread that polls.
+    pub(crate) fn wait_until<T>(
+        &self,
+        deadline: Instant,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        let mut work = pin!(tokio::task::coop::unconstrained(work));
+        let waker = self.waker();
+        loop {
+            let wake_count = self.notices.wake_count();
+            while let Some(request) = self.notices.pop_token_request() {
+                self.deliver(request);
+            }
+            if let Poll::Ready(output) = work.as_mut().poll(&mut Context::from_waker(&waker)) {
+                return Some(output);
+            }
+            if Instant::now() >= deadline {
+                return None;
+            }
+            self.notices.sleep(wake_count, deadline);
+        }
     }
 
     pub(super) fn waker(&self) -> Waker {

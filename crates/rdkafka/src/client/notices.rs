@@ -6,6 +6,7 @@ use std::task::Wake;
 use std::time::Instant;
 
 use futures_channel::oneshot;
+use kurier_consumer::manual::ManualConsumer;
 
 use crate::error::RDKafkaErrorCode;
 use crate::logging::RDKafkaLogLevel;
@@ -23,7 +24,7 @@ pub(crate) enum Notice {
 
 /// The queue of notices, on which polling threads sleep. As a waker, it ends their sleep.
 #[derive(Default)]
-pub(super) struct Notices {
+pub(crate) struct Notices {
     state: Mutex<State>,
     woken: Condvar,
 }
@@ -33,6 +34,8 @@ struct State {
     queue: VecDeque<Notice>,
     wakes: WakeCount,
     sleepers: usize,
+    /// A consumer's pollers wait on its queue, and not here.
+    consumer: Option<ManualConsumer>,
 }
 
 /// How often the queue has been woken. A thread notes this before it looks for work, so that it
@@ -46,10 +49,27 @@ impl Notices {
         if state.queue.len() < MAX_NOTICES {
             state.queue.push_back(notice);
         }
+        let consumer = state.consumer.clone();
         self.wake_sleepers(state);
+        if let Some(consumer) = consumer {
+            consumer.nudge();
+        }
     }
 
-    pub(super) fn pop(&self) -> Option<Notice> {
+    /// Has each notice nudge this consumer. It refers to the queue, so `None` must follow in the end.
+    pub(crate) fn set_consumer(&self, consumer: Option<ManualConsumer>) {
+        lock(&self.state).consumer = consumer;
+    }
+
+    pub(super) fn pop_token_request(&self) -> Option<Notice> {
+        let queue = &mut lock(&self.state).queue;
+        let index = queue
+            .iter()
+            .position(|notice| matches!(notice, Notice::TokenWanted(_)))?;
+        queue.remove(index)
+    }
+
+    pub(crate) fn pop(&self) -> Option<Notice> {
         lock(&self.state).queue.pop_front()
     }
 

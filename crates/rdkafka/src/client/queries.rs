@@ -1,12 +1,13 @@
 //! Queries about the cluster. Each is tried again until its timeout.
 
-use kurier::{Error, ErrorKind, Pending};
+use kurier::{Error, ErrorCode, ErrorKind, Pending};
 use kurier_cluster::state::MetadataQuery;
 use kurier_protocol::list_offsets::IsolationLevel;
 
 use super::Client;
 use crate::context::ClientContext;
 use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code, refuse_nul};
+use crate::groups::GroupList;
 use crate::metadata::Metadata;
 use crate::translate;
 use crate::util::Timeout;
@@ -48,11 +49,7 @@ impl<C: ClientContext> Client<C> {
         timeout: T,
     ) -> KafkaResult<(i64, i64)> {
         refuse_nul(topic)?;
-        let isolation = if self.backend.config().read_committed {
-            IsolationLevel::ReadCommitted
-        } else {
-            IsolationLevel::ReadUncommitted
-        };
+        let isolation = self.isolation();
         let offsets = self.query(timeout.into(), |client| {
             client.offsets_at(topic, partition as u32, isolation)
         })?;
@@ -67,6 +64,23 @@ impl<C: ClientContext> Client<C> {
         Some(snapshot.ok()?.cluster_id?.to_string())
     }
 
+    /// Every group, or only this one.
+    pub fn fetch_group_list<T: Into<Timeout>>(
+        &self,
+        group: Option<&str>,
+        timeout: T,
+    ) -> KafkaResult<GroupList> {
+        refuse_nul(group.unwrap_or_default())?;
+        let groups = self.ask(timeout.into(), |client| client.describe_groups(group));
+        groups
+            .map(GroupList::new)
+            .map_err(|error| KafkaError::GroupListFetch(timeout_code(&error)))
+    }
+
+    pub(crate) fn isolation(&self) -> IsolationLevel {
+        IsolationLevel::new(self.backend.config().read_committed)
+    }
+
     /// kurier's client, with calls that end after this timeout.
     pub(crate) fn native_client(&self, timeout: Timeout) -> Result<kurier::Client, Error> {
         Ok(self.backend.client()?.with_timeout(timeout.duration()))
@@ -77,9 +91,25 @@ impl<C: ClientContext> Client<C> {
         timeout: Timeout,
         call: impl FnOnce(&kurier::Client) -> Pending<T>,
     ) -> KafkaResult<T> {
-        let client = self.native_client(timeout).map_err(query_error)?;
-        call(&client).wait().map_err(query_error)
+        self.ask(timeout, call).map_err(query_error)
     }
+
+    pub(crate) fn ask<T>(
+        &self,
+        timeout: Timeout,
+        call: impl FnOnce(&kurier::Client) -> Pending<T>,
+    ) -> Result<T, Error> {
+        self.callbacks.wait_for(call(&self.native_client(timeout)?))
+    }
+}
+
+/// For the calls in which librdkafka waits for a broker until its time is up, and says only that.
+pub(crate) fn timeout_code(error: &Error) -> Code {
+    let may_pass = error.code().is_some_and(ErrorCode::is_retriable);
+    if may_pass || is_unreachable(error) || error.kind() == ErrorKind::Config {
+        return Code::OperationTimedOut;
+    }
+    translate::code(error)
 }
 
 fn query_error(error: Error) -> KafkaError {

@@ -5,6 +5,8 @@ use std::task::Waker;
 
 use futures_channel::oneshot;
 use kurier::Builder;
+use kurier_cluster::SaslSettings;
+use kurier_consumer::internal::ConsumerConfig;
 
 use super::connection_errors::ConnectionErrors;
 use super::notices::{Notice, Notices};
@@ -15,6 +17,7 @@ use crate::error::{KafkaError, KafkaResult};
 use crate::logging::RDKafkaLogLevel;
 use crate::mocking;
 use crate::sync::lock;
+use crate::types::RDKafka;
 
 /// A [`Client`] that has no backend yet.
 pub(crate) struct Setup<C> {
@@ -24,36 +27,74 @@ pub(crate) struct Setup<C> {
 }
 
 impl<C: ClientContext> Setup<C> {
-    /// Checks the settings. The builder has them all, and passes connection errors and requests for
-    /// tokens on to `context`.
-    pub(crate) fn new(config: &ClientConfig, context: Arc<C>) -> KafkaResult<(Self, Builder)> {
-        let settings = config.create_native_config()?;
-        let (mut builder, mut warnings) = settings.builder()?;
+    /// Starts the mock cluster, if the settings ask for one.
+    pub(crate) fn new(
+        config: &ClientConfig,
+        mut settings: NativeClientConfig,
+        context: Arc<C>,
+    ) -> KafkaResult<Self> {
         let mock = mocking::for_client(&settings)?;
         if let Some(cluster) = &mock {
-            builder = builder.set("bootstrap.servers", cluster.bootstrap());
-        } else if settings.value::<String>("bootstrap.servers").is_empty() {
-            warnings.push("bootstrap.servers is empty, so no record can be sent".to_owned());
+            settings.set("bootstrap.servers", &cluster.bootstrap())?;
         }
+        Ok(Self {
+            callbacks: Callbacks::new(context, config.log_level, &settings),
+            settings,
+            mock,
+        })
+    }
 
-        let notices = Arc::new(Notices::default());
+    /// The setup of a producer or an admin client, and its settings.
+    pub(crate) fn with_builder(
+        config: &ClientConfig,
+        context: Arc<C>,
+    ) -> KafkaResult<(Self, Builder)> {
+        let setup = Self::new(config, config.create_native_config()?, context)?;
+        let builder = setup.builder()?;
+        Ok((setup, builder))
+    }
+
+    pub(super) fn builder(&self) -> KafkaResult<Builder> {
+        let builder = self.settings.builder()?;
+        self.check_token_callback()?;
+        Ok(builder.configure(|config| self.connect_callbacks(&mut config.client)))
+    }
+
+    pub(crate) fn consumer_config(&self) -> KafkaResult<ConsumerConfig> {
+        let mut config = self.settings.consumer_config()?;
+        self.check_token_callback()?;
+        self.connect_callbacks(&mut config.client);
+        Ok(config)
+    }
+
+    fn check_token_callback(&self) -> KafkaResult<()> {
+        if self.settings.uses_oauthbearer() && !C::ENABLE_REFRESH_OAUTH_TOKEN {
+            let why = "OAUTHBEARER needs tokens: implement ClientContext::generate_oauth_token, and \
+                       set ENABLE_REFRESH_OAUTH_TOKEN";
+            return Err(KafkaError::ClientCreation(why.to_owned()));
+        }
+        Ok(())
+    }
+
+    /// Passes warnings, connection errors and requests for tokens on to the context.
+    fn connect_callbacks(&self, client: &mut kurier_cluster::ClientConfig) {
+        let notices = self.callbacks.notices();
+        let mut warnings = self.settings.take_warnings(client);
+        if self
+            .settings
+            .value::<String>("bootstrap.servers")
+            .is_empty()
+        {
+            warnings.push("bootstrap.servers is empty, so no broker can be reached".to_owned());
+        }
         for warning in warnings {
             notices.push(Notice::Log(RDKafkaLogLevel::Warning, "CONFWARN", warning));
         }
-        if settings.uses_oauthbearer() {
-            builder = ask_context_for_tokens::<C>(builder, notices.clone())?;
+        if self.settings.uses_oauthbearer() {
+            ask_context_for_tokens(&mut client.security.sasl, notices.clone());
         }
-        let errors = Mutex::new(ConnectionErrors::new(&settings, notices.clone()));
-        builder = builder.configure(|config| {
-            config.client.on_failure = Some(Arc::new(move |failure| lock(&errors).report(failure)));
-        });
-
-        let setup = Self {
-            callbacks: Callbacks::new(context, notices, config.log_level, &settings),
-            settings,
-            mock,
-        };
-        Ok((setup, builder))
+        let errors = Mutex::new(ConnectionErrors::new(&self.settings, notices.clone()));
+        client.on_failure = Some(Arc::new(move |failure| lock(&errors).report(failure)));
     }
 
     /// Wakes the threads that are polling the client.
@@ -66,24 +107,16 @@ impl<C: ClientContext> Setup<C> {
             callbacks: self.callbacks,
             settings: self.settings,
             backend,
+            native: Box::new(RDKafka { consumer: None }),
             mock: self.mock,
         }
     }
 }
 
-fn ask_context_for_tokens<C: ClientContext>(
-    builder: Builder,
-    notices: Arc<Notices>,
-) -> KafkaResult<Builder> {
-    if !C::ENABLE_REFRESH_OAUTH_TOKEN {
-        let why = "OAUTHBEARER needs tokens: implement ClientContext::generate_oauth_token, and \
-                   set ENABLE_REFRESH_OAUTH_TOKEN";
-        return Err(KafkaError::ClientCreation(why.to_owned()));
-    }
+fn ask_context_for_tokens(sasl: &mut SaslSettings, notices: Arc<Notices>) {
     // The `error` callback is told when `generate_oauth_token` fails.
-    let builder =
-        builder.configure(|config| config.client.security.sasl.token_source_logs_errors = true);
-    Ok(builder.token_source(move || {
+    sasl.token_source_logs_errors = true;
+    sasl.use_tokens(move || {
         let (reply, answer) = oneshot::channel();
         notices.push(Notice::TokenWanted(reply));
         async {
@@ -91,5 +124,5 @@ fn ask_context_for_tokens<C: ClientContext>(
                 .await
                 .unwrap_or_else(|_| Err("the callback did not return".to_owned()))
         }
-    }))
+    });
 }

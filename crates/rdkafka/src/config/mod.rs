@@ -1,5 +1,6 @@
 //! Settings, under librdkafka's keys and with its defaults.
 
+mod consuming;
 mod native;
 mod property;
 mod resolve;
@@ -95,7 +96,7 @@ impl ClientConfig {
         Ok(native)
     }
 
-    /// Creates a producer or an admin client. It does not wait for the network.
+    /// Creates a producer, a consumer or an admin client. It does not wait for the network.
     pub fn create<T: FromClientConfig>(&self) -> KafkaResult<T> {
         T::from_config(self)
     }

@@ -38,7 +38,7 @@ impl NativeClientConfig {
         self.value::<i32>("acks") == -1 && self.value::<u32>("retries") > 0
     }
 
-    pub(super) fn set(&mut self, key: &str, value: &str) -> KafkaResult<()> {
+    pub(crate) fn set(&mut self, key: &str, value: &str) -> KafkaResult<()> {
         refuse_nul(key)?;
         refuse_nul(value)?;
         let refuse = |how, why| {

@@ -9,22 +9,26 @@ use super::NativeClientConfig;
 use crate::error::{KafkaError, KafkaResult};
 use crate::translate;
 
-/// Keys whose defaults differ from kurier's.
-const LIBRDKAFKA_DEFAULTS: &[&str] = &[
-    "batch.num.messages",
-    "batch.size",
+/// The keys of every client whose defaults differ from kurier's.
+const CLIENT_DEFAULTS: &[&str] = &[
     "client.id",
     "connections.max.idle.ms",
+    "reconnect.backoff.max.ms",
+    "reconnect.backoff.ms",
+    "security.protocol",
+    "socket.connection.setup.timeout.ms",
+    "socket.timeout.ms",
+];
+
+/// Those of a producer.
+const PRODUCER_DEFAULTS: &[&str] = &[
+    "batch.num.messages",
+    "batch.size",
     "max.in.flight.requests.per.connection",
     "message.timeout.ms",
     "queue.buffering.max.kbytes",
     "queue.buffering.max.messages",
-    "reconnect.backoff.max.ms",
-    "reconnect.backoff.ms",
     "request.timeout.ms",
-    "security.protocol",
-    "socket.connection.setup.timeout.ms",
-    "socket.timeout.ms",
     "topic.metadata.propagation.max.ms",
 ];
 
@@ -49,6 +53,8 @@ const SIZE_SLACK: usize = 128;
 const MAX_IN_FLIGHT: usize = 1000;
 /// Azure's load balancers forget a connection after four minutes.
 const AZURE_MAX_IDLE: &str = "230000";
+
+pub(super) type Keys = BTreeMap<&'static str, String>;
 
 impl NativeClientConfig {
     pub(crate) fn is_transactional(&self) -> bool {
@@ -77,18 +83,22 @@ impl NativeClientConfig {
         }
     }
 
-    /// A builder with these settings, and a warning for each that has no effect.
-    pub(crate) fn builder(&self) -> KafkaResult<(Builder, Vec<String>)> {
+    /// A producer's builder with these settings.
+    pub(crate) fn builder(&self) -> KafkaResult<Builder> {
         let mut builder =
             Builder::new("").configure(|config| config.client.given.dialect = Dialect::Librdkafka);
-        for (key, value) in self.resolved()? {
+        let mut keys = self.resolved(self.producer_defaults())?;
+        if self.is_transactional() {
+            self.check_message_timeout()?;
+            // A failed record already ends its transaction.
+            keys.remove("enable.gapless.guarantee");
+        }
+        for (key, value) in keys {
             builder = builder.set(key, value);
         }
         builder.check_settings().map_err(translate::creation)?;
         let max_record_size: usize = self.value("message.max.bytes");
-        let mut ignored = BTreeMap::new();
-        builder = builder.configure(|config| {
-            ignored = std::mem::take(&mut config.client.given.ignored);
+        Ok(builder.configure(|config| {
             config.keyless = KeylessStrategy::TimedSticky;
             config.max_request_size = max_record_size + SIZE_SLACK;
             config.batch_size = config.batch_size.min(max_record_size);
@@ -98,9 +108,14 @@ impl NativeClientConfig {
             config.refusals_spoil_transactions = false;
             config.renews_expired_transactional_id = true;
             config.trusts_metadata = true;
+            config.record_limit_ends_linger = false;
             config.waits_for_cluster = true;
-            config.client.stay_connected = true;
-        });
+        }))
+    }
+
+    /// A warning for each setting that has no effect, which kurier then does not give by itself.
+    pub(crate) fn take_warnings(&self, client: &mut kurier_cluster::ClientConfig) -> Vec<String> {
+        let mut ignored = std::mem::take(&mut client.given.ignored);
         for &key in self.given.keys() {
             if let Some(why) = self.why_unused(key) {
                 ignored.insert(key.to_owned(), why);
@@ -110,7 +125,7 @@ impl NativeClientConfig {
         for (key, why) in ignored {
             warnings.push(format!("Configuration property {key} is ignored. {why}"));
         }
-        Ok((builder, warnings))
+        warnings
     }
 
     /// Why a key has no effect, if it has none. Programs set the keys of every kind of login, and let
@@ -119,6 +134,9 @@ impl NativeClientConfig {
         let mechanism = self.sasl_mechanism();
         let needed = match key {
             _ if key.starts_with("client.software.") => return Some("Brokers are told kurier's."),
+            "request.required.acks" if self.value::<i32>(key) > 1 => {
+                return Some("Kafka takes no number above 1, so acks=all is used.");
+            }
             _ if key.starts_with("sasl.kerberos.") => "GSSAPI",
             _ if key.contains("oauthbearer") || key.starts_with("https.") => "OAUTHBEARER",
             _ if key.starts_with("sasl.") => &mechanism,
@@ -134,15 +152,15 @@ impl NativeClientConfig {
         (mechanism != needed).then_some("It is for another sasl.mechanism.")
     }
 
-    /// The keys to pass on to kurier.
-    fn resolved(&self) -> KafkaResult<BTreeMap<&'static str, String>> {
-        let mut keys = self.defaults();
-        keys.extend(self.given.clone());
-        if self.is_transactional() {
-            self.check_message_timeout()?;
-            // A failed record already ends its transaction.
-            keys.remove("enable.gapless.guarantee");
+    /// The keys to pass on to kurier. `defaults` are those of one kind of client.
+    pub(super) fn resolved(&self, defaults: Keys) -> KafkaResult<Keys> {
+        let mut keys = self.values_of(CLIENT_DEFAULTS);
+        let servers: String = self.value("bootstrap.servers");
+        if servers.to_ascii_lowercase().contains("azure") {
+            keys.insert("connections.max.idle.ms", AZURE_MAX_IDLE.to_owned());
         }
+        keys.extend(defaults);
+        keys.extend(self.given.clone());
         keys.retain(|key, _| !HANDLED_HERE.contains(key) && self.why_unused(key).is_none());
         let is_set = |key| keys.get(key).is_some_and(|value| !value.is_empty());
         if is_set("ssl.ca.location") && is_set("ssl.ca.pem") {
@@ -156,13 +174,14 @@ impl NativeClientConfig {
         Ok(keys)
     }
 
+    pub(super) fn values_of(&self, keys: &[&'static str]) -> Keys {
+        keys.iter().map(|&key| (key, self.value(key))).collect()
+    }
+
     /// librdkafka's defaults where they are not kurier's, with those that depend on other keys
     /// worked out.
-    fn defaults(&self) -> BTreeMap<&'static str, String> {
-        let mut defaults = BTreeMap::new();
-        for &key in LIBRDKAFKA_DEFAULTS {
-            defaults.insert(key, self.value(key));
-        }
+    fn producer_defaults(&self) -> Keys {
+        let mut defaults = self.values_of(PRODUCER_DEFAULTS);
         // Idempotence that was not asked for is left to kurier, which does without it on a cluster
         // that gives no producer id.
         if !self.allows_idempotence() && !self.is_transactional() {
@@ -187,10 +206,6 @@ impl NativeClientConfig {
             "sticky.partitioning.linger.ms",
             self.sticky_millis().to_string(),
         );
-        let servers: String = self.value("bootstrap.servers");
-        if servers.to_ascii_lowercase().contains("azure") {
-            defaults.insert("connections.max.idle.ms", AZURE_MAX_IDLE.to_owned());
-        }
         defaults
     }
 
@@ -226,8 +241,12 @@ fn every_key_is_honoured_ignored_or_refused() {
             kurier_cluster::config::is_known_key::<kurier_producer::internal::Config>(name),
             "{name}"
         );
+        assert!(
+            kurier_cluster::config::is_known_key::<kurier_consumer::internal::ConsumerConfig>(name),
+            "{name}"
+        );
     }
-    for listed in LIBRDKAFKA_DEFAULTS.iter().chain(HANDLED_HERE) {
-        assert!(names().any(|name| name == *listed), "{listed}");
+    for listed in [CLIENT_DEFAULTS, PRODUCER_DEFAULTS, HANDLED_HERE].concat() {
+        assert!(names().any(|name| name == listed), "{listed}");
     }
 }

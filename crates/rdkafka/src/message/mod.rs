@@ -1,4 +1,4 @@
-//! Records as delivery reports show them, and their headers.
+//! Records as consumers and delivery reports give them, and their headers.
 
 mod borrowed;
 mod bytes;

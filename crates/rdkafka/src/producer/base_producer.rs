@@ -62,6 +62,7 @@ impl<C: ProducerContext<Part>, Part: Partitioner> BaseProducer<C, Part> {
 
 impl<C: ProducerContext<Part>, Part: Partitioner> Drop for BaseProducer<C, Part> {
     fn drop(&mut self) {
+        self.engine.producer().note_drop();
         if let Some(drain_in_background) = self.drain_in_background
             && self.in_flight_count() > 0
             && is_in_async_code()
@@ -196,7 +197,7 @@ fn start_engine<C: ProducerContext<Part>, Part: Partitioner>(
     // fails only if the producer is leaked, which rdkafka's signatures leave open too.
     #[allow(unsafe_code)]
     let partitioner = unsafe { Loan::new(context.clone()) };
-    let (setup, builder) = Setup::new(config, context)?;
+    let (setup, builder) = Setup::with_builder(config, context)?;
     let reports = Reports::new::<Part>(&setup.settings);
     Engine::start(setup, builder, Some(reports), partitioner)
 }

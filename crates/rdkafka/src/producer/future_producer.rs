@@ -186,7 +186,7 @@ impl<C: ClientContext + 'static, R: AsyncRuntime> FromClientConfigAndContext<C>
 {
     fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self> {
         let context = Arc::new(FutureProducerContext(context));
-        let (setup, builder) = Setup::new(config, context)?;
+        let (setup, builder) = Setup::with_builder(config, context)?;
         let engine = Engine::start(setup, builder, None, None)?;
         Ok(Self {
             shared: Arc::new(Threaded::start(engine)?),

@@ -23,10 +23,12 @@ pub use future_producer::{DeliveryFuture, FutureProducer, FutureRecord};
 pub use partitioner::{NoCustomPartitioner, Partitioner};
 
 use crate::client::Client;
+use crate::consumer::ConsumerGroupMetadata;
 use crate::context::ClientContext;
 pub use crate::context::DefaultProducerContext;
 use crate::error::KafkaResult;
 pub use crate::sentinels::PARTITION_UA;
+use crate::topic_partition_list::TopicPartitionList;
 use crate::util::{IntoOpaque, Timeout};
 
 /// A producer's callbacks.
@@ -78,6 +80,14 @@ where
     /// Opens a transaction.
     fn begin_transaction(&self) -> KafkaResult<()>;
 
+    /// Makes a group's offsets part of the open transaction. Each is that of the next record to read.
+    fn send_offsets_to_transaction<T: Into<Timeout>>(
+        &self,
+        offsets: &TopicPartitionList,
+        cgm: &ConsumerGroupMetadata,
+        timeout: T,
+    ) -> KafkaResult<()>;
+
     /// Flushes and commits. After a timeout it may be called again.
     fn commit_transaction<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()>;
 
@@ -110,6 +120,15 @@ macro_rules! forward_to_engine {
 
         fn begin_transaction(&self) -> KafkaResult<()> {
             self.engine().begin_transaction()
+        }
+
+        fn send_offsets_to_transaction<T: Into<Timeout>>(
+            &self,
+            offsets: &crate::TopicPartitionList,
+            cgm: &crate::consumer::ConsumerGroupMetadata,
+            timeout: T,
+        ) -> KafkaResult<()> {
+            self.engine().send_offsets(offsets, cgm, timeout.into())
         }
 
         fn commit_transaction<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()> {

@@ -1,30 +1,28 @@
 //! Filling the statistics in from kurier's metrics.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use kurier::{BrokerMetrics, Distribution, Metrics, Producer, RecordMetrics};
-use kurier_producer::internal::{PartitionSnapshot, QueueSnapshot};
+use kurier::{BrokerMetrics, Metrics, Producer, RecordMetrics};
+use kurier_producer::internal::{IdentitySnapshot, PartitionSnapshot, Phase, QueueSnapshot};
 use kurier_protocol::BATCH_HEADER_LEN;
 
 use crate::config::NativeClientConfig;
-use crate::metadata::broker_name;
+use crate::reporting::{self, Heading, window};
 use crate::sentinels::PARTITION_UA;
-use crate::statistics::{Broker, Partition, Statistics, Topic, TopicPartition, Window};
-use crate::util::current_time_millis;
+use crate::statistics::{
+    Broker, ExactlyOnceSemantics, Partition, Statistics, Topic, TopicPartition,
+};
 
 /// The I/O task answers within milliseconds, unless it has died.
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The number in the next client's name.
-static NEXT_CLIENT_NUMBER: AtomicU32 = AtomicU32::new(1);
-
 pub(super) struct Gatherer {
-    /// The fields that never change.
-    fixed: Statistics,
+    heading: Heading,
+    max_records: u64,
+    max_bytes: u64,
+    identity: IdentityHistory,
     interval: Duration,
-    started: Instant,
     due: Instant,
     /// The metrics of the last report, from which the windows are measured.
     previous: Option<Metrics>,
@@ -37,23 +35,18 @@ impl Gatherer {
         if interval.is_zero() {
             return None;
         }
-        let client_id: String = settings.value("client.id");
         let started = Instant::now();
-        let fixed = Statistics {
-            name: format!(
-                "{client_id}#producer-{}",
-                NEXT_CLIENT_NUMBER.fetch_add(1, Relaxed)
-            ),
-            client_id,
-            client_type: "producer".to_owned(),
-            msg_max: settings.value("queue.buffering.max.messages"),
-            msg_size_max: settings.value::<u64>("queue.buffering.max.kbytes") * 1024,
-            ..Statistics::default()
-        };
         Some(Self {
-            fixed,
+            heading: Heading::new(settings, "producer"),
+            max_records: settings.value("queue.buffering.max.messages"),
+            max_bytes: settings.value::<u64>("queue.buffering.max.kbytes") * 1024,
+            identity: IdentityHistory {
+                last: IdentitySnapshot::default(),
+                id_since: started,
+                transaction_since: started,
+                ids_seen: 0,
+            },
             interval,
-            started,
             due: started + interval,
             previous: None,
         })
@@ -85,9 +78,7 @@ impl Gatherer {
         let previous = self.previous.replace(metrics.clone());
 
         let brokers = brokers(&metrics, previous.as_ref(), &queues);
-        let sum = |count: fn(&Broker) -> u64| brokers.values().map(count).sum::<u64>() as i64;
         let total = metrics.total();
-        let age = (now - self.started).as_micros() as i64;
         let batch_headers = total.batch_records().count() * BATCH_HEADER_LEN as u64;
         // Every topic has an entry for its records that have no partition yet.
         let topics_with_metadata = queues
@@ -95,22 +86,19 @@ impl Gatherer {
             .values()
             .filter(|entries| entries.len() > 1);
         Some(Statistics {
-            ts: age,
-            time: current_time_millis() / 1000,
-            age,
             replyq: waiting_events as i64,
             msg_cnt: producer.buffered_records() as u64,
             msg_size: metrics.buffered_bytes() as u64,
-            tx: sum(|broker| broker.tx),
-            tx_bytes: sum(|broker| broker.txbytes),
-            rx: sum(|broker| broker.rx),
-            rx_bytes: sum(|broker| broker.rxbytes),
+            msg_max: self.max_records,
+            msg_size_max: self.max_bytes,
+            eos: queues
+                .identity
+                .map(|identity| self.identity.report(identity, now)),
             txmsgs: total.batch_records().sum() as i64,
             txmsg_bytes: total.uncompressed_bytes().saturating_sub(batch_headers) as i64,
             metadata_cache_cnt: topics_with_metadata.count() as i64,
             topics: topics(&metrics, previous.as_ref(), &queues),
-            brokers,
-            ..self.fixed.clone()
+            ..self.heading.statistics(brokers)
         })
     }
 }
@@ -129,20 +117,15 @@ fn topics(
     topics
 }
 
-fn brokers(
-    metrics: &Metrics,
-    previous: Option<&Metrics>,
-    queues: &QueueSnapshot,
-) -> HashMap<String, Broker> {
+fn brokers(metrics: &Metrics, previous: Option<&Metrics>, queues: &QueueSnapshot) -> Vec<Broker> {
     let previous = previous.map(Metrics::brokers).unwrap_or_default();
-    let mut brokers = HashMap::new();
+    let mut brokers = Vec::new();
     for now in metrics.brokers() {
         // A broker's counts start again if it leaves the cluster and comes back.
         let before = previous
             .iter()
             .find(|old| old.id() == now.id() && old.requests() <= now.requests());
-        let broker = broker(now, before, queues);
-        brokers.insert(broker.name.clone(), broker);
+        brokers.push(broker(now, before, queues));
     }
     brokers
 }
@@ -166,54 +149,21 @@ fn partitions_led_by(broker: i32, queues: &QueueSnapshot) -> HashMap<String, Top
 }
 
 fn broker(now: &BrokerMetrics, before: Option<&BrokerMetrics>, queues: &QueueSnapshot) -> Broker {
-    let link = now.link();
     let id = now.id();
     let unwritten = id
         .and_then(|id| queues.unwritten_records.get(&id))
         .copied()
         .unwrap_or(0);
-    let state = if link.connected {
-        "UP"
-    } else if link.connecting {
-        "CONNECT"
-    } else {
-        "DOWN"
-    };
-    let source = if id.is_some() {
-        "learned"
-    } else {
-        "configured"
-    };
     Broker {
-        name: broker_name(now.address(), id),
-        nodeid: id.unwrap_or(-1),
-        nodename: now.address().to_owned(),
-        source: source.to_owned(),
-        state: state.to_owned(),
-        outbuf_cnt: link.unwritten as i64,
         outbuf_msg_cnt: unwritten as i64,
-        waitresp_cnt: link.in_flight.saturating_sub(link.unwritten) as i64,
         waitresp_msg_cnt: now.records_in_flight().saturating_sub(unwritten) as i64,
-        tx: now.requests(),
-        txbytes: now.bytes_sent(),
-        txerrs: link.lost,
         txretries: now.retries(),
-        req_timeouts: now.request_timeouts(),
-        rx: now.round_trip_micros().count(),
-        rxbytes: now.bytes_received(),
         rxerrs: now.batch_errors(),
-        connects: Some(now.connects() as i64),
-        disconnects: Some(link.disconnects as i64),
         int_latency: Some(window(now, before, BrokerMetrics::queue_micros)),
-        outbuf_latency: Some(window(now, before, |of| &of.link().write_micros)),
-        rtt: Some(window(now, before, BrokerMetrics::round_trip_micros)),
-        throttle: Some(window(now, before, |of| &of.link().throttle_millis)),
         toppars: id
             .map(|id| partitions_led_by(id, queues))
             .unwrap_or_default(),
-        txidle: -1,
-        rxidle: -1,
-        ..Broker::default()
+        ..reporting::broker(id, now.link(), before.map(BrokerMetrics::link))
     }
 }
 
@@ -267,24 +217,55 @@ fn partition(found: &PartitionSnapshot) -> Partition {
     }
 }
 
-/// What one distribution has gained since the last report.
-fn window<T>(now: &T, before: Option<&T>, pick: fn(&T) -> &Distribution) -> Window {
-    let recent = before.map_or_else(|| pick(now).clone(), |before| pick(now).since(pick(before)));
-    let percentile = |percent| recent.percentile(percent) as i64;
-    Window {
-        min: percentile(0.0),
-        max: percentile(100.0),
-        avg: recent.mean() as i64,
-        sum: recent.sum() as i64,
-        cnt: recent.count() as i64,
-        stddev: recent.standard_deviation() as i64,
-        hdrsize: recent.footprint() as i64,
-        p50: percentile(50.0),
-        p75: percentile(75.0),
-        p90: percentile(90.0),
-        p95: percentile(95.0),
-        p99: percentile(99.0),
-        p99_99: percentile(99.99),
-        outofrange: 0,
+/// librdkafka's name for the state.
+fn transaction_state(phase: Option<Phase>) -> &'static str {
+    match phase {
+        None | Some(Phase::Uninitialized) => "Init",
+        Some(Phase::Initializing) => "WaitPID",
+        Some(Phase::Ready) => "Ready",
+        Some(Phase::Open) => "InTransaction",
+        Some(Phase::Committing) => "CommittingTransaction",
+        Some(Phase::AbortableError) => "AbortableError",
+        Some(Phase::Aborting) => "AbortingTransaction",
+        Some(Phase::FatalError) => "FatalError",
+    }
+}
+
+/// The producer's identity at the last report, and when each part was first reported as it is.
+struct IdentityHistory {
+    last: IdentitySnapshot,
+    id_since: Instant,
+    transaction_since: Instant,
+    ids_seen: i64,
+}
+
+impl IdentityHistory {
+    fn report(&mut self, identity: IdentitySnapshot, now: Instant) -> ExactlyOnceSemantics {
+        if identity.id_and_epoch != self.last.id_and_epoch {
+            self.id_since = now;
+            self.ids_seen += i64::from(identity.id_and_epoch.is_some());
+        }
+        if identity.transaction != self.last.transaction {
+            self.transaction_since = now;
+        }
+        self.last = identity;
+        let (producer_id, epoch) = identity.id_and_epoch.unwrap_or((-1, -1));
+        let state = if producer_id < 0 {
+            "RequestPID"
+        } else {
+            "Assigned"
+        };
+        ExactlyOnceSemantics {
+            idemp_state: state.to_owned(),
+            idemp_stateage: (now - self.id_since).as_millis() as i64,
+            txn_state: transaction_state(identity.transaction).to_owned(),
+            txn_stateage: (now - self.transaction_since).as_millis() as i64,
+            txn_may_enq: identity
+                .transaction
+                .is_none_or(|phase| phase == Phase::Open),
+            producer_id,
+            producer_epoch: epoch.into(),
+            epoch_cnt: self.ids_seen,
+        }
     }
 }

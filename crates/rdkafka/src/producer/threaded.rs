@@ -29,6 +29,7 @@ impl<C: ClientContext + 'static> Threaded<C> {
 
 impl<C: ClientContext> Drop for Threaded<C> {
     fn drop(&mut self) {
+        self.engine.producer().note_drop();
         // In rdkafka every delivery callback has run when the drop returns. That stays so wherever
         // the wait holds up no other task.
         let has_only_futures =

@@ -4,8 +4,10 @@
 use kurier::{ErrorCode, Recovery, TransactionError};
 
 use super::engine::Engine;
+use crate::consumer::ConsumerGroupMetadata;
 use crate::context::ClientContext;
 use crate::error::{KafkaError, KafkaResult, RDKafkaError, RDKafkaErrorCode as Code};
+use crate::topic_partition_list::TopicPartitionList;
 use crate::translate;
 use crate::util::Timeout;
 
@@ -24,6 +26,22 @@ impl<C: ClientContext> Engine<C> {
         self.producer()
             .begin_transaction()
             .map_err(translate::transaction)
+    }
+
+    pub(super) fn send_offsets(
+        &self,
+        offsets: &TopicPartitionList,
+        group: &ConsumerGroupMetadata,
+        timeout: Timeout,
+    ) -> KafkaResult<()> {
+        let mut native = group.0.clone();
+        for (id, stored) in offsets.to_stored() {
+            native = native.stored_offset(&*id.topic, id.partition, stored);
+        }
+        self.wait_for(
+            self.producer()
+                .send_offsets_within(native, timeout.duration()),
+        )
     }
 
     pub(super) fn commit_transaction(&self, timeout: Timeout) -> KafkaResult<()> {

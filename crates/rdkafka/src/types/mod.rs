@@ -12,6 +12,13 @@ impl fmt::Display for RDKafkaErrorCode {
     }
 }
 
+impl RDKafkaErrorCode {
+    /// The code's C name, without its prefix.
+    pub(crate) fn c_name(self) -> String {
+        format!("{:?}", self.raw()).replacen("RD_KAFKA_RESP_ERR_", "", 1)
+    }
+}
+
 impl std::error::Error for RDKafkaErrorCode {}
 
 impl TryFrom<i32> for RDKafkaRespErr {
@@ -20,6 +27,22 @@ impl TryFrom<i32> for RDKafkaRespErr {
     fn try_from(number: i32) -> Result<Self, Self::Error> {
         Self::from_number(number).ok_or(RDKafkaErrorCode::InvalidArgument)
     }
+}
+
+/// What [`Client::native_ptr`](crate::client::Client::native_ptr) points to.
+pub struct RDKafka {
+    pub(crate) consumer: Option<kurier_consumer::manual::ManualConsumer>,
+}
+
+/// A kind of client.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+#[repr(u32)]
+#[allow(non_camel_case_types)]
+pub enum RDKafkaType {
+    /// One that is checked as a producer.
+    RD_KAFKA_PRODUCER = 0,
+    /// One that is checked as a consumer.
+    RD_KAFKA_CONSUMER = 1,
 }
 
 /// What became of a setting.

@@ -43,6 +43,13 @@ impl<T: 'static> Cluster<T> {
         self.coordinators.forget(key);
     }
 
+    /// Whether the coordinator has been found, and not been forgotten since.
+    pub fn knows_coordinator(&self, key: &CoordinatorKey) -> bool {
+        self.coordinators
+            .get(key)
+            .is_some_and(|entry| entry.broker.is_some())
+    }
+
     /// Why the coordinator cannot be reached, if that is known.
     pub fn coordinator_error(&self, key: &CoordinatorKey) -> Option<&Error> {
         let entry = self.coordinators.get(key)?;

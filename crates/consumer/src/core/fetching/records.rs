@@ -133,6 +133,7 @@ impl<'a> ResponseReader<'a> {
             code => return Err(state.refusal(code)),
         }
         state.high_watermark = Some(data.high_watermark.max(0));
+        state.log_start = Some(data.log_start_offset);
         state.readable_end = Some(match self.config.isolation() {
             IsolationLevel::ReadCommitted => data.last_stable_offset,
             IsolationLevel::ReadUncommitted => data.high_watermark,
@@ -192,8 +193,20 @@ impl<'a> ResponseReader<'a> {
             }
             None => state.stall = None,
         }
-        state.note_fetched(asked.leader, self.now);
+        self.note_fetched(state, asked);
         Ok(())
+    }
+
+    /// The broker has answered for the partition, or has said that it has no news of it.
+    pub(super) fn note_fetched(&mut self, state: &mut PartitionState, asked: &Asked) {
+        state.note_fetched(asked.leader, self.now);
+        if let Some(end) = state.take_new_end(self.config) {
+            let fetched = Fetched {
+                is_log_end: true,
+                ..Fetched::position_only(end, asked.topic_id)
+            };
+            self.fetched.push((state.buffer, fetched));
+        }
     }
 
     fn take_batches(

@@ -165,7 +165,7 @@ impl Fetcher {
                 None if response.throttle_time_ms > 0 => return Ok(()),
                 None if is_incremental => {
                     state.stall = None;
-                    state.note_fetched(asked.leader, now);
+                    reader.note_fetched(state, asked);
                     return Ok(());
                 }
                 None => return Err(left_out(state)),

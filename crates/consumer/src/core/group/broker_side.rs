@@ -11,9 +11,8 @@ use kurier_protocol::messages::consumer_group_heartbeat_request::TopicPartitions
 use kurier_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 use kurier_protocol::{ErrorCode, StrBytes, Uuid, wire_topic_name};
 
-use super::commits::MemberRefused;
 use super::coordinator::CoordinatorCalls;
-use super::member::{Context, Intent, Member, session_expired};
+use super::member::{Context, Intent, Member, MemberRefused, session_expired};
 use crate::config::ConsumerConfig;
 use crate::core::request::{Completed, MemberReply};
 use crate::report::GroupMember;
@@ -138,11 +137,19 @@ impl BrokerSideMember {
             );
             self.topic_ids.insert(name, id);
         }
-        let owned_topics: BTreeSet<_> =
-            context.ownership.owned.keys().map(|id| &id.topic).collect();
+        let owned_topics: BTreeSet<_> = context
+            .ownership
+            .owned()
+            .into_iter()
+            .map(|id| &id.topic)
+            .collect();
         self.topic_ids
             .retain(|name, id| self.assigned.contains_key(id) || owned_topics.contains(name));
-        context.ownership.set_target(target);
+        if self.epoch == JOINING_EPOCH {
+            context.ownership.set_target(target);
+        } else {
+            context.ownership.take_assignment(target);
+        }
         self.is_target_outdated = has_unknown_ids;
         if has_unknown_ids {
             context.topics.refresh_all(context.parts);
@@ -160,7 +167,7 @@ impl BrokerSideMember {
         // A partition whose topic's name is still unknown may be taken on at any moment. Leaving it
         // out would tell the coordinator that it is free to move.
         let mut owned = self.assigned.clone();
-        for id in context.ownership.owned.keys() {
+        for id in context.ownership.owned() {
             if let Some(&topic_id) = self.topic_ids.get(&id.topic) {
                 owned.entry(topic_id).or_default().insert(id.partition);
             }
@@ -187,7 +194,7 @@ impl BrokerSideMember {
 
     /// The epoch of the heartbeat that is due, if one is.
     fn due_epoch(&self, topics: &BTreeSet<Arc<str>>, context: &Context<'_, '_>) -> Option<i32> {
-        if context.intent == Intent::Leave && context.ownership.owned.is_empty() {
+        if context.intent == Intent::Leave && !context.ownership.owns_any() {
             let is_static = self.config.instance_id.is_some();
             return self.is_known.then_some(if is_static {
                 STATIC_LEAVING_EPOCH
@@ -204,7 +211,7 @@ impl BrokerSideMember {
         }
         let has_news = self.told.as_ref().is_none_or(|told| {
             told.topics != *topics
-                || told.ownership_version != context.ownership.version
+                || told.ownership_version != context.ownership.version()
                     && context.ownership.is_settled()
         });
         (has_news || self.next_heartbeat_at <= context.parts.now).then_some(self.epoch)
@@ -395,7 +402,7 @@ impl Member for BrokerSideMember {
             sent_at: context.parts.now,
             told: Told {
                 topics,
-                ownership_version: context.ownership.version,
+                ownership_version: context.ownership.version(),
             },
         });
         let mut options = CoordinatorCalls::prompt(context.parts);

@@ -1,19 +1,18 @@
 //! Committing what is done. One commit is in flight at a time, and each is made from the progress
 //! at the moment it is sent, so an older one is never repeated after a newer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kurier_cluster::machine::Reply;
 use kurier_cluster::{Error, ErrorKind, Stage, Time, TopicPartition};
-use kurier_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
-use kurier_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
-use kurier_protocol::{ErrorCode, StrBytes, wire_topic_name};
+use kurier_protocol::ErrorCode;
+use kurier_protocol::messages::OffsetCommitResponse;
 
 use super::Parts;
 use super::coordinator::CoordinatorCalls;
+use super::member::{MemberRefused, Owner};
+use super::offset_commit::{self, error_codes};
 use super::ownership::{Owned, Ownership, Phase};
 use crate::buffer::{BufferId, CommitWaiter};
 use crate::core::request::Completed;
@@ -53,13 +52,6 @@ struct Waiter {
     /// The last commit that was made before the call.
     after: u64,
     deadline: Time,
-}
-
-/// What a refused commit says of the member.
-#[derive(Debug)]
-pub(super) struct MemberRefused {
-    pub(super) member: GroupMember,
-    pub(super) error: Error,
 }
 
 #[derive(Debug)]
@@ -222,8 +214,8 @@ impl Commits {
         ownership: &mut Ownership,
         parts: &mut Parts<'_>,
     ) {
-        self.may_be_due |= !ownership.is_settled() || self.ownership_version != ownership.version;
-        self.ownership_version = ownership.version;
+        self.may_be_due |= !ownership.is_settled() || self.ownership_version != ownership.version();
+        self.ownership_version = ownership.version();
         if self.in_flight.is_some() || !self.may_be_due || parts.now < self.calls.retry_at() {
             return;
         }
@@ -239,7 +231,10 @@ impl Commits {
                 owned.is_commit_due = false;
             }
         }
-        let request = request(member, &entries);
+        let offsets = entries
+            .iter()
+            .map(|entry| (entry.id.clone(), entry.point.to_stored()));
+        let request = offset_commit::request(member, &offsets.collect());
         self.commits_made += 1;
         self.in_flight = Some(InFlight {
             serial: self.commits_made,
@@ -440,44 +435,4 @@ impl Commits {
             .notify(notice.about(&entry.id, Some(entry.point.position.offset)));
         error
     }
-}
-
-fn request(member: &GroupMember, entries: &[Entry]) -> OffsetCommitRequest {
-    let partition = |entry: &Entry| {
-        let CommitPoint {
-            position,
-            done_after,
-        } = &entry.point;
-        OffsetCommitRequestPartition::default()
-            .with_partition_index(entry.id.partition as i32)
-            .with_committed_offset(position.offset)
-            .with_committed_leader_epoch(position.epoch.unwrap_or(-1))
-            .with_committed_metadata(Some(done_after.encode(position.offset).into()))
-    };
-    let topics = entries
-        .chunk_by(|a, b| a.id.topic == b.id.topic)
-        .map(|of_topic| {
-            OffsetCommitRequestTopic::default()
-                .with_name(wire_topic_name(&of_topic[0].id.topic))
-                .with_partitions(of_topic.iter().map(partition).collect())
-        });
-    OffsetCommitRequest::default()
-        .with_group_id(StrBytes::from(member.group_id.to_string()).into())
-        .with_generation_id_or_member_epoch(member.generation)
-        .with_member_id(member.member_id.clone().into())
-        .with_group_instance_id(member.instance_id.clone().map(Into::into))
-        .with_topics(topics.collect())
-}
-
-fn error_codes(response: &OffsetCommitResponse) -> BTreeMap<(&str, u32), ErrorCode> {
-    let mut codes = BTreeMap::new();
-    for topic in &response.topics {
-        for each in &topic.partitions {
-            codes.insert(
-                (topic.name.as_str(), each.partition_index as u32),
-                ErrorCode::new(each.error_code),
-            );
-        }
-    }
-    codes
 }

@@ -1,13 +1,12 @@
 //! What a group needs of a way of being its member.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use kurier_cluster::{Error, Time};
+use kurier_cluster::{Error, Time, TopicPartition};
 
 use super::Parts;
-use super::commits::MemberRefused;
-use super::ownership::Ownership;
 use super::topics::Topics;
 use crate::core::request::MemberReply;
 use crate::report::GroupMember;
@@ -20,10 +19,47 @@ pub(super) enum Intent {
     Leave,
 }
 
+/// Takes on and gives up the partitions that the group gives a member.
+pub(super) trait Owner {
+    /// The partitions that must not go to another member yet, in order.
+    fn owned(&self) -> Vec<&TopicPartition>;
+
+    /// Whether a partition has yet to be given up, or to have its last commit.
+    fn owns_any(&self) -> bool;
+
+    /// Changes whenever [`Owner::owned`] does.
+    fn version(&self) -> u64;
+
+    /// What the group says that the member should own.
+    fn target(&self) -> &BTreeSet<TopicPartition>;
+
+    /// Narrows the target, ahead of a rebalance or of leaving.
+    fn set_target(&mut self, target: BTreeSet<TopicPartition>);
+
+    /// Takes the target that the group has assigned.
+    fn take_assignment(&mut self, target: BTreeSet<TopicPartition>) {
+        self.set_target(target);
+    }
+
+    /// Whether the member owns its target and nothing else.
+    fn is_settled(&self) -> bool;
+
+    /// The group has gone on without this member. Its partitions may have other owners already, so
+    /// nothing more is delivered or committed.
+    fn lose_all(&mut self, why: &Error, parts: &mut Parts<'_>);
+}
+
+/// What a refused commit says of the member.
+#[derive(Debug)]
+pub(super) struct MemberRefused {
+    pub(super) member: GroupMember,
+    pub(super) error: Error,
+}
+
 /// What a member works with.
 pub(super) struct Context<'a, 'p> {
     pub(super) parts: &'a mut Parts<'p>,
-    pub(super) ownership: &'a mut Ownership,
+    pub(super) ownership: &'a mut dyn Owner,
     pub(super) topics: &'a mut Topics,
     pub(super) intent: Intent,
 }

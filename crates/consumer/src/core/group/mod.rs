@@ -1,42 +1,40 @@
-//! A consumer's life in its group: which partitions it owns, where they start, what it commits,
-//! and how it leaves.
+//! A consumer's side of its group. The member speaks the group's protocol. Around it, a
+//! [`ManagedGroup`] hands partitions over and commits by itself, and a [`ManualGroup`] leaves both
+//! to its caller.
 
 mod assignors;
 mod broker_side;
+mod caller_watch;
 mod classic;
 mod commits;
 mod coordinator;
+mod managed;
+mod manual;
 mod member;
+mod offset_commit;
 mod ownership;
 mod stored_offsets;
 mod topics;
 
-use std::collections::BTreeSet;
+use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use kurier_cluster::machine::{Cluster, Event};
 use kurier_cluster::{Error, ErrorKind, Stage, Time};
 use kurier_protocol::ErrorCode;
 
-use super::UNATTENDED_CLOSE_TIMEOUT;
 use super::assignment::Assignment;
 use super::request::Completed;
 use crate::buffer::{Command, FetchBuffer};
-use crate::config::{ConsumerConfig, GroupProtocol, Wanted};
-use crate::notice::{Notice, NoticeKind};
+use crate::config::{ConsumerConfig, GroupProtocol};
 use crate::report::CommitReport;
 use broker_side::BrokerSideMember;
 use classic::ClassicMember;
-use commits::Commits;
 use coordinator::CoordinatorCalls;
-use member::{Context, Intent, Member, Outsider};
-use ownership::Ownership;
-use stored_offsets::StoredOffsets;
+pub(super) use managed::ManagedGroup;
+pub(super) use manual::ManualGroup;
+use member::Member;
 use topics::Topics;
-
-/// How often callers who wait are made to ask again, which shows that they are still there.
-const CALLER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The parts of the core that a group works with, during one call.
 pub(super) struct Parts<'a> {
@@ -47,340 +45,65 @@ pub(super) struct Parts<'a> {
     pub(super) now: Time,
 }
 
-#[derive(Debug)]
-enum Life {
-    Running,
-    /// The caller has outlasted `max.poll.interval.ms`, so the member is out of the group.
-    Stalled,
-    Closing {
-        deadline: Time,
-        /// Why the last commit did not come off, if it did not.
-        failure: Option<Error>,
-    },
-}
+/// Decides which partitions a consumer reads, and where they start.
+pub(super) trait Group: fmt::Debug + Send {
+    fn take_command(&mut self, command: Command, parts: &mut Parts<'_>);
 
-/// The requests about offsets, which need a `group.id`.
-#[derive(Debug)]
-struct Offsets {
-    stored: StoredOffsets,
-    commits: Commits,
-}
+    fn take_event(&mut self, event: Event<Completed>, parts: &mut Parts<'_>);
 
-#[derive(Debug)]
-pub(super) struct Group {
-    member: Box<dyn Member>,
-    /// Whether the consumer chose its own partitions.
-    is_outsider: bool,
-    offsets: Option<Offsets>,
-    ownership: Ownership,
-    topics: Topics,
-    life: Life,
-    /// The caller's count of calls at the last look, and when it was last seen to change.
-    polls: u64,
-    polled_at: Option<Time>,
-    check_caller_at: Time,
-    outcome: Option<Result<CommitReport, Error>>,
-}
-
-impl Group {
-    pub(super) fn new(
-        config: &Arc<ConsumerConfig>,
-        wanted: Wanted,
-        mut random: fastrand::Rng,
-    ) -> Self {
-        let group_id = config.group_id.as_deref().unwrap_or_default();
-        let [joining, fetching, committing] =
-            [(); 3].map(|()| CoordinatorCalls::new(group_id, random.fork()));
-        let mut ownership = Ownership::default();
-        let member: Box<dyn Member> = match (&wanted, config.protocol) {
-            (Wanted::Partitions(chosen), _) => {
-                ownership.set_target(chosen.clone());
-                let group_id = config.group_id.clone();
-                Box::new(Outsider { group_id })
-            }
-            (_, GroupProtocol::Classic) => Box::new(ClassicMember::new(config.clone(), joining)),
-            (_, GroupProtocol::Consumer) => {
-                Box::new(BrokerSideMember::new(config.clone(), joining, &mut random))
-            }
-        };
-        Self {
-            member,
-            is_outsider: matches!(wanted, Wanted::Partitions(_)),
-            offsets: config.group_id.is_some().then(|| Offsets {
-                stored: StoredOffsets::new(fetching),
-                commits: Commits::new(committing),
-            }),
-            ownership,
-            topics: Topics::new(wanted),
-            life: Life::Running,
-            polls: 0,
-            polled_at: None,
-            check_caller_at: Time::ZERO,
-            outcome: None,
-        }
-    }
-
-    fn with_member<T>(
-        &mut self,
-        parts: &mut Parts<'_>,
-        work: impl FnOnce(&mut dyn Member, &mut Context<'_, '_>) -> T,
-    ) -> T {
-        let mut context = Context {
-            parts,
-            ownership: &mut self.ownership,
-            topics: &mut self.topics,
-            intent: match self.life {
-                Life::Running => Intent::Stay,
-                Life::Stalled | Life::Closing { .. } => Intent::Leave,
-            },
-        };
-        work(&mut *self.member, &mut context)
-    }
-
-    pub(super) fn take_command(&mut self, command: Command, parts: &mut Parts<'_>) {
-        match (command, &mut self.offsets) {
-            (Command::Commit(reply), Some(offsets)) => {
-                offsets
-                    .commits
-                    .add_waiter(reply, &mut self.ownership, parts)
-            }
-            (Command::Commit(reply), None) => {
-                let message = "offsets are committed to a group; call .group(…) or set group.id";
-                let _ = reply.send(Err(Error::new(ErrorKind::Config, message)));
-            }
-            (Command::Subscribe(wanted), _) => self.topics.subscribe(wanted),
-            (Command::Close(timeout), _) => self.close(timeout, Ok(()), parts),
-        }
-    }
-
-    pub(super) fn take_event(&mut self, event: Event<Completed>, parts: &mut Parts<'_>) {
-        let taken = match event {
-            Event::Reply(completed) => self.take_reply(completed, parts),
-            Event::Topic {
-                name,
-                asked_at,
-                error,
-            } => {
-                self.topics.take_answer(&name, asked_at, error, parts);
-                Ok(())
-            }
-            Event::AllTopics(listed) => {
-                self.topics.take_listing(&listed, parts);
-                Ok(())
-            }
-            Event::NoCoordinator { error, .. } if is_final_lookup_failure(&error) => {
-                Err(error.at(Stage::Group))
-            }
-            Event::Refused { error, .. } => Err(error),
-            Event::NoCoordinator { .. } | Event::Unreachable { .. } => Ok(()),
-        };
-        if let Err(error) = taken {
-            // What is done is still committed, if the coordinator will have it.
-            self.close(UNATTENDED_CLOSE_TIMEOUT, Err(error), parts);
-        }
-    }
-
-    fn take_reply(&mut self, completed: Completed, parts: &mut Parts<'_>) -> Result<(), Error> {
-        match (completed, &mut self.offsets) {
-            (Completed::Member(reply), _) => {
-                self.with_member(parts, |member, context| member.take_reply(reply, context))
-            }
-            (Completed::OffsetFetch(reply), Some(offsets)) => {
-                offsets
-                    .stored
-                    .take_reply(reply, &mut self.ownership, &self.topics, parts)
-            }
-            (Completed::OffsetCommit(reply), Some(offsets)) => {
-                let Some(refused) =
-                    offsets
-                        .commits
-                        .take_reply(reply, &mut self.ownership, parts)?
-                else {
-                    return Ok(());
-                };
-                self.with_member(parts, |member, context| {
-                    member.take_commit_refusal(refused, context)
-                })
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Half of the time is for the messages in hand, and half for committing and leaving.
-    fn close(&mut self, timeout: Duration, ending: Result<(), Error>, parts: &mut Parts<'_>) {
-        let mut deadline = parts.now + timeout;
-        let mut drain_until = parts.now + timeout / 2;
-        let mut failure = None;
-        if let Life::Closing {
-            deadline: earlier,
-            failure: earlier_failure,
-        } = &mut self.life
-        {
-            deadline = deadline.min(*earlier);
-            drain_until = drain_until.min(self.ownership.give_up_all_by.unwrap_or(Time::NEVER));
-            failure = earlier_failure.take();
-        } else {
-            self.ownership.left_undone.clear();
-        }
-        self.life = Life::Closing { deadline, failure };
-        self.ownership.give_up_all(Some(drain_until));
-        parts.buffer.lock().stop_delivery(ending);
-    }
+    /// Takes on the partitions that the caller has assigned, if it assigns any.
+    fn follow_caller(&mut self, _parts: &mut Parts<'_>) {}
 
     /// Follows the timers and the last events, up to the point of sending anything.
-    pub(super) fn update(&mut self, parts: &mut Parts<'_>) {
-        self.check_caller(parts);
-        self.topics.update(parts);
-        self.with_member(parts, |member, context| member.update(context));
-        let commits = self.offsets.as_mut().map(|offsets| &mut offsets.commits);
-        let commits_by_itself = commits.is_some() && parts.config.auto_commit;
-        let mut awaited = BTreeSet::new();
-        if let Some(commits) = commits {
-            commits.run_timer(&mut self.ownership, parts);
-            awaited = commits.awaited();
-        }
-        let timeout_error = || commit_timeout_error(self.offsets.as_ref());
-        self.ownership
-            .reconcile(commits_by_itself, &awaited, timeout_error, parts);
-        if self.offsets.is_none() {
-            for id in stored_offsets::waiting_partitions(&self.topics, parts) {
-                stored_offsets::start(&id, None, &mut self.ownership, &self.topics, parts);
-            }
-        }
-    }
+    fn update(&mut self, parts: &mut Parts<'_>);
 
-    /// The broker cannot see that a program has stopped reading, so the member leaves by itself.
-    fn check_caller(&mut self, parts: &mut Parts<'_>) {
-        let limit = parts.config.max_poll_interval;
-        if self.is_outsider || parts.now < self.check_caller_at {
-            return;
-        }
-        self.check_caller_at = parts.now
-            + CALLER_CHECK_INTERVAL
-                .min(limit / 4)
-                .max(Duration::from_millis(1));
-        let mut buffer = parts.buffer.lock();
-        let has_polled = std::mem::replace(&mut self.polls, buffer.polls) != self.polls;
-        if has_polled || self.polled_at.is_none() {
-            self.polled_at = Some(parts.now);
-        }
-        buffer.wake_all();
-        match self.life {
-            Life::Stalled if has_polled && self.member.has_left() => {
-                self.life = Life::Running;
-                self.ownership.give_up_all(None);
-                self.ownership.left_undone.clear();
-            }
-            Life::Running if self.polled_at.is_some_and(|at| at + limit <= parts.now) => {
-                self.life = Life::Stalled;
-                self.ownership.give_up_all(Some(parts.now));
-                let count = self.ownership.owned.len();
-                buffer.metrics.partitions_lost += count as u64;
-                let text = format!(
-                    "the program has asked for no record in {limit:?} (max.poll.interval.ms), so the \
-                     consumer has lost its {count} partitions; it joins again at the next call"
-                );
-                buffer.notify(Notice::new(NoticeKind::Lost, text));
-            }
-            _ => {}
-        }
-    }
-
-    pub(super) fn send_requests(&mut self, parts: &mut Parts<'_>) {
-        self.with_member(parts, |member, context| member.send(context));
-        let identity = self.member.identity();
-        if let Some(offsets) = &mut self.offsets {
-            if let Some(member) = &identity {
-                offsets.stored.send(member, &self.topics, parts);
-                offsets.commits.send(member, &mut self.ownership, parts);
-            }
-            offsets.commits.answer_waiters(&self.ownership, parts);
-        }
-        parts.buffer.lock().member = identity;
-        self.report_uncommitted(parts);
-        self.finish_if_closed(parts);
-    }
-
-    fn report_uncommitted(&mut self, parts: &mut Parts<'_>) {
-        let Some((_, why)) = std::mem::take(&mut self.ownership.uncommitted).pop() else {
-            return;
-        };
-        if let Life::Closing { failure, .. } = &mut self.life {
-            failure.get_or_insert(why);
-        } else if why.kind() == ErrorKind::TimedOut {
-            let text = format!(
-                "partitions were given up without their last commit, so finished work may be repeated: {why}"
-            );
-            parts
-                .buffer
-                .lock()
-                .notify(Notice::new(NoticeKind::CommitFailed, text));
-        }
-    }
-
-    fn finish_if_closed(&mut self, parts: &mut Parts<'_>) {
-        let Life::Closing { deadline, failure } = &mut self.life else {
-            return;
-        };
-        if *deadline <= parts.now {
-            let error = commit_timeout_error(self.offsets.as_ref());
-            self.ownership.lose_all(&error, parts);
-            if !self.ownership.uncommitted.is_empty()
-                && self.offsets.is_some()
-                && parts.config.auto_commit
-            {
-                failure.get_or_insert(error);
-            }
-        } else if !self.ownership.owned.is_empty() || !self.member.has_left() {
-            return;
-        }
-        let undone = std::mem::take(&mut self.ownership.left_undone);
-        self.outcome = Some(match failure.take() {
-            None => Ok(CommitReport { undone }),
-            Some(cause) => {
-                let message =
-                    "the consumer closed without its last commit, so finished work may be repeated";
-                Err(Error::new(cause.kind(), message).caused_by(cause))
-            }
-        });
-    }
+    fn send_requests(&mut self, parts: &mut Parts<'_>);
 
     /// How the consumer has closed, once it has.
-    pub(super) fn take_outcome(&mut self) -> Option<Result<CommitReport, Error>> {
-        self.outcome.take()
-    }
+    fn take_outcome(&mut self) -> Option<Result<CommitReport, Error>>;
 
-    pub(super) fn deadline(&self, now: Time) -> Time {
-        let mut timers = Vec::from(self.member.timers());
-        timers.extend([
-            self.ownership.deadline(),
-            self.topics.deadline(),
-            self.check_caller_at,
-        ]);
-        if let Some(offsets) = &self.offsets {
-            timers.extend([offsets.stored.deadline(), offsets.commits.deadline(now)]);
-        }
-        if let Life::Closing { deadline, .. } = self.life {
-            timers.push(deadline);
-        }
-        // What is overdue waits for a connection or a reply, which have deadlines of their own.
-        timers
-            .into_iter()
-            .filter(|&at| at > now)
-            .min()
-            .unwrap_or(Time::NEVER)
+    fn deadline(&self, now: Time) -> Time;
+}
+
+fn new_member(config: &Arc<ConsumerConfig>, random: &mut fastrand::Rng) -> Box<dyn Member> {
+    let group_id = config.group_id.as_deref().unwrap_or_default();
+    let calls = CoordinatorCalls::new(group_id, random.fork());
+    match config.protocol {
+        GroupProtocol::Classic => Box::new(ClassicMember::new(config.clone(), calls)),
+        GroupProtocol::Consumer => Box::new(BrokerSideMember::new(config.clone(), calls, random)),
     }
 }
 
-fn commit_timeout_error(offsets: Option<&Offsets>) -> Error {
-    match offsets {
-        Some(offsets) => offsets.commits.timeout_error(),
-        None => Error::new(ErrorKind::Closed, "the consumer closed"),
+/// Takes any event but a reply. Trying again will not mend an error.
+fn take_cluster_event(
+    event: Event<Completed>,
+    topics: &mut Topics,
+    parts: &mut Parts<'_>,
+) -> Result<(), Error> {
+    match event {
+        Event::Topic {
+            name,
+            asked_at,
+            error,
+        } => topics.take_answer(&name, asked_at, error, parts),
+        Event::AllTopics(listed) => topics.take_listing(&listed, parts),
+        Event::NoCoordinator { error, .. } if is_final_lookup_failure(&error) => {
+            return Err(error.at(Stage::Group));
+        }
+        Event::Refused { error, .. } => return Err(error),
+        Event::Reply(_) | Event::NoCoordinator { .. } | Event::Unreachable { .. } => {}
     }
+    Ok(())
 }
 
 fn is_final_lookup_failure(error: &Error) -> bool {
     let may_pass = |code: ErrorCode| code.is_retriable() || code == ErrorCode::UNKNOWN_SERVER_ERROR;
     error.kind() == ErrorKind::Unsupported
         || !error.is_security() && error.code().is_some_and(|code| !may_pass(code))
+}
+
+/// What is overdue waits for a connection or a reply, which have deadlines of their own.
+fn earliest(timers: impl IntoIterator<Item = Time>, now: Time) -> Time {
+    let coming = timers.into_iter().filter(|&at| at > now);
+    coming.min().unwrap_or(Time::NEVER)
 }

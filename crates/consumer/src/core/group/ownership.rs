@@ -7,6 +7,7 @@ use std::time::Duration;
 use kurier_cluster::{Error, Time, TopicPartition};
 
 use super::Parts;
+use super::member::Owner;
 use crate::buffer::{BufferId, State};
 use crate::core::partition::PartitionState;
 use crate::notice::{Notice, NoticeKind};
@@ -56,7 +57,7 @@ pub(super) struct Ownership {
     /// Whether `owned` is what it should be.
     is_settled: bool,
     /// Changes whenever a partition is added to `owned` or removed from it.
-    pub(super) version: u64,
+    version: u64,
     next_check_at: Option<Time>,
     /// Where each partition stood when it was given up, in case the group's offsets expire.
     pub(super) last_positions: BTreeMap<TopicPartition, LogPosition>,
@@ -66,38 +67,33 @@ pub(super) struct Ownership {
     pub(super) uncommitted: Vec<(BufferId, Error)>,
 }
 
-impl Ownership {
-    pub(super) fn target(&self) -> &BTreeSet<TopicPartition> {
+impl Owner for Ownership {
+    fn owned(&self) -> Vec<&TopicPartition> {
+        self.owned.keys().collect()
+    }
+
+    fn owns_any(&self) -> bool {
+        !self.owned.is_empty()
+    }
+
+    fn version(&self) -> u64 {
+        self.version
+    }
+
+    fn target(&self) -> &BTreeSet<TopicPartition> {
         &self.target
     }
 
-    pub(super) fn set_target(&mut self, target: BTreeSet<TopicPartition>) {
+    fn set_target(&mut self, target: BTreeSet<TopicPartition>) {
         self.is_settled &= target == self.target;
         self.target = target;
     }
 
-    pub(super) fn give_up_all(&mut self, drain_until: Option<Time>) {
-        self.give_up_all_by = drain_until;
-        self.is_settled = false;
-    }
-
-    /// Whether the member owns its target and nothing else.
-    pub(super) fn is_settled(&self) -> bool {
+    fn is_settled(&self) -> bool {
         self.is_settled
     }
 
-    /// A partition has reached [`Phase::Released`].
-    pub(super) fn note_release(&mut self) {
-        self.is_settled = false;
-    }
-
-    pub(super) fn deadline(&self) -> Time {
-        self.next_check_at.unwrap_or(Time::NEVER)
-    }
-
-    /// The group has gone on without this member. Its partitions may have other owners already, so
-    /// nothing more is delivered or committed.
-    pub(super) fn lose_all(&mut self, why: &Error, parts: &mut Parts<'_>) {
+    fn lose_all(&mut self, why: &Error, parts: &mut Parts<'_>) {
         self.set_target(BTreeSet::new());
         if self.owned.is_empty() {
             return;
@@ -115,6 +111,22 @@ impl Ownership {
             self.remove(&id, owned.buffer, &mut buffer);
         }
         self.is_settled = false;
+    }
+}
+
+impl Ownership {
+    pub(super) fn give_up_all(&mut self, drain_until: Option<Time>) {
+        self.give_up_all_by = drain_until;
+        self.is_settled = false;
+    }
+
+    /// A partition has reached [`Phase::Released`].
+    pub(super) fn note_release(&mut self) {
+        self.is_settled = false;
+    }
+
+    pub(super) fn deadline(&self) -> Time {
+        self.next_check_at.unwrap_or(Time::NEVER)
     }
 
     fn note_if_uncommitted(&mut self, owned: &Owned, buffer: &State, why: impl FnOnce() -> Error) {

@@ -35,6 +35,8 @@ pub(super) struct Topics {
     wanted: Wanted,
     /// The topics that the member tells its group of. `None` until a pattern has been matched.
     subscribed: Option<BTreeSet<Arc<str>>>,
+    /// Whether a listing has been matched against the present pattern. Later matches are new topics.
+    has_matched: bool,
     /// The other members' topics, while this member leads a classic group.
     of_others: BTreeSet<Arc<str>>,
     watched: BTreeMap<Arc<str>, Watched>,
@@ -48,6 +50,7 @@ impl Topics {
         let mut topics = Self {
             wanted: wanted.clone(),
             subscribed: None,
+            has_matched: false,
             of_others: BTreeSet::new(),
             watched: BTreeMap::new(),
             is_outdated: true,
@@ -58,11 +61,30 @@ impl Topics {
     }
 
     pub(super) fn subscribe(&mut self, wanted: Wanted) {
-        if !matches!(wanted, Wanted::Pattern(_)) {
+        if !matches!(wanted, Wanted::Pattern(..)) {
             self.subscribed = Some(wanted.named_topics());
         }
         self.wanted = wanted;
+        self.has_matched = false;
         self.is_outdated = true;
+    }
+
+    /// Forgets the subscription, so that the next one starts afresh.
+    pub(super) fn unsubscribe(&mut self) {
+        self.subscribe(Wanted::Topics(BTreeSet::new()));
+        self.subscribed = None;
+        self.of_others.clear();
+    }
+
+    /// The caller has assigned or unassigned partitions, of any topics.
+    pub(super) fn note_assignment(&mut self) {
+        self.is_outdated = true;
+    }
+
+    /// Whether a topic that is subscribed to is known to exist.
+    pub(super) fn has_any(&self, parts: &Parts<'_>) -> bool {
+        let mut subscribed = self.subscribed.iter().flatten();
+        subscribed.any(|name| parts.cluster.metadata().topic(name).is_some())
     }
 
     pub(super) fn subscribed(&self) -> Option<&BTreeSet<Arc<str>>> {
@@ -82,25 +104,39 @@ impl Topics {
     /// Has the cluster watch the topics that are needed, and no others.
     pub(super) fn update(&mut self, parts: &mut Parts<'_>) {
         if std::mem::take(&mut self.is_outdated) {
+            if !self.has_matched && self.subscribed.is_some() {
+                // A pattern may have replaced another, and only a new watch brings a listing at once.
+                parts.cluster.watch_all(false);
+            }
             parts
                 .cluster
-                .watch_all(matches!(self.wanted, Wanted::Pattern(_)));
+                .watch_all(matches!(self.wanted, Wanted::Pattern(..)));
             let needed: BTreeSet<_> = self
                 .subscribed
                 .iter()
                 .flatten()
                 .chain(&self.of_others)
+                .chain(parts.assignment.topics.keys())
                 .collect();
             self.watched.retain(|name, _| {
-                let is_needed = needed.contains(name) || parts.assignment.topics.contains_key(name);
+                let is_needed = needed.contains(name);
                 if !is_needed {
                     parts.cluster.unwatch(name);
                 }
                 is_needed
             });
             for name in needed {
-                self.watched.entry(name.clone()).or_default();
+                let is_new = self
+                    .watched
+                    .entry(name.clone())
+                    .or_default()
+                    .asked_at
+                    .is_none();
                 parts.cluster.watch(name);
+                // Only librdkafka's consumers ask for a topic to be made.
+                if is_new && parts.config.manual.is_some() && self.is_subscribed(name) {
+                    parts.cluster.refresh(name, true);
+                }
             }
         }
         if self.refresh_at <= parts.now {
@@ -130,6 +166,8 @@ impl Topics {
         error: Option<Error>,
         parts: &mut Parts<'_>,
     ) {
+        let is_assigned_by_hand =
+            parts.config.manual.is_some() && parts.assignment.topics.contains_key(name);
         let is_subscribed = self.is_subscribed(name);
         let Some(topic) = self.watched.get_mut(name) else {
             return;
@@ -152,17 +190,20 @@ impl Topics {
             return;
         }
         topic.first_count.get_or_insert(0);
-        if !std::mem::replace(&mut topic.is_unavailable, true) && is_subscribed {
+        // A topic that is assigned by hand may only just have been made, so its absence is no error.
+        let is_reported =
+            is_subscribed || is_assigned_by_hand && error.kind() != ErrorKind::UnknownTopic;
+        if !std::mem::replace(&mut topic.is_unavailable, true) && is_reported {
             let text = format!("{error}; the topic will be read as soon as it can be");
             parts
                 .buffer
                 .lock()
-                .notify(Notice::new(NoticeKind::TopicUnavailable, text));
+                .notify(Notice::new(NoticeKind::TopicUnavailable, text).caused_by(error));
         }
     }
 
     pub(super) fn take_listing(&mut self, listed: &[TopicInfo], parts: &mut Parts<'_>) {
-        let Wanted::Pattern(pattern) = &self.wanted else {
+        let Wanted::Pattern(pattern, names) = &self.wanted else {
             return;
         };
         let excludes_internal = parts.config.excludes_internal_topics;
@@ -173,9 +214,14 @@ impl Topics {
             .iter()
             .filter(is_match)
             .map(|topic| topic.name.clone())
+            .chain(names.iter().cloned())
             .collect();
-        if let Some(before) = &self.subscribed {
-            for name in matched.difference(before) {
+        let had_matched = std::mem::replace(&mut self.has_matched, true);
+        if had_matched && let Some(before) = &self.subscribed {
+            for name in matched
+                .difference(before)
+                .filter(|&name| !names.contains(name))
+            {
                 self.watched.entry(name.clone()).or_default().first_count = Some(0);
             }
         }

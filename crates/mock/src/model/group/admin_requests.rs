@@ -1,12 +1,75 @@
-//! The requests that look at groups from outside.
+//! The requests that list, describe and delete groups.
 
+use std::collections::BTreeMap;
+
+use kurier_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kurier_protocol::messages::describe_groups_response::DescribedGroup;
-use kurier_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
+use kurier_protocol::messages::list_groups_response::ListedGroup;
+use kurier_protocol::messages::*;
+use kurier_protocol::{ErrorCode, StrBytes};
 
-use super::Group;
+use super::{Group, error_number};
 use crate::model::{Answer, Call, Model};
 
 impl Model {
+    /// Each broker lists the groups that it coordinates. The request's filters are not applied.
+    pub(in crate::model) fn list_groups(
+        &mut self,
+        call: Call,
+        _: ListGroupsRequest,
+    ) -> Option<Answer> {
+        let mut groups = BTreeMap::new();
+        if call.broker == self.coordinator {
+            for (id, ..) in self.offsets.committed.keys() {
+                groups.insert(id, ListedGroup::default().with_group_state("Empty".into()));
+            }
+            for (id, group) in &self.groups.by_id {
+                let listed = ListedGroup::default().with_protocol_type("consumer".into());
+                let state = match group {
+                    Group::Classic(group) => group.describe().group_state,
+                    Group::BrokerSide(_) if group.member_ids().is_empty() => "Empty".into(),
+                    Group::BrokerSide(_) => "Stable".into(),
+                };
+                groups.insert(id, listed.with_group_state(state));
+            }
+        }
+        let groups = groups
+            .into_iter()
+            .map(|(id, group)| group.with_group_id(StrBytes::from(id.clone()).into()));
+        let mut response = ListGroupsResponse::default().with_groups(groups.collect());
+        response.error_code = error_number(&self.scripted(call, None, None));
+        call.reply::<ListGroupsRequest>(&response)
+    }
+
+    pub(in crate::model) fn delete_groups(
+        &mut self,
+        call: Call,
+        request: DeleteGroupsRequest,
+    ) -> Option<Answer> {
+        let results = request.groups_names.into_iter().map(|id| {
+            let deleted = self
+                .coordinates_group(call, &id)
+                .and_then(|()| self.delete_group(&id));
+            DeletableGroupResult::default()
+                .with_group_id(id)
+                .with_error_code(error_number(&deleted))
+        });
+        call.reply::<DeleteGroupsRequest>(
+            &DeleteGroupsResponse::default().with_results(results.collect()),
+        )
+    }
+
+    fn delete_group(&mut self, id: &str) -> Result<(), ErrorCode> {
+        if !self.group_members(id).is_empty() {
+            return Err(ErrorCode::NON_EMPTY_GROUP);
+        }
+        if self.groups.by_id.remove(id).is_none() && self.offsets.of_group(id).next().is_none() {
+            return Err(ErrorCode::GROUP_ID_NOT_FOUND);
+        }
+        self.forget_group_offsets(id);
+        Ok(())
+    }
+
     /// As in Kafka, a group of KIP-848 is described as one that does not exist.
     pub(in crate::model) fn describe_groups(
         &mut self,

@@ -228,7 +228,10 @@ impl Sender {
     }
 
     pub(super) fn queue_snapshot(&mut self) -> QueueSnapshot {
-        let mut snapshot = QueueSnapshot::default();
+        let mut snapshot = QueueSnapshot {
+            identity: self.sequencing.identity(),
+            ..QueueSnapshot::default()
+        };
         for topic in self.accumulator.topics.all() {
             let mut partitions = Vec::new();
             for buffer in topic.partition_buffers() {

@@ -22,7 +22,9 @@ use super::Completed;
 use super::sequencing::{
     DrainRequest, ProducerIdAndEpoch, SendDecision, SequenceState, Sequencing, SequencingReply,
 };
-use crate::accumulator::{Ending, OffsetsJob, Phase, RecordAccumulator, SharedTransaction};
+use crate::accumulator::{
+    Ending, IdentitySnapshot, OffsetsJob, Phase, RecordAccumulator, SharedTransaction,
+};
 
 /// The first Produce version that adds its partitions to the transaction.
 const IMPLICIT_ADD_SINCE: i16 = 12;
@@ -155,6 +157,13 @@ impl TransactionManager {
 }
 
 impl Sequencing for TransactionManager {
+    fn identity(&self) -> Option<IdentitySnapshot> {
+        Some(IdentitySnapshot {
+            id_and_epoch: self.id_and_epoch.map(|held| (held.producer_id, held.epoch)),
+            transaction: Some(self.shared.lock().phase),
+        })
+    }
+
     fn decide(
         &mut self,
         topic: &Arc<str>,

@@ -8,13 +8,14 @@ use kurier_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
 use kurier_protocol::messages::*;
+use kurier_protocol::offset_fetch::StoredOffset;
 use kurier_protocol::{Api, StrBytes, wire_topic_name};
 
 use super::{TransactionManager, TransactionRequest, TransactionResponse};
 use crate::accumulator::Ending;
 use crate::core::Completed;
 use crate::core::sequencing::{ProducerIdAndEpoch, SequencingReply};
-use crate::group_offsets::{GroupOffsets, NextOffset};
+use crate::group_offsets::GroupOffsets;
 
 /// The first version of EndTxn and of TxnOffsetCommit that follows KIP-890.
 const KIP_890_SINCE: i16 = 5;
@@ -218,11 +219,12 @@ fn offsets_request(offsets: &GroupOffsets, spares_empty_groups: bool) -> TxnOffs
     } else {
         &offsets.member
     };
-    let partition = |(&index, next): (&u32, &NextOffset)| {
+    let partition = |(&index, next): (&u32, &StoredOffset)| {
         TxnOffsetCommitRequestPartition::default()
             .with_partition_index(index as i32)
             .with_committed_offset(next.offset)
             .with_committed_leader_epoch(next.leader_epoch.unwrap_or(-1))
+            .with_committed_metadata(Some(text(&next.metadata)))
     };
     let topics = offsets.offsets.iter().map(|(name, partitions)| {
         TxnOffsetCommitRequestTopic::default()

@@ -17,7 +17,7 @@ impl ClassicMember {
     fn reach_for_heartbeat(&mut self, context: &mut Context<'_, '_>) -> Option<Peer> {
         match self.phase {
             Phase::Idle | Phase::ReadyToSync => self.calls.reach(context.parts),
-            Phase::Joining(held) | Phase::Syncing(held) if !context.ownership.owned.is_empty() => {
+            Phase::Joining(held) | Phase::Syncing(held) if context.ownership.owns_any() => {
                 self.calls.reach_beside(held.peer, context.parts)
             }
             Phase::Joining(_) | Phase::Syncing(_) | Phase::Leaving => None,

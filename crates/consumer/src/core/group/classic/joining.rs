@@ -56,7 +56,7 @@ impl ClassicMember {
         let mut subscription = Subscription {
             topics: topics.iter().map(|topic| topic.to_string()).collect(),
             user_data: None,
-            owned: by_topic(context.ownership.owned.keys()),
+            owned: by_topic(context.ownership.owned().into_iter()),
             generation: self.last_assignment.generation,
             rack: self.config.rack.clone(),
         };
@@ -265,10 +265,10 @@ impl ClassicMember {
         // The partitions that a cooperative member gives up are handed out in a second round.
         self.needs_join |= context
             .ownership
-            .owned
-            .keys()
+            .owned()
+            .into_iter()
             .any(|id| !target.contains(id));
-        context.ownership.set_target(target);
+        context.ownership.take_assignment(target);
         self.last_assignment = StickyUserData {
             partitions: assigned,
             generation: self.generation,

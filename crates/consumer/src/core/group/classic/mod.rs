@@ -15,9 +15,8 @@ use kurier_protocol::messages::leave_group_request::MemberIdentity;
 use kurier_protocol::messages::{GroupId, LeaveGroupRequest};
 use kurier_protocol::{ErrorCode, StrBytes};
 
-use super::commits::MemberRefused;
 use super::coordinator::CoordinatorCalls;
-use super::member::{Context, Intent, Member, session_expired};
+use super::member::{Context, Intent, Member, MemberRefused, session_expired};
 use crate::config::ConsumerConfig;
 use crate::core::request::{Completed, MemberReply};
 use crate::report::GroupMember;
@@ -234,7 +233,7 @@ impl Member for ClassicMember {
     }
 
     fn update(&mut self, context: &mut Context<'_, '_>) {
-        let owns_any = !context.ownership.owned.is_empty();
+        let owns_any = context.ownership.owns_any();
         if context.intent == Intent::Leave {
             match self.phase {
                 // The request may be held for minutes, and nothing else would pass it.
@@ -284,9 +283,7 @@ impl Member for ClassicMember {
 
     fn send(&mut self, context: &mut Context<'_, '_>) {
         match self.phase {
-            Phase::Idle
-                if context.intent == Intent::Leave && context.ownership.owned.is_empty() =>
-            {
+            Phase::Idle if context.intent == Intent::Leave && !context.ownership.owns_any() => {
                 self.send_leave(context)
             }
             Phase::Idle
