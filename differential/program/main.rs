@@ -1,9 +1,10 @@
-//! Uses rdkafka's producer API, and prints what it sees as `NN label<TAB>value`.
+//! Uses rdkafka's API, and prints what it sees as `NN label<TAB>value`.
 //!
-//! `NN` numbers the behaviour that programs rely on. A value holds nothing that differs between two
-//! runs of the same crate.
+//! `NN` numbers the behaviour that programs rely on, and a consumer's starts with `C`. A value holds
+//! nothing that differs between two runs of the same crate.
 
 mod cluster;
+mod consuming;
 mod creation;
 mod mock;
 mod observing;
@@ -12,6 +13,7 @@ mod records;
 mod support;
 mod transactions;
 
+use std::sync::Mutex;
 use std::thread;
 
 const CASES: &[fn()] = &[
@@ -44,8 +46,17 @@ const CASES: &[fn()] = &[
 
 fn main() {
     observing::watch_the_log();
-    // A few at a time: most of them wait, and some count on not being starved.
-    for cases in CASES.chunks(4) {
-        thread::scope(|scope| cases.iter().for_each(|case| drop(scope.spawn(case))));
-    }
+    // Most cases wait, and some of the producer's count on not being starved.
+    run(CASES, 4);
+    run(consuming::CASES, 10);
+}
+
+fn run(cases: &[fn()], threads: usize) {
+    let remaining = Mutex::new(cases.iter());
+    let next = || remaining.lock().unwrap().next();
+    thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| std::iter::from_fn(next).for_each(|case| case()));
+        }
+    });
 }

@@ -66,6 +66,12 @@ pub fn queue_full() {
         (recorder.count(), send(&producer, record(&topic, "x"))),
     );
 
+    let (lingering, recorder) =
+        base(&[("queue.buffering.max.messages", "1"), ("linger.ms", "5000")]);
+    let sends = [0; 2].map(|_| send(&lingering, record(&topic, "x")));
+    lingering.poll(millis(500));
+    see("05 a full queue still lingers", (sends, recorder.count()));
+
     let accepted = |settings: Settings, payload: &str| {
         let (producer, _) = base(settings);
         (0..200_000)
@@ -286,6 +292,18 @@ pub fn dropping() {
     let outcome =
         block_on(queued).map(|result| result.map_err(|(error, what)| (error, contents(&what))));
     see("10 a future", (pending, outcome));
+
+    let hasty: FutureProducer = config(&[NOWHERE, ("message.timeout.ms", "1")])
+        .create()
+        .unwrap();
+    let queued = hasty
+        .send_result(FutureRecord::<str, str>::to("t").payload("x"))
+        .unwrap();
+    drop(hasty);
+    see(
+        "10 a future that is about to expire",
+        block_on(queued).unwrap().unwrap_err().0,
+    );
 
     let cluster = MockCluster::new(1).unwrap();
     let slow = |purge: Option<PurgeConfig>| {

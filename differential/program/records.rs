@@ -189,6 +189,11 @@ pub fn reports() {
     see("07 only errors, from the broker", recorder.outcomes());
     see("07 refused records", recorder.contents());
 
+    let (producer, recorder) = base(&[("acks", "2")]);
+    send(&producer, record(&crate::support::topic(1, &[]), "x"));
+    producer.flush(PATIENCE).unwrap();
+    see("07 with acks=2", recorder.outcomes());
+
     let (producer, recorder) = base(&[("acks", "0")]);
     send(&producer, record(&topic, "unanswered").key("k"));
     see(

@@ -62,8 +62,14 @@ pub fn admin(settings: Settings) -> AdminClient<DefaultClientContext> {
 }
 
 pub fn topic(partitions: i32, settings: Settings) -> String {
-    let (name, admin) = (new_name(), admin(&[]));
-    let topic = NewTopic::new(&name, partitions, TopicReplication::Fixed(1));
+    let name = new_name();
+    create_topic(&name, partitions, settings);
+    name
+}
+
+pub fn create_topic(name: &str, partitions: i32, settings: Settings) {
+    let admin = admin(&[]);
+    let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
     let topic = NewTopic {
         config: settings.to_vec(),
         ..topic
@@ -72,11 +78,10 @@ pub fn topic(partitions: i32, settings: Settings) -> String {
     let is_served = |partition| {
         admin
             .inner()
-            .fetch_watermarks(&name, partition, PATIENCE)
+            .fetch_watermarks(name, partition, PATIENCE)
             .is_ok()
     };
     assert!(eventually(|| is_served(0) && is_served(partitions - 1)));
-    name
 }
 
 pub fn stored(topic: &str, partitions: i32) -> Vec<witness::Stored> {

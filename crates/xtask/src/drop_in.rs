@@ -9,7 +9,8 @@ use crate::kafka::{Cluster, Layout, NEWEST, secure};
 
 /// This page's table of differences names the observations that must differ. No other may.
 const MANUAL: &str = "docs/migrating.md";
-const BEHAVIOURS: u32 = 21;
+/// The labels of the producer's behaviours start with a number, and the consumer's with `C` and a number.
+const BEHAVIOURS: [(&str, u32); 2] = [("", 21), ("C", 27)];
 
 pub fn run() -> Result<()> {
     let folder = crate::root().join("differential");
@@ -20,18 +21,22 @@ pub fn run() -> Result<()> {
     ]))?;
     let (node, certificates) = secure::start(NEWEST)?;
     let forgetful = start_forgetful_node()?;
-    let observe = |name: &str| -> Result<BTreeMap<String, String>> {
+    // A case that panics leaves the others running, and what they saw helps to explain it.
+    let mut failed = Vec::new();
+    let mut observe = |name: &'static str| -> Result<BTreeMap<String, String>> {
         let output = Command::new(folder.join("target/debug").join(name))
             .env("KURIER_SECURE_PORT", node.layout.port(1).to_string())
             .env("KURIER_CERTIFICATES", &certificates)
             .env("KURIER_FORGETFUL_NODE", forgetful.bootstrap())
             .stderr(Stdio::inherit())
             .output()?;
-        ensure!(
-            output.status.success(),
-            "`{name}` ended with {}",
-            output.status
-        );
+        if !output.status.success() {
+            failed.push(name);
+        }
+        std::fs::write(
+            folder.join("target").join(name).with_extension("txt"),
+            &output.stdout,
+        )?;
         let read = |line: &str| {
             line.split_once('\t')
                 .map(|(label, value)| (label.into(), value.into()))
@@ -44,12 +49,14 @@ pub fn run() -> Result<()> {
     };
     let real = observe("real")?;
     let ours = observe("ours")?;
-    for number in 1..=BEHAVIOURS {
-        let prefix = format!("{number:02} ");
-        ensure!(
-            real.keys().any(|label| label.starts_with(&prefix)),
-            "nothing shows behaviour {number}"
-        );
+    for (letter, count) in BEHAVIOURS {
+        for number in 1..=count {
+            let prefix = format!("{letter}{number:02} ");
+            ensure!(
+                real.keys().any(|label| label.starts_with(&prefix)),
+                "nothing shows behaviour {prefix}"
+            );
+        }
     }
 
     let manual = std::fs::read_to_string(crate::root().join(MANUAL))?;
@@ -82,6 +89,7 @@ pub fn run() -> Result<()> {
         "{} observations, of which {deliberate} differ as {MANUAL} says",
         labels.len()
     );
+    ensure!(failed.is_empty(), "a case has panicked in {failed:?}");
     ensure!(
         wrong == 0,
         "{wrong} observations do not agree with {MANUAL}"

@@ -1,5 +1,8 @@
 //! Reads topics with rdkafka's consumer. So one of the two programs has both crates side by side.
 
+#[path = "../../program/consuming/member.rs"]
+pub mod member;
+
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
