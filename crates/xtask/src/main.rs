@@ -7,11 +7,13 @@ mod drop_in;
 mod fuzz;
 mod imports;
 mod kafka;
+mod libraries;
 mod save_api;
 mod shapes;
+mod shims;
 
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -36,10 +38,14 @@ enum Task {
     Fuzz(fuzz::Arguments),
     /// Check that no crate's top-level modules import each other in a circle
     Imports,
+    /// Run other people's libraries' tests with rdkafka and with kurier. It needs CMake and what `drop-in` needs
+    Libraries(libraries::Arguments),
     /// Save a release's public API, for later commits to be checked against
     SaveApi(save_api::Arguments),
     /// Generate the message shapes from Kafka's specifications. It needs Java and Maven
     Shapes(shapes::Arguments),
+    /// Check that `[patch.crates-io]` puts each shim in rdkafka's place, by path and by git URL
+    Shims,
     /// Run the clients through faults on virtual time
     #[command(disable_help_flag = true)]
     Simulate {
@@ -58,6 +64,8 @@ fn main() -> Result<()> {
         Task::DropIn => drop_in::run(),
         Task::Fuzz(arguments) => fuzz::run(arguments),
         Task::Imports => imports::run(),
+        Task::Libraries(arguments) => libraries::run(&arguments),
+        Task::Shims => shims::run(),
         Task::SaveApi(arguments) => save_api::run(arguments),
         Task::Shapes(arguments) => shapes::run(arguments),
         Task::Simulate { arguments } => run(cargo()
@@ -86,4 +94,17 @@ fn run(command: &mut Command) -> Result<()> {
         .with_context(|| format!("cannot run {program:?}; is it installed?"))?;
     ensure!(status.success(), "{program:?} failed ({status})");
     Ok(())
+}
+
+/// Runs a program to its end, and returns its standard output if it succeeds.
+fn output_of(command: &mut Command) -> Result<String> {
+    let program = command.get_program().to_owned();
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot run {program:?}; is it installed?"))?;
+    ensure!(
+        output.status.success(),
+        "{program:?} failed ({})",
+        output.status
+    );
+    Ok(String::from_utf8(output.stdout)?)
 }

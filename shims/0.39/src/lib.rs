@@ -1,0 +1,3 @@
+//! kurier-rdkafka, under the name of rdkafka 0.39.
+
+pub use kurier_rdkafka::*;
