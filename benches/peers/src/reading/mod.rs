@@ -9,6 +9,10 @@ mod topic;
 mod with_rdkafka {
     include!("rdkafka_api.rs");
 }
+mod with_drop_in {
+    use kurier_rdkafka as rdkafka;
+    include!("rdkafka_api.rs");
+}
 
 use std::process::Stdio;
 

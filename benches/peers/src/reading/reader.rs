@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Result, bail};
 
 use super::tally::{Reading, Task};
-use super::{confluent, floor, kurier, with_rdkafka};
+use super::{confluent, floor, kurier, with_drop_in, with_rdkafka};
 use crate::peer::{go_program, java_program, name_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -19,6 +19,10 @@ pub enum Reader {
     ConfluentKafka,
     RdkafkaPoll,
     RdkafkaStream,
+    /// The program of `rdkafka-poll`, on kurier-rdkafka.
+    DropInPoll,
+    /// The program of `rdkafka-stream`, on kurier-rdkafka.
+    DropInStream,
     /// It needs Kafka's jars in `KURIER_KAFKA_CLASSPATH`.
     Java,
     /// It needs Go.
@@ -28,7 +32,10 @@ pub enum Reader {
 impl Reader {
     /// Whether kurier is judged against it.
     pub(super) fn is_rival(self) -> bool {
-        !matches!(self, Self::Floor | Self::Kurier | Self::KurierBatch)
+        !matches!(
+            self,
+            Self::Floor | Self::Kurier | Self::KurierBatch | Self::DropInPoll | Self::DropInStream
+        )
     }
 
     /// kurier is measured only with its defaults.
@@ -63,6 +70,8 @@ impl Reader {
             Self::ConfluentKafka => runtime.block_on(confluent::read(task)),
             Self::RdkafkaPoll => with_rdkafka::by_poll(task),
             Self::RdkafkaStream => runtime.block_on(with_rdkafka::by_stream(task)),
+            Self::DropInPoll => with_drop_in::by_poll(task),
+            Self::DropInStream => runtime.block_on(with_drop_in::by_stream(task)),
             Self::Java | Self::FranzGo => bail!("that client is a program of its own"),
         }
     }
