@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 use kurier::{Builder, Client, ConsumerBuilder};
+use kurier_cluster::config::Providers;
 
 use crate::WrongCall;
 
@@ -74,6 +75,7 @@ impl Connection {
             let wrong = || WrongCall("-X takes KEY=VALUE, and one has no `=`".to_owned());
             pairs.push(setting.split_once('=').ok_or_else(wrong)?);
         }
+        pairs.sort_by_key(|(key, _)| !Providers::is_key(key));
         if let Some(hosts) = &self.brokers {
             pairs.push(("bootstrap.servers", hosts));
         }

@@ -85,6 +85,10 @@
 //! | `gzip`, `snappy`, `lz4`, `zstd` | on | A codec each |
 //! | `tls` | on | TLS, with PEM certificates and keys |
 //! | `scram` | on | SCRAM logins. PLAIN and OAUTHBEARER need no feature |
+//! | `oidc` | on | Tokens from an OIDC provider |
+//! | `aws` | on | Amazon MSK's IAM login, with keys from the environment |
+//! | `aws-credentials` | off | AWS profiles, web identity, and container and instance roles |
+//! | `google` | off | Google's managed Kafka, with Application Default Credentials |
 //! | `keystores` | off | PKCS#12 and JKS stores |
 //! | `rustls-0_23` | off | A rustls config of your own |
 //! | `json` | off | JSON keys and values, through serde |

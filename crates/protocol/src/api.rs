@@ -90,12 +90,18 @@ apis! {
     25 AddOffsetsToTxn 0..=4, AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, throttle_time_ms;
     26 EndTxn 0..=5, EndTxnRequest, EndTxnResponse, throttle_time_ms;
     28 TxnOffsetCommit 0..=5, TxnOffsetCommitRequest, TxnOffsetCommitResponse, throttle_time_ms;
+    29 DescribeAcls 1..=3, DescribeAclsRequest, DescribeAclsResponse, throttle_time_ms;
+    30 CreateAcls 1..=3, CreateAclsRequest, CreateAclsResponse, throttle_time_ms;
+    31 DeleteAcls 1..=3, DeleteAclsRequest, DeleteAclsResponse, throttle_time_ms;
     32 DescribeConfigs 1..=4, DescribeConfigsRequest, DescribeConfigsResponse, throttle_time_ms;
     33 AlterConfigs 0..=2, AlterConfigsRequest, AlterConfigsResponse, throttle_time_ms;
+    35 DescribeLogDirs 1..=4, DescribeLogDirsRequest, DescribeLogDirsResponse, throttle_time_ms;
     36 SaslAuthenticate 0..=2, SaslAuthenticateRequest, SaslAuthenticateResponse;
     37 CreatePartitions 0..=3, CreatePartitionsRequest, CreatePartitionsResponse, throttle_time_ms;
     42 DeleteGroups 0..=2, DeleteGroupsRequest, DeleteGroupsResponse, throttle_time_ms;
+    44 IncrementalAlterConfigs 0..=1, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, throttle_time_ms;
     68 ConsumerGroupHeartbeat 0..=1, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, throttle_time_ms;
+    69 ConsumerGroupDescribe 0..=1, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, throttle_time_ms;
 }
 
 /// What one broker said it speaks, on one connection.

@@ -3,7 +3,7 @@
 use std::str::Chars;
 
 use super::value::BadValue;
-use crate::security::SaslSettings;
+use crate::security::{Material, SaslSettings};
 
 const FORM: &str = "a login module, a flag and options, as in `org.apache.kafka.common.security.\
                     plain.PlainLoginModule required username=\"…\" password=\"…\";`";
@@ -26,36 +26,103 @@ pub(super) fn apply(text: &str, sasl: &mut SaslSettings) -> Result<(), BadValue>
     let [Token::Word(module), Token::Word(_flag), options @ ..] = entry else {
         return Err(malformed());
     };
-    match module.rsplit('.').next() {
-        Some("PlainLoginModule" | "ScramLoginModule") => {}
-        Some("OAuthBearerLoginModule") if options.is_empty() => return Ok(()),
-        Some(other) if other.ends_with("LoginModule") => {
+    let module = module.rsplit('.').next().unwrap_or_default();
+    let apply_option = match module {
+        "PlainLoginModule" | "ScramLoginModule" => password_option,
+        "OAuthBearerLoginModule" => bearer_option,
+        "IAMLoginModule" => aws_option,
+        _ if module.ends_with("LoginModule") => {
             return Err(BadValue::Expected(format!(
-                "for PlainLoginModule or ScramLoginModule, and this is for {other}: Kerberos and \
-                 built-in OIDC are not offered, and tokens come from Builder::token_source"
+                "for PlainLoginModule, ScramLoginModule, OAuthBearerLoginModule or IAMLoginModule, \
+                 and this is for {module}; Kerberos is not offered"
             )));
         }
         _ => return Err(malformed()),
-    }
+    };
     for option in options.chunks(3) {
         let [Token::Word(name), Token::Equals, Token::Word(value)] = option else {
             return Err(malformed());
         };
-        match name.as_str() {
-            "username" => sasl.user = value.into(),
-            "password" => sasl.password = value.into(),
-            "tokenauth" => sasl.delegation = value.eq_ignore_ascii_case("true"),
-            // This option is for Kerberos, and is often left in.
-            "serviceName" => {}
-            // A broker's own file also lists the users that it accepts.
-            _ if name.starts_with("user_") => {}
-            _ => {
-                return Err(BadValue::expected(
-                    "given no options but username, password and tokenauth",
-                ));
-            }
+        // This option is for Kerberos, and is often left in.
+        if name != "serviceName" {
+            apply_option(sasl, name, value)?;
         }
     }
+    Ok(())
+}
+
+fn password_option(sasl: &mut SaslSettings, name: &str, value: &str) -> Result<(), BadValue> {
+    match name {
+        "username" => sasl.user = value.into(),
+        "password" => sasl.password = value.into(),
+        "tokenauth" => sasl.delegation = value.eq_ignore_ascii_case("true"),
+        // A broker's own file also lists the users that it accepts.
+        _ if name.starts_with("user_") => {}
+        _ => return Err(no_options_but("username, password and tokenauth")),
+    }
+    Ok(())
+}
+
+fn bearer_option(sasl: &mut SaslSettings, name: &str, value: &str) -> Result<(), BadValue> {
+    if let Some(extension) = name.strip_prefix("extension_") {
+        return set_extension(sasl, extension, value);
+    }
+    let https = &mut sasl.https;
+    let file = || Some(Material::File(value.into()));
+    let text = || Some(Material::Text(value.into()));
+    match name {
+        "clientId" => sasl.oidc_of_jaas.client_id = value.into(),
+        "clientSecret" => sasl.oidc_of_jaas.client_secret = value.into(),
+        "scope" => sasl.oidc_of_jaas.scope = value.into(),
+        "ssl.truststore.location" => https.roots = file(),
+        "ssl.truststore.certificates" => https.roots = text(),
+        "ssl.truststore.password" => https.roots_password = Some(value.into()),
+        "ssl.keystore.location" => https.keystore = file(),
+        "ssl.keystore.password" => https.keystore_password = Some(value.into()),
+        "ssl.keystore.certificate.chain" => https.certificate = text(),
+        "ssl.keystore.key" => https.key = text(),
+        "ssl.key.password" => https.key_password = Some(value.into()),
+        // A store's first bytes tell its type, and TLS is never older than 1.2.
+        "ssl.truststore.type" | "ssl.keystore.type" | "ssl.protocol" => {}
+        _ if name.starts_with("aws") => return aws_option(sasl, name, value),
+        _ => {
+            return Err(no_options_but(
+                "clientId, clientSecret, scope, extension_*, and the ssl.* and aws* ones in \
+                 docs/hosted.md",
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn aws_option(sasl: &mut SaslSettings, name: &str, value: &str) -> Result<(), BadValue> {
+    let aws = &mut sasl.aws;
+    match name {
+        "awsProfileName" => aws.profile = Some(value.into()),
+        "awsRoleArn" => aws.role_arn = Some(value.into()),
+        "awsRoleSessionName" => aws.role_session_name = Some(value.into()),
+        "awsRoleExternalId" => aws.role_external_id = Some(value.into()),
+        "awsRoleAccessKeyId" => aws.role_access_key_id = Some(value.into()),
+        "awsRoleSecretAccessKey" => aws.role_secret_access_key = Some(value.into()),
+        "awsRoleSessionToken" => aws.role_session_token = Some(value.into()),
+        "awsStsRegion" => aws.sts_region = Some(value.into()),
+        // These tune the logging and the retries of Amazon's library.
+        "awsDebugCreds" | "awsMaxRetries" | "awsMaxBackOffTimeMs" => {}
+        _ => return Err(no_options_but("the aws* ones in docs/hosted.md")),
+    }
+    Ok(())
+}
+
+/// The option that is not known goes unnamed, since a misplaced quote can make it part of a secret.
+fn no_options_but(known: &str) -> BadValue {
+    BadValue::Expected(format!("given no options but {known}"))
+}
+
+/// Adds an extension, in place of any that has the same name.
+pub(super) fn set_extension(sasl: &mut SaslSettings, name: &str, value: &str) -> Result<(), BadValue> {
+    kurier_auth::check_extension(name, value).map_err(|why| BadValue::Because(why.to_owned()))?;
+    sasl.extensions.retain(|(earlier, _)| earlier != name);
+    sasl.extensions.push((name.to_owned(), value.to_owned()));
     Ok(())
 }
 

@@ -6,6 +6,8 @@ mod file;
 mod jaas;
 mod keys;
 mod markdown;
+mod properties;
+mod providers;
 mod resolve;
 mod resolver;
 mod setting;
@@ -20,6 +22,7 @@ use std::time::Duration;
 pub use file::load_file;
 pub use keys::{IGNORED, REFUSED};
 pub use markdown::{markdown, own_markdown};
+pub use providers::Providers;
 pub use resolver::{Resolver, Resolving};
 pub use setting::{Configurable, Dialect, Given, Role, Section, Setting, Treatment};
 pub use table::{honoured_keys, is_known_key, set};
@@ -88,6 +91,12 @@ pub struct ClientConfig {
 }
 
 impl ClientConfig {
+    /// Whether the cluster is an Azure Event Hubs namespace.
+    pub fn is_event_hubs(&self) -> bool {
+        let mut hosts = self.bootstrap.iter().map(|address| address.host.to_ascii_lowercase());
+        hosts.any(|host| host.contains(".servicebus."))
+    }
+
     /// For a request that failed. A listener that wants a login just closes the connection.
     pub(crate) fn explain_closing(&self, error: Error) -> Error {
         if error.kind() != ErrorKind::Connection || self.security.protocol().has_sasl() {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::ClientConfig;
+use super::providers::Providers;
 use super::value::{BadValue, Value};
 
 /// The settings of one kind of client: the shared ones, and its own.
@@ -153,4 +154,6 @@ pub struct Given {
     pub application_keys: Vec<String>,
     /// The names that were set and that only librdkafka has.
     pub librdkafka_keys: BTreeSet<&'static str>,
+    /// The config providers.
+    pub providers: Providers,
 }

@@ -2,6 +2,7 @@
 //! `docs/configuration.md` all come from it.
 
 use super::keys;
+use super::providers::Providers;
 use super::setting::{Configurable, Dialect, Section, Treatment};
 use super::value::{BadValue, Value};
 use super::{ClientConfig, unknown};
@@ -135,7 +136,8 @@ pub(super) fn entries<C: Configurable>() -> impl Iterator<Item = Entry<C>> {
     rows::<C>().into_iter().flat_map(Row::entries)
 }
 
-/// Looks a key up, in any letter case. An exact name wins over a name that ends in `*`.
+/// Looks a key up, in any letter case. An exact name wins over a name that ends in `*`, and of those
+/// the first wins.
 pub(super) fn find<C: Configurable>(key: &str, dialect: Dialect) -> Option<Entry<C>> {
     let key = key.to_ascii_lowercase();
     let exact = entries::<C>().find(|entry| entry.name == key);
@@ -167,7 +169,21 @@ impl<C: Configurable> Entry<C> {
     }
 
     pub(super) fn apply(&self, config: &mut C, key: &str, value: Value<'_>) -> Result<(), String> {
+        let providers = &mut config.client().given.providers;
+        if Providers::is_key(key) {
+            return providers.set(key, value.text());
+        }
         let name = self.shown_name(key);
+        // A key that has no effect may refer to a secret that only another program can read.
+        let provided = if self.row.action.is_honoured() {
+            let provided = providers.replace(value.text());
+            provided.map_err(|why| format!("{name}: {why}"))?
+        } else {
+            None
+        };
+        let may_be_secret =
+            provided.is_some() || [keys::SECURITY, keys::TOKENS].contains(&self.row.section);
+        let value = provided.as_deref().map_or(value, Value::typed);
         if self.only_in == Some(Dialect::Librdkafka) {
             config.client().given.librdkafka_keys.insert(self.name);
         }
@@ -187,10 +203,7 @@ impl<C: Configurable> Entry<C> {
         };
         stored.map_err(|fault| match fault {
             BadValue::Because(why) => format!("{name}: {why}"),
-            // The value of a security key may be a secret, so it is not repeated.
-            BadValue::Expected(what) if self.row.section == keys::SECURITY => {
-                format!("{name} must be {what}")
-            }
+            BadValue::Expected(what) if may_be_secret => format!("{name} must be {what}"),
             BadValue::Expected(what) => format!("{name} is {:?}, and must be {what}", value.text()),
         })
     }

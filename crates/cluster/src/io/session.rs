@@ -65,7 +65,8 @@ impl Session {
         let Some(login) = self.config.security.login.clone() else {
             return Ok(());
         };
-        let lifetime = match tokio::time::timeout(timeout, login.run(self)).await {
+        let host = self.address.host.clone();
+        let lifetime = match tokio::time::timeout(timeout, login.run(&host, self)).await {
             Ok(outcome) => outcome,
             Err(_) => {
                 let message = format!("the login did not end in {timeout:.1?}");

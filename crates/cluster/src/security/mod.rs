@@ -1,7 +1,6 @@
 //! TLS and SASL: their settings, the TLS handshake, and the login.
 
 mod sasl;
-mod secret;
 #[cfg(feature = "tls")]
 mod tls;
 mod tls_settings;
@@ -10,9 +9,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use sasl::{FetchingToken, SaslMechanism, SaslSettings, Token, TokenSource};
+pub use kurier_auth::{FetchingToken, Secret, Token, TokenSource};
+pub use sasl::{SaslMechanism, SaslSettings, TokenMethod};
 pub(crate) use sasl::{Login, SaslChannel};
-pub use secret::Secret;
 #[cfg(feature = "tls")]
 pub(crate) use tls::{Tls, explain_tls};
 pub use tls_settings::{Material, TlsSettings};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::secret::Secret;
+use kurier_auth::Secret;
 
 /// Where certificates or a key are. As in Java, a file's first bytes decide how it is read.
 #[derive(Clone, Debug)]

@@ -11,6 +11,9 @@ use super::{Acks, Config, IDEMPOTENT_WINDOW};
 /// This leaves room for a request's envelope under a frame's 32-bit length.
 const MAX_REQUEST_SIZE: usize = 1 << 30;
 const MIN_BUFFER_MEMORY: usize = 1024;
+/// Event Hubs closes a connection on a request of over 1,046,528 bytes, which is under Kafka's default.
+/// This leaves room for the request's own fields.
+const EVENT_HUBS_REQUEST_SIZE: usize = 1_000_000;
 
 impl Config {
     /// Checks the settings against each other, and settles those that depend on others.
@@ -137,6 +140,9 @@ impl Config {
             return Err(format!(
                 "buffer.memory must be at least {MIN_BUFFER_MEMORY} bytes"
             ));
+        }
+        if self.client.is_event_hubs() && self.max_request_size == Self::default().max_request_size {
+            self.max_request_size = EVENT_HUBS_REQUEST_SIZE;
         }
         // A batch that grows holds its old memory and its new at once, so it gets half the buffer.
         let largest_batch = self.max_request_size.min(self.buffer_memory / 2);

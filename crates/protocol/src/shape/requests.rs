@@ -29,12 +29,18 @@ pub(crate) const fn shape(api_key: i16) -> &'static [Field] {
         25 => ADD_OFFSETS_TO_TXN,
         26 => END_TXN,
         28 => TXN_OFFSET_COMMIT,
+        29 => DESCRIBE_ACLS,
+        30 => CREATE_ACLS,
+        31 => DELETE_ACLS,
         32 => DESCRIBE_CONFIGS,
         33 => ALTER_CONFIGS,
+        35 => DESCRIBE_LOG_DIRS,
         36 => SASL_AUTHENTICATE,
         37 => CREATE_PARTITIONS,
         42 => DELETE_GROUPS,
+        44 => INCREMENTAL_ALTER_CONFIGS,
         68 => CONSUMER_GROUP_HEARTBEAT,
+        69 => CONSUMER_GROUP_DESCRIBE,
         _ => panic!("this API has no shape yet; run `cargo xtask shapes` before using it"),
     }
 }
@@ -330,6 +336,40 @@ const TXN_OFFSET_COMMIT: &[Field] = &[
     ]))),
 ];
 
+const DESCRIBE_ACLS: &[Field] = &[
+    field(Fixed(1)), // ResourceTypeFilter
+    field(String), // ResourceNameFilter
+    field(Fixed(1)), // PatternTypeFilter
+    field(String), // PrincipalFilter
+    field(String), // HostFilter
+    field(Fixed(1)), // Operation
+    field(Fixed(1)), // PermissionType
+];
+
+const CREATE_ACLS: &[Field] = &[
+    field(Array(&Struct(&[ // Creations
+        field(Fixed(1)), // ResourceType
+        field(String), // ResourceName
+        field(Fixed(1)), // ResourcePatternType
+        field(String), // Principal
+        field(String), // Host
+        field(Fixed(1)), // Operation
+        field(Fixed(1)), // PermissionType
+    ]))),
+];
+
+const DELETE_ACLS: &[Field] = &[
+    field(Array(&Struct(&[ // Filters
+        field(Fixed(1)), // ResourceTypeFilter
+        field(String), // ResourceNameFilter
+        field(Fixed(1)), // PatternTypeFilter
+        field(String), // PrincipalFilter
+        field(String), // HostFilter
+        field(Fixed(1)), // Operation
+        field(Fixed(1)), // PermissionType
+    ]))),
+];
+
 const DESCRIBE_CONFIGS: &[Field] = &[
     field(Array(&Struct(&[ // Resources
         field(Fixed(1)), // ResourceType
@@ -352,6 +392,13 @@ const ALTER_CONFIGS: &[Field] = &[
     field(Fixed(1)), // ValidateOnly
 ];
 
+const DESCRIBE_LOG_DIRS: &[Field] = &[
+    field(Array(&Struct(&[ // Topics
+        field(String), // Topic
+        field(Array(&Fixed(4))), // Partitions
+    ]))),
+];
+
 const SASL_AUTHENTICATE: &[Field] = &[
     field(Bytes), // AuthBytes
 ];
@@ -372,6 +419,19 @@ const DELETE_GROUPS: &[Field] = &[
     field(Array(&String)), // GroupsNames
 ];
 
+const INCREMENTAL_ALTER_CONFIGS: &[Field] = &[
+    field(Array(&Struct(&[ // Resources
+        field(Fixed(1)), // ResourceType
+        field(String), // ResourceName
+        field(Array(&Struct(&[ // Configs
+            field(String), // Name
+            field(Fixed(1)), // ConfigOperation
+            field(String), // Value
+        ]))),
+    ]))),
+    field(Fixed(1)), // ValidateOnly
+];
+
 const CONSUMER_GROUP_HEARTBEAT: &[Field] = &[
     field(String), // GroupId
     field(String), // MemberId
@@ -386,4 +446,9 @@ const CONSUMER_GROUP_HEARTBEAT: &[Field] = &[
         field(Fixed(16)), // TopicId
         field(Array(&Fixed(4))), // Partitions
     ]))),
+];
+
+const CONSUMER_GROUP_DESCRIBE: &[Field] = &[
+    field(Array(&String)), // GroupIds
+    field(Fixed(1)), // IncludeAuthorizedOperations
 ];

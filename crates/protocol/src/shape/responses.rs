@@ -29,12 +29,18 @@ pub(crate) const fn shape(api_key: i16) -> &'static [Field] {
         25 => ADD_OFFSETS_TO_TXN,
         26 => END_TXN,
         28 => TXN_OFFSET_COMMIT,
+        29 => DESCRIBE_ACLS,
+        30 => CREATE_ACLS,
+        31 => DELETE_ACLS,
         32 => DESCRIBE_CONFIGS,
         33 => ALTER_CONFIGS,
+        35 => DESCRIBE_LOG_DIRS,
         36 => SASL_AUTHENTICATE,
         37 => CREATE_PARTITIONS,
         42 => DELETE_GROUPS,
+        44 => INCREMENTAL_ALTER_CONFIGS,
         68 => CONSUMER_GROUP_HEARTBEAT,
+        69 => CONSUMER_GROUP_DESCRIBE,
         _ => panic!("this API has no shape yet; run `cargo xtask shapes` before using it"),
     }
 }
@@ -420,6 +426,50 @@ const TXN_OFFSET_COMMIT: &[Field] = &[
     ]))),
 ];
 
+const DESCRIBE_ACLS: &[Field] = &[
+    field(Fixed(4)), // ThrottleTimeMs
+    field(Fixed(2)), // ErrorCode
+    field(String), // ErrorMessage
+    field(Array(&Struct(&[ // Resources
+        field(Fixed(1)), // ResourceType
+        field(String), // ResourceName
+        field(Fixed(1)), // PatternType
+        field(Array(&Struct(&[ // Acls
+            field(String), // Principal
+            field(String), // Host
+            field(Fixed(1)), // Operation
+            field(Fixed(1)), // PermissionType
+        ]))),
+    ]))),
+];
+
+const CREATE_ACLS: &[Field] = &[
+    field(Fixed(4)), // ThrottleTimeMs
+    field(Array(&Struct(&[ // Results
+        field(Fixed(2)), // ErrorCode
+        field(String), // ErrorMessage
+    ]))),
+];
+
+const DELETE_ACLS: &[Field] = &[
+    field(Fixed(4)), // ThrottleTimeMs
+    field(Array(&Struct(&[ // FilterResults
+        field(Fixed(2)), // ErrorCode
+        field(String), // ErrorMessage
+        field(Array(&Struct(&[ // MatchingAcls
+            field(Fixed(2)), // ErrorCode
+            field(String), // ErrorMessage
+            field(Fixed(1)), // ResourceType
+            field(String), // ResourceName
+            field(Fixed(1)), // PatternType
+            field(String), // Principal
+            field(String), // Host
+            field(Fixed(1)), // Operation
+            field(Fixed(1)), // PermissionType
+        ]))),
+    ]))),
+];
+
 const DESCRIBE_CONFIGS: &[Field] = &[
     field(Fixed(4)), // ThrottleTimeMs
     field(Array(&Struct(&[ // Results
@@ -454,6 +504,26 @@ const ALTER_CONFIGS: &[Field] = &[
     ]))),
 ];
 
+const DESCRIBE_LOG_DIRS: &[Field] = &[
+    field(Fixed(4)), // ThrottleTimeMs
+    field(Fixed(2)).since(3), // ErrorCode
+    field(Array(&Struct(&[ // Results
+        field(Fixed(2)), // ErrorCode
+        field(String), // LogDir
+        field(Array(&Struct(&[ // Topics
+            field(String), // Name
+            field(Array(&Struct(&[ // Partitions
+                field(Fixed(4)), // PartitionIndex
+                field(Fixed(8)), // PartitionSize
+                field(Fixed(8)), // OffsetLag
+                field(Fixed(1)), // IsFutureKey
+            ]))),
+        ]))),
+        field(Fixed(8)).since(4), // TotalBytes
+        field(Fixed(8)).since(4), // UsableBytes
+    ]))),
+];
+
 const SASL_AUTHENTICATE: &[Field] = &[
     field(Fixed(2)), // ErrorCode
     field(String), // ErrorMessage
@@ -478,6 +548,16 @@ const DELETE_GROUPS: &[Field] = &[
     ]))),
 ];
 
+const INCREMENTAL_ALTER_CONFIGS: &[Field] = &[
+    field(Fixed(4)), // ThrottleTimeMs
+    field(Array(&Struct(&[ // Responses
+        field(Fixed(2)), // ErrorCode
+        field(String), // ErrorMessage
+        field(Fixed(1)), // ResourceType
+        field(String), // ResourceName
+    ]))),
+];
+
 const CONSUMER_GROUP_HEARTBEAT: &[Field] = &[
     field(Fixed(4)), // ThrottleTimeMs
     field(Fixed(2)), // ErrorCode
@@ -491,4 +571,43 @@ const CONSUMER_GROUP_HEARTBEAT: &[Field] = &[
             field(Array(&Fixed(4))), // Partitions
         ]))),
     ])),
+];
+
+const CONSUMER_GROUP_DESCRIBE: &[Field] = &[
+    field(Fixed(4)), // ThrottleTimeMs
+    field(Array(&Struct(&[ // Groups
+        field(Fixed(2)), // ErrorCode
+        field(String), // ErrorMessage
+        field(String), // GroupId
+        field(String), // GroupState
+        field(Fixed(4)), // GroupEpoch
+        field(Fixed(4)), // AssignmentEpoch
+        field(String), // AssignorName
+        field(Array(&Struct(&[ // Members
+            field(String), // MemberId
+            field(String), // InstanceId
+            field(String), // RackId
+            field(Fixed(4)), // MemberEpoch
+            field(String), // ClientId
+            field(String), // ClientHost
+            field(Array(&String)), // SubscribedTopicNames
+            field(String), // SubscribedTopicRegex
+            field(Struct(&[ // Assignment
+                field(Array(&Struct(&[ // TopicPartitions
+                    field(Fixed(16)), // TopicId
+                    field(String), // TopicName
+                    field(Array(&Fixed(4))), // Partitions
+                ]))),
+            ])),
+            field(Struct(&[ // TargetAssignment
+                field(Array(&Struct(&[ // TopicPartitions
+                    field(Fixed(16)), // TopicId
+                    field(String), // TopicName
+                    field(Array(&Fixed(4))), // Partitions
+                ]))),
+            ])),
+            field(Fixed(1)).since(1), // MemberType
+        ]))),
+        field(Fixed(4)), // AuthorizedOperations
+    ]))),
 ];

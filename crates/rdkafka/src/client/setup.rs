@@ -68,9 +68,9 @@ impl<C: ClientContext> Setup<C> {
     }
 
     fn check_token_callback(&self) -> KafkaResult<()> {
-        if self.settings.uses_oauthbearer() && !C::ENABLE_REFRESH_OAUTH_TOKEN {
-            let why = "OAUTHBEARER needs tokens: implement ClientContext::generate_oauth_token, and \
-                       set ENABLE_REFRESH_OAUTH_TOKEN";
+        if self.settings.takes_tokens_from_context() && !C::ENABLE_REFRESH_OAUTH_TOKEN {
+            let why = "OAUTHBEARER needs tokens: set sasl.oauthbearer.method, or implement \
+                       ClientContext::generate_oauth_token and set ENABLE_REFRESH_OAUTH_TOKEN";
             return Err(KafkaError::ClientCreation(why.to_owned()));
         }
         Ok(())
@@ -90,7 +90,7 @@ impl<C: ClientContext> Setup<C> {
         for warning in warnings {
             notices.push(Notice::Log(RDKafkaLogLevel::Warning, "CONFWARN", warning));
         }
-        if self.settings.uses_oauthbearer() {
+        if self.settings.takes_tokens_from_context() {
             ask_context_for_tokens(&mut client.security.sasl, notices.clone());
         }
         let errors = Mutex::new(ConnectionErrors::new(&self.settings, notices.clone()));

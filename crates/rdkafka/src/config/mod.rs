@@ -6,13 +6,14 @@ mod property;
 mod resolve;
 mod table;
 
+use kurier_cluster::config::Providers;
 use std::collections::BTreeMap;
 use std::fmt;
 
 pub use native::NativeClientConfig;
 
 use crate::context::ClientContext;
-use crate::error::KafkaResult;
+use crate::error::{KafkaError, KafkaResult};
 pub use crate::logging::RDKafkaLogLevel;
 
 const HIDDEN: &str = "[sanitized for safety]";
@@ -90,8 +91,22 @@ impl ClientConfig {
     /// Checks each key and value by itself.
     pub fn create_native_config(&self) -> KafkaResult<NativeClientConfig> {
         let mut native = NativeClientConfig::default();
-        for (key, value) in &self.settings {
-            native.set(key, value)?;
+        let mut providers = Providers::default();
+        let settings = self.settings.iter();
+        let (of_providers, others): (Vec<_>, Vec<_>) =
+            settings.partition(|(key, _)| Providers::is_key(key));
+        for (key, value) in of_providers {
+            providers.set(key, value).map_err(KafkaError::ClientCreation)?;
+        }
+        for (key, value) in others {
+            let failed = |why| KafkaError::ClientCreation(format!("{key}: {why}"));
+            match providers.replace(value).map_err(failed)? {
+                // The usual error repeats the value, which may now be a secret.
+                Some(provided) => native
+                    .set(key, provided.trim())
+                    .map_err(|_| failed("the key, or the value that its provider gave, is not valid".to_owned()))?,
+                None => native.set(key, value)?,
+            }
         }
         Ok(native)
     }

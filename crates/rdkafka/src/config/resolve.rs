@@ -67,8 +67,10 @@ impl NativeClientConfig {
             .starts_with("sasl")
     }
 
-    pub(crate) fn uses_oauthbearer(&self) -> bool {
-        self.uses_sasl() && self.sasl_mechanism() == "OAUTHBEARER"
+    /// Whether tokens come from `generate_oauth_token`, and not from a built-in method.
+    pub(crate) fn takes_tokens_from_context(&self) -> bool {
+        let method: String = self.value("sasl.oauthbearer.method");
+        self.uses_sasl() && self.sasl_mechanism() == "OAUTHBEARER" && method == "default"
     }
 
     fn sasl_mechanism(&self) -> String {

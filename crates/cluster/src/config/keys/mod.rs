@@ -2,12 +2,14 @@
 
 mod connection;
 mod security;
+mod tokens;
 mod unhonoured;
 
-use super::ClientConfig;
+use super::{ClientConfig, providers};
 use super::setting::{Role, Section};
 
 pub(super) const SECURITY: &str = "Security";
+pub(super) const TOKENS: &str = "Tokens";
 /// The title for a section of keys that get a warning.
 pub const IGNORED: &str = "Ignored, with a warning";
 /// The title for a section of keys that are errors.
@@ -20,6 +22,8 @@ pub(super) fn shared_sections(role: Role) -> Vec<Section<ClientConfig>> {
         section("Metadata", connection::METADATA),
         section("Reading", connection::READING),
         section(SECURITY, security::SECURITY),
+        section(TOKENS, tokens::TOKENS),
+        section("Config providers", providers::KEYS),
         section(IGNORED, unhonoured::IGNORED),
         section(REFUSED, unhonoured::REFUSED),
     ];

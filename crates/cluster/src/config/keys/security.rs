@@ -84,7 +84,7 @@ pub(super) const SECURITY: &[Setting<ClientConfig>] = settings! { ClientConfig:
         |config, value| config.security.tls.cipher_suites = cipher_suites(value)?;
 
     "sasl.mechanism" | "librdkafka:sasl.mechanisms" = "",
-        "One of `PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512` and `OAUTHBEARER`.",
+        "One of `PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512`, `OAUTHBEARER` and `AWS_MSK_IAM`.",
         |config, value| config.security.sasl.mechanism = Some(mechanism(value)?);
 
     "librdkafka:sasl.username" = "",
@@ -97,11 +97,11 @@ pub(super) const SECURITY: &[Setting<ClientConfig>] = settings! { ClientConfig:
 
     "sasl.jaas.config" = "",
         "Java's way to give a login: a login module with the options `username`, `password` and \
-         `tokenauth`.",
+         `tokenauth`, or with those for OIDC and AWS in [Hosted Kafka](hosted.md).",
         |config, value| jaas::apply(value.text(), &mut config.security.sasl)?;
 };
 
-fn set_roots_file(tls: &mut TlsSettings, value: Value<'_>) {
+pub(super) fn set_roots_file(tls: &mut TlsSettings, value: Value<'_>) {
     tls.asks_for_system_roots = value.text() == "probe";
     if tls.asks_for_system_roots {
         tls.roots = None;
@@ -112,7 +112,7 @@ fn set_roots_file(tls: &mut TlsSettings, value: Value<'_>) {
 
 /// An empty path undoes only an earlier path. If it undid PEM text too, an unused key could swap
 /// the CAs that were given for the system's.
-fn set_file(material: &mut Option<Material>, value: Value<'_>) {
+pub(super) fn set_file(material: &mut Option<Material>, value: Value<'_>) {
     if !value.text().is_empty() {
         *material = Some(Material::File(value.text().into()));
     } else if matches!(material, Some(Material::File(_))) {
@@ -121,7 +121,7 @@ fn set_file(material: &mut Option<Material>, value: Value<'_>) {
 }
 
 /// Empty text undoes only earlier text, for the reason that [`set_file`] gives.
-fn set_text(material: &mut Option<Material>, value: Value<'_>) {
+pub(super) fn set_text(material: &mut Option<Material>, value: Value<'_>) {
     if !value.text().is_empty() {
         *material = Some(Material::Text(value.text().into()));
     } else if matches!(material, Some(Material::Text(_))) {
@@ -149,8 +149,7 @@ fn mechanism(value: Value<'_>) -> Result<SaslMechanism, BadValue> {
     let choices = SaslMechanism::ALL.map(|mechanism| (mechanism.name(), mechanism));
     value.choice(choices).map_err(|_| {
         BadValue::Expected(format!(
-            "one of {}; Kerberos (GSSAPI) is not offered, and AWS IAM needs OAUTHBEARER with \
-             Builder::token_source",
+            "one of {}; Kerberos (GSSAPI) is not offered",
             SaslMechanism::ALL.map(SaslMechanism::name).join(", ")
         ))
     })

@@ -48,10 +48,10 @@ pub(super) const REFUSED: &[Setting<ClientConfig>] = unhonoured_settings! { Refu
         "Kerberos is not offered. Use SCRAM, a client certificate, or OAUTHBEARER with \
          `Builder::token_source`.";
 
-    "sasl.oauthbearer.*" | "sasl.login.*" | "java:sasl.client.callback.handler.class"
-        | "librdkafka:enable.sasl.oauthbearer.unsecure.jwt" | "librdkafka:https.ca.*"
-        unless "default" | "false",
-        "Built-in OIDC and login classes are not offered. Fetch tokens in `Builder::token_source`.";
+    "sasl.oauthbearer.*" | "sasl.login.*" | "librdkafka:enable.sasl.oauthbearer.unsecure.jwt"
+        unless "false" | "none",
+        "kurier does not sign assertions, ask Azure's metadata service, make unsecured JWTs or load login \
+         classes. Fetch such tokens in `Builder::token_source`.";
 
     "librdkafka:ssl.crl.location" | "librdkafka:ssl.curves.list" | "librdkafka:ssl.sigalgs.list"
         | "librdkafka:ssl.providers" | "librdkafka:ssl.engine.*" | "librdkafka:ssl.ca.certificate.stores"
@@ -61,8 +61,7 @@ pub(super) const REFUSED: &[Setting<ClientConfig>] = unhonoured_settings! { Refu
         unless "SunX509" | "PKIX" | "Root",
         "TLS runs on rustls. For what the security keys cannot say, give the builder a rustls config.";
 
-    "java:interceptor.classes" | "java:config.providers*" | "librdkafka:plugin.library.paths"
-        | "librdkafka:interceptors",
+    "java:interceptor.classes" | "librdkafka:plugin.library.paths" | "librdkafka:interceptors",
         "kurier cannot load plug-ins, and records or settings may depend on this one.";
 
     "librdkafka:topic.blacklist",

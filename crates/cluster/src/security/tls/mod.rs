@@ -65,6 +65,12 @@ impl Tls {
         })
     }
 
+    /// The config for a service that is not a broker. Its files are read only once.
+    #[cfg(feature = "https")]
+    pub(super) fn config_for_https(settings: &TlsSettings) -> Result<Arc<ClientConfig>, String> {
+        client_config::build(settings, &Files::read(settings)?)
+    }
+
     /// Runs the handshake on `stream`, and checks that the peer is `host`.
     pub(crate) async fn connect(
         self: Arc<Self>,

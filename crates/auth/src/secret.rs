@@ -7,7 +7,8 @@ use std::fmt;
 pub struct Secret(String);
 
 impl Secret {
-    pub(crate) fn expose(&self) -> &str {
+    /// The text, for the one place that needs it.
+    pub fn expose(&self) -> &str {
         &self.0
     }
 }

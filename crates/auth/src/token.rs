@@ -2,9 +2,9 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use crate::security::Secret;
+use crate::Secret;
 
 /// What a [`TokenSource`] returns. The error's text is logged, so it must hold no secret.
 pub type FetchingToken<'a> = Pin<
@@ -59,30 +59,25 @@ impl Token {
         self
     }
 
-    pub(super) fn life_left(&self) -> Option<Duration> {
-        self.expires_at.duration_since(SystemTime::now()).ok()
+    #[doc(hidden)]
+    pub fn expires_at(&self) -> SystemTime {
+        self.expires_at
     }
 
-    /// Refuses a token that has expired, or whose text could pass for a separator in the login message.
-    pub(super) fn check(&self) -> Result<(), &'static str> {
+    /// Refuses a token whose text could pass for a separator in the login message.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<(), &'static str> {
         let value = self.value.expose();
-        let is_legal = |(name, value): &(String, String)| {
-            let is_word = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphabetic());
-            is_word && name != "auth" && !value.contains(char::is_control)
-        };
         if value.is_empty() || !value.bytes().all(|byte| byte.is_ascii_graphic()) {
-            Err("the token is empty, or holds white space or a character that is not ASCII")
-        } else if !self.extensions.iter().all(is_legal) {
-            Err("an extension's name must be letters and not `auth`, and its value plain text")
-        } else if self.life_left().is_none() {
-            Err("the token had already expired")
-        } else {
-            Ok(())
+            return Err("the token is empty, or holds white space or a character that is not ASCII");
         }
+        let mut extensions = self.extensions.iter();
+        extensions.try_for_each(|(name, value)| check_extension(name, value))
     }
 
     /// The login message of RFC 7628.
-    pub(super) fn message(&self) -> String {
+    #[doc(hidden)]
+    pub fn message(&self) -> String {
         let pairs = self
             .extensions
             .iter()
@@ -93,6 +88,15 @@ impl Token {
             pairs.collect::<String>()
         )
     }
+}
+
+/// Refuses an extension that RFC 7628 does not allow.
+pub fn check_extension(name: &str, value: &str) -> Result<(), &'static str> {
+    let is_word = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphabetic());
+    if !is_word || name == "auth" || value.contains(char::is_control) {
+        return Err("an extension's name must be letters and not `auth`, and its value plain text");
+    }
+    Ok(())
 }
 
 impl fmt::Debug for Token {
