@@ -1,7 +1,7 @@
 //! What the admin calls say of brokers and topics.
 
 use kurier_cluster::state::{MetadataSnapshot, TopicInfo};
-use kurier_cluster::{Address, BrokerId, Error, Stage};
+use kurier_cluster::{Address, BrokerId, Error, Stage, TopicPartition};
 
 /// A topic's entry in an answer, or the error for a topic that the broker could not describe.
 pub(crate) fn describe<'a>(
@@ -14,11 +14,41 @@ pub(crate) fn describe<'a>(
     })
 }
 
+/// Every partition of a topic that exists.
+pub(crate) fn partitions_of(metadata: &MetadataSnapshot, name: &str) -> Result<Vec<TopicPartition>, Error> {
+    let topic = describe(metadata, name)?;
+    let ids = topic.partitions.iter();
+    Ok(ids.map(|each| TopicPartition::new(topic.name.clone(), each.partition)).collect())
+}
+
+/// A cluster and its brokers.
+#[derive(Clone, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct ClusterDescription {
+    /// The cluster's id.
+    pub id: Option<String>,
+    /// The broker that takes requests for the controller. Under KRaft it is any broker.
+    pub controller: Option<i32>,
+    /// The brokers, by id.
+    pub brokers: Vec<BrokerDescription>,
+}
+
+impl ClusterDescription {
+    pub(crate) fn new(metadata: &MetadataSnapshot) -> Self {
+        Self {
+            id: metadata.cluster_id.as_deref().map(str::to_owned),
+            controller: metadata.controller.map(|id| id.0),
+            brokers: BrokerDescription::list(metadata),
+        }
+    }
+}
+
 /// A broker, and the address that it advertises.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct BrokerDescription {
     id: i32,
     address: Address,
+    rack: Option<String>,
 }
 
 impl BrokerDescription {
@@ -26,6 +56,7 @@ impl BrokerDescription {
         let brokers = metadata.brokers.iter().map(|broker| Self {
             id: broker.id.0,
             address: broker.address.clone(),
+            rack: broker.rack.as_deref().map(str::to_owned),
         });
         brokers.collect()
     }
@@ -44,12 +75,18 @@ impl BrokerDescription {
     pub fn port(&self) -> u16 {
         self.address.port
     }
+
+    /// Its `broker.rack`.
+    pub fn rack(&self) -> Option<&str> {
+        self.rack.as_deref()
+    }
 }
 
 /// A topic, as one broker sees it.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct TopicDescription {
     name: String,
+    is_internal: bool,
     partitions: Vec<PartitionDescription>,
 }
 
@@ -67,6 +104,7 @@ impl TopicDescription {
             });
         Self {
             name: topic.name.to_string(),
+            is_internal: topic.is_internal,
             partitions: partitions.collect(),
         }
     }
@@ -74,6 +112,11 @@ impl TopicDescription {
     /// The topic's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether it is one of Kafka's own, such as `__consumer_offsets`.
+    pub fn is_internal(&self) -> bool {
+        self.is_internal
     }
 
     /// Its partitions, in order.

@@ -1,4 +1,4 @@
-//! The admin client: topics, offsets, configs, groups, and the connection check.
+//! The admin client: topics, offsets, configs, groups, ACLs, and the connection check.
 //!
 //! Each call is an `async fn` over a `Requester`. The core polls those
 //! functions itself, and is told the time, so they do no I/O and can run on virtual time.
@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod acls;
 mod check;
 mod client;
 mod configs;
@@ -16,13 +17,19 @@ mod groups;
 mod leaders;
 mod offsets;
 mod pending;
+mod timestamps;
 mod topics;
 
+pub use acls::{Acl, AclFilter, AclOperation, AclPattern, AclPermission, AclResource};
 pub use check::{Step, TopicAccess};
 pub use client::Client;
-pub use configs::{ConfigEntry, ConfigResource};
-pub use description::{BrokerDescription, PartitionDescription, TopicDescription};
-pub use groups::{GroupDescription, MemberDescription};
+pub use configs::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
+pub use description::{
+    BrokerDescription, ClusterDescription, PartitionDescription, TopicDescription,
+};
+pub use groups::{
+    GroupDescription, GroupList, GroupSummary, Lag, MemberDescription, OffsetChange, ResetTo,
+};
 pub use leaders::ByPartition;
 pub use pending::Pending;
 pub use topics::{NewTopic, Placement};

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::Result;
-use kurier::{Builder, Client, ConsumerBuilder};
-use kurier_cluster::config::Providers;
+use kurier::{Builder, Client, ConsumerBuilder, KeyHash, OffsetReset};
+use kurier_cluster::config::{Dialect, Providers};
 
 use crate::WrongCall;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// Brokers to ask first, as host:port separated by commas
@@ -29,6 +29,9 @@ pub struct Connection {
     /// A Java client's .properties file
     #[arg(long, aliases = ["producer.config", "consumer.config"], value_name = "FILE", global = true)]
     command_config: Option<PathBuf>,
+    /// Whether the settings are kcat's, and so have librdkafka's meanings even with no file.
+    #[arg(skip)]
+    is_kcat: bool,
     /// The settings of the file. It is read only once, because it may be a pipe.
     #[arg(skip)]
     loaded: OnceLock<Builder>,
@@ -37,6 +40,16 @@ pub struct Connection {
 }
 
 impl Connection {
+    pub fn of_kcat(brokers: Option<String>, settings: Vec<String>, file: Option<PathBuf>) -> Self {
+        Self {
+            brokers,
+            settings,
+            librdkafka_config: file,
+            is_kcat: true,
+            ..Self::default()
+        }
+    }
+
     /// Whether the flags name a cluster.
     pub fn is_given(&self) -> Result<bool> {
         let builder = self.builder()?;
@@ -56,6 +69,10 @@ impl Connection {
     /// [`Connection::builder`], for a consumer.
     pub fn consumer(&self) -> Result<ConsumerBuilder> {
         let mut builder = ConsumerBuilder::default();
+        if self.is_kcat {
+            builder = builder.offset_reset(OffsetReset::Latest);
+            builder = builder.configure(|config| config.client.given.dialect = Dialect::Librdkafka);
+        }
         if let Some(path) = &self.command_config {
             builder = builder.java_properties(path);
         }
@@ -84,6 +101,9 @@ impl Connection {
 
     fn load_file(&self) -> Builder {
         let mut builder = Builder::default();
+        if self.is_kcat {
+            builder = builder.configure(|config| config.client.given.dialect = Dialect::Librdkafka);
+        }
         if let Some(path) = &self.command_config {
             builder = builder.java_properties(path);
         }
@@ -99,6 +119,18 @@ impl Connection {
             return Err(WrongCall("name the cluster with -b HOST:PORT".to_owned()).into());
         }
         self.builder()
+    }
+
+    pub fn partition_count(&self, topic: &str) -> Result<u32> {
+        let description = self.client()?.describe_topic(topic).wait()?;
+        Ok(description.partitions().len() as u32)
+    }
+
+    /// The hash that a producer with these settings would use.
+    pub fn key_hash(&self) -> Result<KeyHash> {
+        let builder = self.builder()?;
+        builder.check_settings()?;
+        Ok(builder.settings().chosen_key_hash()?)
     }
 
     pub fn client(&self) -> Result<Client> {

@@ -7,7 +7,11 @@ use kurier::Message;
 use crate::values::Delimiter;
 
 #[derive(Clone, Debug)]
-pub struct Format(Vec<Piece>);
+pub struct Format {
+    pieces: Vec<Piece>,
+    /// What stands for a key or a value that is null or empty.
+    placeholder: &'static [u8],
+}
 
 #[derive(Clone, Debug)]
 enum Piece {
@@ -26,6 +30,21 @@ enum Piece {
 }
 
 impl Format {
+    fn new(pieces: Vec<Piece>) -> Self {
+        let placeholder = b"";
+        Self { pieces, placeholder }
+    }
+
+    /// Prints `NULL` for a key or a value that has no bytes, as kcat's `-Z` does.
+    pub fn showing_nulls(self) -> Self {
+        let placeholder = b"NULL";
+        Self { placeholder, ..self }
+    }
+
+    fn shown<'a>(&self, bytes: Option<&'a [u8]>) -> &'a [u8] {
+        bytes.filter(|bytes| !bytes.is_empty()).unwrap_or(self.placeholder)
+    }
+
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut pieces = Vec::new();
         let mut rest = text;
@@ -38,7 +57,7 @@ impl Format {
                 pieces.push(Piece::Text(unescape(literal)?));
             }
             let Some(mut after) = after.map(str::chars) else {
-                return Ok(Self(pieces));
+                return Ok(Self::new(pieces));
             };
             pieces.push(match after.next() {
                 Some('%') => Piece::Text(b"%".to_vec()),
@@ -65,22 +84,22 @@ impl Format {
             pieces.extend([Piece::Key, Piece::Text(bytes.clone())]);
         }
         pieces.extend([Piece::Value, Piece::Text(after_value.0.clone())]);
-        Self(pieces)
+        Self::new(pieces)
     }
 
     pub fn print(&self, out: &mut impl Write, message: &Message) -> io::Result<()> {
         let record = message.record();
         // As in the protocol, -1 stands for null.
         let length = |bytes: Option<&[u8]>| bytes.map_or(-1, |bytes| bytes.len() as i32);
-        for piece in &self.0 {
+        for piece in &self.pieces {
             match piece {
                 Piece::Text(bytes) => out.write_all(bytes),
-                Piece::Value => out.write_all(record.value_bytes().unwrap_or_default()),
+                Piece::Value => out.write_all(self.shown(record.value_bytes())),
                 Piece::ValueLength => write!(out, "{}", length(record.value_bytes())),
                 Piece::BinaryValueLength => {
                     out.write_all(&length(record.value_bytes()).to_be_bytes())
                 }
-                Piece::Key => out.write_all(record.key_bytes().unwrap_or_default()),
+                Piece::Key => out.write_all(self.shown(record.key_bytes())),
                 Piece::KeyLength => write!(out, "{}", length(record.key_bytes())),
                 Piece::Topic => out.write_all(message.topic().as_bytes()),
                 Piece::Partition => write!(out, "{}", message.partition()),

@@ -45,12 +45,13 @@ pub fn read_start(input: &mut impl Read, len: u64) -> Result<Vec<u8>> {
 }
 
 /// Refuses an input that starts as UTF-16 does. Taken as bytes, its keys would match no other writer's.
-fn refuse_utf16(start: &[u8]) -> Result<()> {
+pub fn refuse_utf16(start: &[u8]) -> Result<()> {
     let marked = matches!(start, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]);
     ensure!(!marked, "the input is UTF-16; save it as UTF-8");
     Ok(())
 }
 
+#[derive(Clone, Copy)]
 pub struct Line<'a> {
     /// Counted from 1. Empty lines are counted, although they are not returned.
     pub number: u64,

@@ -1,14 +1,21 @@
 //! Writing results to standard output, and progress to a terminal.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kurier_keys::needs_escape;
+use kurier_keys::{Shown, needs_escape};
 use serde::Serialize;
 use serde_json::ser::Formatter;
 use serde_json::{Serializer, Value};
+
+pub type Output = BufWriter<io::StdoutLock<'static>>;
+
+/// Standard output, for printing many records.
+pub fn buffered_output() -> Output {
+    BufWriter::with_capacity(64 << 10, io::stdout().lock())
+}
 
 /// Writes one JSON value on a line of its own.
 pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
@@ -57,7 +64,9 @@ pub fn table(
     rows: impl IntoIterator<Item = Vec<String>>,
 ) -> io::Result<()> {
     let mut all_rows = vec![headings.iter().map(|&heading| heading.to_owned()).collect()];
-    all_rows.extend(rows);
+    // A cell can hold a name that someone else chose.
+    let escaped = |cell: String| Shown(cell.as_bytes()).to_string();
+    all_rows.extend(rows.into_iter().map(|row| row.into_iter().map(escaped).collect::<Vec<_>>()));
     let mut widths = vec![0; headings.len()];
     for row in &all_rows {
         for (width, text) in widths.iter_mut().zip(row) {
@@ -77,6 +86,29 @@ pub fn table(
         writeln!(out, "{}", cells.join("  ").trim_end())?;
     }
     Ok(())
+}
+
+/// Fails with the errors of the items that failed, once the others have been printed.
+pub fn fail_if_any(errors: impl IntoIterator<Item: Display>) -> anyhow::Result<()> {
+    const MOST_SHOWN: usize = 10;
+    let mut errors = errors.into_iter().map(|error| error.to_string());
+    let mut lines: Vec<_> = errors.by_ref().take(MOST_SHOWN).collect();
+    if let more @ 1.. = errors.count() {
+        lines.push(format!("and {more} more"));
+    }
+    anyhow::ensure!(lines.is_empty(), "{}", lines.join("\n"));
+    Ok(())
+}
+
+/// A table's cell for something that may be unknown.
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+/// Items with commas between them.
+pub fn listed(items: impl IntoIterator<Item: Display>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(",")
 }
 
 /// A whole number with its thousands set apart.

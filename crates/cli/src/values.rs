@@ -1,5 +1,7 @@
 //! Reading the values of flags.
 
+use std::time::Duration;
+
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use kurier::{Compression, Position};
 
@@ -67,4 +69,32 @@ pub fn one_of<T: Copy + Send + Sync + 'static>(
 
 pub fn codec() -> impl TypedValueParser<Value = Compression> {
     one_of(&Compression::ALL, Compression::name)
+}
+
+/// Reads `KEY=VALUE`.
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("give KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+/// Reads a length of time, as seconds, as `90s` or `1h 30m`, or in the form `PT1H30M` of Kafka's tools.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let parsed = seconds.or_else(|| {
+        let span: jiff::Span = text.parse().ok()?;
+        let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
+        signed.ok()?.try_into().ok()
+    });
+    parsed.ok_or("give a length of time, such as 30s, 5m, 2h, 1d or PT1H")
+}
+
+/// Reads a time, as milliseconds since 1970. Like Kafka's tools, it takes one with no zone as UTC.
+pub fn time(text: &str) -> Result<i64, &'static str> {
+    let as_utc = || {
+        let civil: jiff::civil::DateTime = text.parse().ok()?;
+        jiff::tz::Offset::UTC.to_timestamp(civil).ok()
+    };
+    let parsed = text.parse::<jiff::Timestamp>().ok().or_else(as_utc);
+    let millis = parsed.map(jiff::Timestamp::as_millisecond);
+    millis.ok_or("give a time such as 2026-03-01T09:30:00, which is UTC unless it ends as +01:00 does")
 }

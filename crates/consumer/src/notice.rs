@@ -22,6 +22,8 @@ pub enum NoticeKind {
     CommitFailed,
     /// A topic does not exist, or may not be read. It is read as soon as that changes.
     TopicUnavailable,
+    /// A topic's new partitions have long been waiting for an old one that gets no further.
+    GrowthStalled,
 }
 
 /// Something that did not stop the consumer, but may mean that records were missed or will be

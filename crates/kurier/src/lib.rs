@@ -107,7 +107,7 @@ pub use kurier_admin::{
 pub use kurier_cluster::rustls as rustls_0_23;
 pub use kurier_cluster::{
     Distribution, Error, ErrorKind, FetchingToken, Resolver, Resolving, SaslMechanism,
-    SecurityProtocol, Stage, Token, TokenSource,
+    SecurityProtocol, Stage, Token, TokenSource, TopicPartition,
 };
 pub use kurier_consumer::{
     Assignor, Batch, Checkpoint, CommitReport, Consumer, ConsumerBuilder, ConsumerMetrics,
@@ -123,6 +123,15 @@ pub use kurier_producer::{
     TransactionError, UnknownCommit, WaitError,
 };
 pub use kurier_protocol::{Compression, ErrorCode, Header, HeaderIter, Record};
+
+/// What the calls of a [`Client`] take and give.
+pub mod admin {
+    pub use kurier_admin::{
+        Acl, AclFilter, AclOperation, AclPattern, AclPermission, AclResource, ByPartition,
+        ClusterDescription, ConfigChange, ConfigEntry, ConfigResource, ConfigSource,
+        GroupDescription, GroupList, GroupSummary, Lag, MemberDescription, OffsetChange, ResetTo,
+    };
+}
 
 /// Typed keys and values, with the bytes that Java's serializers give.
 pub mod encoding {

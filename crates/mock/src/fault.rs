@@ -52,6 +52,7 @@ request_kinds! {
     CreatePartitions = 37,
     DeleteGroups = 42,
     ConsumerGroupHeartbeat = 68,
+    ConsumerGroupDescribe = 69,
 }
 
 /// What becomes of a whole request.

@@ -31,6 +31,12 @@ impl<'a> Header<'a> {
         }
     }
 
+    /// A header exactly as another client wrote it, whose name need not be UTF-8.
+    #[doc(hidden)]
+    pub fn from_parts(name: &'a [u8], value: Option<&'a [u8]>) -> Self {
+        Self { name, value }
+    }
+
     /// The name as text. Bytes that are not UTF-8, which only another client can have written,
     /// show as U+FFFD.
     pub fn name(&self) -> Cow<'a, str> {

@@ -82,6 +82,16 @@ impl OffsetsQuery<'_> {
         }
         request.with_groups(vec![group])
     }
+
+    /// The request for every offset that the group has, whatever `partitions` holds.
+    pub fn request_for_all(&self, version: i16) -> OffsetFetchRequest {
+        let mut request = self.request(version);
+        match request.groups.first_mut() {
+            Some(group) => group.topics = None,
+            None => request.topics = None,
+        }
+        request
+    }
 }
 
 /// The entries of a response, unless it refuses the whole request.

@@ -46,7 +46,7 @@ impl GroupInfo {
 
     /// The assignor that its members have agreed on.
     pub fn protocol(&self) -> &str {
-        &self.group.protocol
+        &self.group.assignor
     }
 
     /// What its members are, such as `consumer`.

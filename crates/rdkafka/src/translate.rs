@@ -26,6 +26,11 @@ pub(crate) fn refusal_code(code: ErrorCode) -> Code {
     from_wire(code.number()).map_or(Code::NoError, Code::from)
 }
 
+/// The code for one partition's error in the result of an admin call.
+pub(crate) fn partition_code(error: &Error) -> Code {
+    error.code().map_or(Code::BrokerTransportFailure, refusal_code)
+}
+
 /// The code for an error that a consumer gives from its poll.
 pub(crate) fn consumption(error: &Error) -> Code {
     match (error.kind(), error.code()) {

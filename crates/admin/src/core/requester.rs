@@ -9,10 +9,14 @@ use std::time::Duration;
 use kurier_cluster::machine::{Cluster, NoAnswer, Peer, Reply, RequestOptions};
 use kurier_cluster::state::{MetadataQuery, MetadataSnapshot};
 use kurier_cluster::{ClientConfig, Error, ErrorKind, Time};
+use kurier_protocol::messages::FetchRequest;
 use kurier_protocol::{Api, ErrorCode};
 use tokio::sync::oneshot;
 
 use super::inbox::{Inbox, Order, QueuedRequest};
+
+/// Later versions of Fetch take a topic's id in place of its name.
+const LAST_FETCH_BY_NAME: i16 = 12;
 
 /// One call's way to the cluster, and its rules for trying again.
 pub(crate) struct Requester {
@@ -56,6 +60,19 @@ impl Requester {
             .min(self.now() + timeout);
         self.deadline = Some(deadline);
         self.retry_until = deadline;
+    }
+
+    /// Lets a call with no deadline give up on the parts that fail for this long, so that one
+    /// partition without a leader does not hold back the results for the others.
+    pub(crate) fn settle_for_partial_results_after(&mut self, time: Duration) {
+        if self.deadline.is_none() {
+            self.retry_until = self.retry_until.min(self.now() + time);
+        }
+    }
+
+    /// Whether the call fails as a whole when its time is up.
+    pub(crate) fn has_deadline(&self) -> bool {
+        self.deadline.is_some()
     }
 
     pub(crate) fn now(&self) -> Time {
@@ -140,6 +157,43 @@ impl Requester {
         reply
             .map(|answer| answer.response)
             .map_err(|lost| lost.error)
+    }
+
+    /// [`Requester::ask`], again and again while its failure may pass.
+    pub(crate) async fn ask_until_answered<A: Api<Response: Send> + Clone + Send + 'static>(
+        &mut self,
+        peer: Peer,
+        request: A,
+    ) -> Result<A::Response, Error> {
+        loop {
+            self.metadata(&MetadataQuery::brokers()).await?;
+            let request = request.clone();
+            match self.ask(peer, |_| request).await {
+                Err(error) if Self::may_pass(&error) => self.back_off(error).await?,
+                result => return result,
+            }
+        }
+    }
+
+    /// Sends a request that must not be repeated once it may have arrived, since its second answer
+    /// would mislead.
+    pub(crate) async fn ask_once<A: Api<Response: Send> + Clone + Send + 'static>(
+        &mut self,
+        peer: Peer,
+        request: A,
+    ) -> Result<A::Response, Error> {
+        loop {
+            self.metadata(&MetadataQuery::brokers()).await?;
+            let request = request.clone();
+            match self.send(peer, |_| request).await {
+                Ok(answer) => return Ok(answer.response),
+                Err(lost) if lost.was_sent => {
+                    return Err(lost.error.advising("the change may have taken effect"));
+                }
+                Err(lost) if Self::may_pass(&lost.error) => self.back_off(lost.error).await?,
+                Err(lost) => return Err(lost.error),
+            }
+        }
     }
 
     /// At the call's deadline it gives the last failure. The request may then have been sent.
@@ -241,11 +295,15 @@ struct QueuedMessage<A: Api> {
 impl<A: Api<Response: Send> + 'static> QueuedRequest for QueuedMessage<A> {
     fn send(self: Box<Self>, cluster: &mut Cluster<()>, peer: Peer, now: Time) {
         let version = match cluster.version::<A>(peer) {
+            Ok(version) if A::KEY == FetchRequest::KEY => version.min(LAST_FETCH_BY_NAME),
             Ok(version) => version,
             Err(unsupported) => return self.fail(unsupported.into()),
         };
         let Self { build, reply } = *self;
-        let options = RequestOptions::with_timeout(cluster.config().request_timeout);
+        let options = RequestOptions {
+            versions: version..=version,
+            timeout: Some(cluster.config().request_timeout),
+        };
         cluster.send(peer, &build(version), options, now, |answer| {
             let _ = reply.send(answer);
         });

@@ -1,5 +1,6 @@
 //! `kurier bench`
 
+mod keys;
 mod load;
 mod report;
 mod target;
@@ -17,19 +18,20 @@ use crate::document::Destination;
 use crate::interrupt::Interrupt;
 use crate::output::Progress;
 use crate::{WrongCall, values};
+use keys::{KeySource, Keys};
 use load::{Load, Partitioner};
 use target::Target;
 
 /// A flag that takes a list runs every combination with the other lists.
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// What to compare; `hashed` gives each record a key
+    /// What to compare; `hashed` gives each record a key, and is added if you give keys
     #[arg(
         long,
         value_name = "A,B,…",
         value_delimiter = ',',
         ignore_case = true,
-        default_value = "round-robin,classic-sticky,uniform-sticky,adaptive-sticky"
+        default_values = ["round-robin", "classic-sticky", "uniform-sticky", "adaptive-sticky"],
     )]
     partitioner: Vec<Partitioner>,
     /// Records a second; 0 is as many as possible
@@ -66,6 +68,8 @@ pub struct Arguments {
     svg: Option<PathBuf>,
     #[command(flatten)]
     destination: Destination,
+    #[command(flatten)]
+    key_source: KeySource,
     #[command(flatten)]
     connection: Connection,
 }
@@ -124,6 +128,7 @@ impl Arguments {
     fn measure(
         &self,
         on_kafka: bool,
+        keys: &Keys,
         interrupt: &Interrupt,
         results: &mut Vec<trial::Measured>,
     ) -> Result<()> {
@@ -143,6 +148,7 @@ impl Arguments {
                     &mut target,
                     load,
                     partitioner,
+                    keys,
                     self.seconds,
                     interrupt,
                 )?);
@@ -152,7 +158,7 @@ impl Arguments {
     }
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
+pub fn run(mut arguments: Arguments) -> Result<()> {
     let on_kafka = arguments.connection.is_given()?;
     if on_kafka && arguments.slow_broker_ms.iter().any(|&millis| millis > 0) {
         bail!(WrongCall(
@@ -160,6 +166,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
         ));
     }
     arguments.destination.check()?;
+    let keys = arguments.key_source.read(&arguments.connection)?;
+    if arguments.key_source.is_given() && !arguments.partitioner.contains(&Partitioner::Hashed) {
+        arguments.partitioner.push(Partitioner::Hashed);
+    }
     // A run that is cut short still deletes its topic.
     let interrupt = Interrupt::catch(|request| {
         if request > 1 {
@@ -168,7 +178,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     })?;
     // The runs that finished are reported, whatever stops the rest.
     let mut results = Vec::new();
-    let measured = arguments.measure(on_kafka, &interrupt, &mut results);
+    let measured = arguments.measure(on_kafka, &keys, &interrupt, &mut results);
     if results.is_empty() {
         return measured;
     }

@@ -10,6 +10,7 @@ use hdrhistogram::Histogram;
 use kurier::{ErrorKind, Producer, Record, Topic};
 use serde::Serialize;
 
+use super::keys::Keys;
 use super::load::{Load, Partitioner, Values};
 use super::target::Target;
 use crate::interrupt::Interrupt;
@@ -22,7 +23,6 @@ const WARM_UP: Duration = Duration::from_millis(500);
 const UNPACED_RUN: u64 = 64;
 /// How many overdue records are sent between looks at the clock.
 const CATCH_UP_RUN: u64 = 4096;
-const KEYS: u64 = 1_000_000;
 
 /// What one run showed. Batches, bytes and shares are the broker's count.
 #[derive(Clone, Debug, Serialize)]
@@ -56,7 +56,7 @@ struct Sender<'a> {
     producer: &'a Producer,
     topic: Topic,
     load: Load,
-    keyed: bool,
+    keys: Option<&'a Keys>,
     values: Values,
     epoch: Instant,
     interrupt: &'a Interrupt,
@@ -66,6 +66,7 @@ pub fn run(
     target: &mut Target,
     load: Load,
     partitioner: Partitioner,
+    keys: &Keys,
     length: Duration,
     interrupt: &Interrupt,
 ) -> Result<Measured> {
@@ -92,7 +93,7 @@ pub fn run(
         producer: &producer,
         topic: producer.topic(&target.topic)?,
         load,
-        keyed: partitioner == Partitioner::Hashed,
+        keys: (partitioner == Partitioner::Hashed).then_some(keys),
         values: Values::new(),
         epoch,
         interrupt,
@@ -227,8 +228,8 @@ impl Sender<'_> {
                 _ => due_by(elapsed.min(length - 1), self.load.rate).min(sent + CATCH_UP_RUN),
             };
             for (number, value) in (sent..due).zip(&mut values) {
-                let key = (number % KEYS).to_be_bytes();
-                let record = Record::from_parts(self.keyed.then_some(&key), Some(value));
+                let key = self.keys.and_then(|keys| keys.get(number));
+                let record = Record::from_parts(key, Some(value));
                 // An unpaced record, whose rate is 0, is due now.
                 let due_at = (number * 1_000_000).checked_div(rate).unwrap_or(elapsed);
                 self.send(record, start + due_at)?;

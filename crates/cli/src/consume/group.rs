@@ -1,6 +1,6 @@
 //! `kurier consume -G`: printing a group's share of its topics, and committing what has been printed.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -10,6 +10,7 @@ use anyhow::Result;
 use kurier::{Batch, Consumer, Message, PartitionStream, Position};
 
 use crate::interrupt::Interrupt;
+use crate::output::{Output, buffered_output};
 
 /// How long the last commit, and leaving the group, may take.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -30,10 +31,8 @@ pub struct GroupRun {
     pub exits_at_end: bool,
 }
 
-type Output = BufWriter<io::StdoutLock<'static>>;
-
 impl GroupRun {
-    pub fn run(self, print: impl Fn(&mut Output, &Message) -> io::Result<()>) -> Result<()> {
+    pub fn run(self, print: impl FnMut(&mut Output, &Message) -> io::Result<()>) -> Result<()> {
         // A record that could not be printed is left for the next run, and the error says why.
         self.consumer.expect_drops();
         close_on_signal(&self.consumer)?;
@@ -42,8 +41,8 @@ impl GroupRun {
         printed
     }
 
-    fn print_records(&self, print: impl Fn(&mut Output, &Message) -> io::Result<()>) -> Result<()> {
-        let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    fn print_records(&self, mut print: impl FnMut(&mut Output, &Message) -> io::Result<()>) -> Result<()> {
+        let mut out = buffered_output();
         let waker = Waker::from(Arc::new(Unpark(thread::current())));
         let mut context = Context::from_waker(&waker);
         let mut streams = Vec::new();

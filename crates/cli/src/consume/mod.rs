@@ -1,8 +1,8 @@
 //! `kurier consume`
 
-mod group;
+pub mod group;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::task::Poll;
 
 use anyhow::{Result, bail};
@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use crate::WrongCall;
 use crate::connection::Connection;
 use crate::format::Format;
-use crate::output::{json_bytes, json_line};
+use crate::output::{Output, buffered_output, json_bytes, json_line};
 use crate::values::{self, Delimiter};
 use group::GroupRun;
 
@@ -79,19 +79,21 @@ pub fn run(arguments: Arguments) -> Result<()> {
 
 fn print_topic(arguments: &Arguments, printer: &Printer) -> Result<()> {
     let mut reader = arguments.open_reader()?;
-    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let mut out = buffered_output();
     for _ in 0..arguments.count.unwrap_or(u64::MAX) {
-        let next = match reader.try_recv() {
-            Poll::Ready(next) => next,
-            Poll::Pending => {
-                out.flush()?;
-                reader.recv_blocking()
-            }
-        };
-        let Some(message) = next? else { break };
+        let Some(message) = next_message(&mut reader, &mut out)? else { break };
         printer.print(&mut out, &message)?;
     }
     Ok(out.flush()?)
+}
+
+/// Flushes `out` before it waits, so that each record shows as it comes.
+pub fn next_message(reader: &mut Reader, out: &mut Output) -> Result<Option<Message>> {
+    if let Poll::Ready(next) = reader.try_recv() {
+        return Ok(next?);
+    }
+    out.flush()?;
+    Ok(reader.recv_blocking()?)
 }
 
 impl Arguments {
@@ -165,6 +167,8 @@ fn print_json(out: &mut impl Write, message: &Message) -> io::Result<()> {
     let header = |header: kurier::Header<'_>| {
         Map::from_iter([
             ("name".into(), header.name().into()),
+            // This repeats the first, unless the name is not UTF-8.
+            json_bytes("name", Some(header.name_bytes())),
             json_bytes("value", header.value()),
         ])
     };

@@ -1,9 +1,8 @@
 //! `kurier keys`
 
 mod distinct;
-mod encoding;
+pub mod growth;
 mod locate;
-mod oddities;
 mod resize;
 mod skew;
 mod source;
@@ -41,7 +40,7 @@ pub fn run(command: Command) -> Result<()> {
     }
 }
 
-fn hash() -> impl TypedValueParser<Value = KeyHash> {
+pub fn hash() -> impl TypedValueParser<Value = KeyHash> {
     values::one_of(KeyHash::ALL, KeyHash::name)
 }
 

@@ -51,6 +51,10 @@ struct Moved {
     records_moved: f64,
 }
 
+pub(super) fn made_up_keys() -> impl Iterator<Item = String> {
+    (0..MADE_UP_KEYS).map(|number| format!("key-{number}"))
+}
+
 pub fn run(arguments: Arguments) -> Result<()> {
     let Arguments {
         from,
@@ -63,9 +67,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let made_up_keys = !source.is_named();
     let mut notes = Vec::new();
     if made_up_keys {
-        for number in 0..MADE_UP_KEYS {
-            moves.add(format!("key-{number}").as_bytes());
-        }
+        self::made_up_keys().for_each(|key| moves.add(key.as_bytes()));
     } else {
         notes = source.read(&mut |key, _| {
             if let Some(key) = key {

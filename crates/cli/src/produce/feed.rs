@@ -2,16 +2,16 @@
 
 use std::io::BufRead;
 use std::pin::pin;
-use std::sync::Once;
 use std::sync::mpsc::SyncSender;
 use std::task::{Context, Waker};
 
-use kurier::{ErrorKind, Header, Producer, Receipt, Topic, Transaction};
+use anyhow::ensure;
+use kurier::{ErrorKind, Producer, Receipt, Record, Topic, Transaction};
 
 use super::outcome::PendingLine;
-use super::shape::Shape;
+use super::shape::Shaper;
 use super::stop::{Reason, Stop};
-use crate::lines::{Line, LineEnd, Lines};
+use crate::lines::{Line, LineEnd};
 
 /// How many records may await their outcome. With `buffer.memory`, this bounds the memory.
 pub const PENDING_RECORDS: usize = 1 << 17;
@@ -20,7 +20,7 @@ pub struct Feed<'a> {
     pub producer: &'a Producer,
     pub topic: &'a Topic,
     pub transaction: Option<&'a Transaction>,
-    pub shape: &'a Shape,
+    pub shaper: &'a Shaper<'a>,
     /// Why every line is refused, if no broker could be reached.
     pub unreachable: Option<String>,
     pub stop: &'a Stop,
@@ -28,49 +28,38 @@ pub struct Feed<'a> {
 
 impl Feed<'_> {
     /// Passes every line on to `pending`, in order, whether or not the line could be sent.
-    pub fn run(&self, mut lines: Lines<impl BufRead>, pending: SyncSender<PendingLine>) {
-        let headers = self.shape.headers();
+    pub fn run(&self, input: impl BufRead, pending: SyncSender<PendingLine>) {
         let stops_at_a_gap = self.transaction.is_some() || self.producer.config().stop_on_failure;
         let mut has_gap = false;
-        for count in 1_usize.. {
-            let line = match lines.next() {
-                Ok(Some(line)) => line,
-                Ok(None) => break,
-                Err(error) => {
-                    self.stop.set(Reason::BadInput(format!("{error:#}")));
-                    break;
-                }
-            };
+        let mut count = 0_usize;
+        let read = self.shaper.read(input, &mut |line, record| {
             // The tally finds the failures that a broker reports.
             has_gap |= matches!(self.stop.reason(), Some(Reason::Failed { .. }));
             let sent = if has_gap {
                 Err("not sent, because an earlier line failed".to_owned())
             } else {
-                self.send(&line, &headers)
+                self.check_may_send(&line).and_then(|()| self.send(record?))
             };
             let line = line.number;
             if sent.is_err() && stops_at_a_gap {
                 self.stop.set(Reason::Failed { line });
                 has_gap = true;
             }
-            if pending.send(PendingLine { line, sent }).is_err() {
-                break;
-            }
+            ensure!(pending.send(PendingLine { line, sent }).is_ok(), "the outcomes are no longer counted");
+            count += 1;
             // When `pending` is full the feed waits for its oldest record, which must not be lingering.
             if count.is_multiple_of(PENDING_RECORDS / 2) {
                 self.end_linger();
             }
+            Ok(())
+        });
+        if let Err(error) = read {
+            self.stop.set(Reason::BadInput(format!("{error:#}")));
         }
         self.end_linger();
     }
 
-    fn send(&self, line: &Line<'_>, headers: &[Header<'_>]) -> Result<Receipt, String> {
-        self.check_may_send(line)?;
-        let (own_key, value) = self.shape.split(line.bytes);
-        if own_key.is_none() && self.shape.expects_keys() {
-            warn_of_missing_key(line.number);
-        }
-        let record = self.shape.record(own_key, value).headers(headers);
+    fn send(&self, record: Record<'_>) -> Result<Receipt, String> {
         let sent = match self.transaction {
             Some(transaction) => transaction.send_blocking(self.topic, record),
             None => self.topic.send_blocking(record),
@@ -116,12 +105,4 @@ impl Feed<'_> {
         let flush = pin!(self.producer.flush());
         let _ = flush.poll(&mut Context::from_waker(Waker::noop()));
     }
-}
-
-/// A wrong `-K` would otherwise go unnoticed, and records without keys keep no order.
-fn warn_of_missing_key(line: u64) {
-    static WARNED: Once = Once::new();
-    WARNED.call_once(|| {
-        tracing::warn!("line {line} has no key delimiter; such lines are sent with a null key");
-    });
 }

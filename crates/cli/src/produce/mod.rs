@@ -8,13 +8,15 @@ mod contact;
 mod feed;
 mod input;
 mod outcome;
+mod printed;
 mod read_back;
 mod report;
+mod salting;
 mod shape;
 mod stop;
 mod tally;
 
-use std::io::{self, BufReader, IsTerminal};
+use std::io::{self, BufReader, IsTerminal, Write};
 use std::path::PathBuf;
 use std::sync::mpsc;
 use std::thread;
@@ -27,22 +29,23 @@ use kurier_mock::MockCluster;
 use crate::WrongCall;
 use crate::connection::Connection;
 use crate::interrupt::Interrupt;
-use crate::lines::{self, Lines};
+use crate::lines;
 use crate::output::{Progress, counted};
-use crate::values::{self, Delimiter};
+use crate::values;
 use contact::Contact;
 use feed::{Feed, PENDING_RECORDS};
 use input::{Input, Source};
 use outcome::{Outcome, Uncommitted};
 use report::Report;
-use shape::Shape;
+use shape::Shaper;
+pub use shape::{KcatShape, Shape};
 use stop::Stop;
 use tally::Tally;
 
 /// How long the records already read, or the end of a transaction, may take after Ctrl-C.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Arguments {
     /// The topic to send to
     #[arg(short = 't', long)]
@@ -50,11 +53,6 @@ pub struct Arguments {
     /// Read this file in place of standard input
     #[arg(short = 'l', long, value_name = "FILE")]
     file: Option<PathBuf>,
-    /// What ends a record, exactly [default: LF or CRLF]
-    #[arg(short = 'D', long, value_name = "DELIM", value_parser = values::delimiter, allow_hyphen_values = true)]
-    delimiter: Option<Delimiter>,
-    #[command(flatten)]
-    shape: Shape,
     /// The codec
     #[arg(short = 'z', long, value_name = "CODEC", value_parser = values::codec(), ignore_case = true)]
     compression: Option<Compression>,
@@ -79,13 +77,27 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    shape: Shape,
+    #[command(flatten)]
     connection: Connection,
+}
+
+/// Runs `kcat -P`, which prints no summary.
+pub fn run_as_kcat(topic: String, file: Option<PathBuf>, shape: Shape, connection: Connection) -> Result<()> {
+    run(Arguments {
+        topic,
+        file,
+        shape,
+        connection,
+        ..Arguments::default()
+    })
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let embedded = arguments.start_embedded_cluster()?;
     let producer = arguments.build_producer(embedded.as_ref())?;
     let source = Source::open(arguments.file.as_deref())?;
+    let shaper = Shaper::new(&arguments.shape, producer.config().max_request_size)?;
     let contact = contact::look_up(&producer, &arguments.topic)?;
     let unreachable = match &contact {
         Contact::Unreachable(error) if !arguments.report => return Err(error.clone().into()),
@@ -108,7 +120,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         producer: &producer,
         topic: &topic,
         transaction: transaction.as_ref(),
-        shape: &arguments.shape,
+        shaper: &shaper,
         unreachable,
         stop: &stop,
     };
@@ -206,7 +218,9 @@ impl Arguments {
             }
             problems.push(format!("the report is incomplete: {error}"));
         }
-        let summarized = if self.report {
+        let summarized = if self.shape.kcat.is_some() {
+            io::stdout().flush()
+        } else if self.report {
             tally.summarize(&mut io::stderr(), self.json)
         } else {
             tally.summarize(&mut io::stdout(), self.json)
@@ -231,18 +245,16 @@ impl Arguments {
     ) {
         let is_typed = self.file.is_none() && io::stdin().is_terminal();
         let report_is_shown = self.report && io::stdout().is_terminal();
-        let progress = Progress::new(!is_typed && !report_is_shown);
+        let progress = Progress::new(!is_typed && !report_is_shown && self.shape.kcat.is_none());
 
         let stop = feed.stop;
         let input = BufReader::with_capacity(lines::BUFFER_BYTES, Input::new(source, stop));
-        let limit = feed.producer.config().max_request_size;
-        let lines = Lines::new(input, self.delimiter.clone(), limit);
         let (sender, receiver) = mpsc::sync_channel(PENDING_RECORDS);
         thread::scope(|scope| {
             scope.spawn(move || tally.collect(&receiver, report, stop, progress));
             // The feed stays on the main thread, which the system prefers for signal handlers. A
             // signal that closes a pipe is then handled before the feed sees that pipe's end.
-            feed.run(lines, sender);
+            feed.run(input, sender);
         });
     }
 }

@@ -76,6 +76,12 @@ const GROUPS: &[Setting<ConsumerConfig>] = settings! { ConsumerConfig:
          held to half of `max.poll.interval.ms`.",
         |config, value| config.revoke_timeout = value.millis()?;
 
+    "group.growth.order.ms" = "360000",
+        "For how long after a topic has grown its writers may still be placing keys by the old count. \
+         Until then the new partitions are read in step with the old ones, so that moved keys keep their \
+         order. With 0 they are read at once.",
+        |config, value| config.growth_order_time = value.millis()?;
+
     "java:exclude.internal.topics" = "true",
         "Keeps a pattern from matching Kafka's own topics.",
         |config, value| config.excludes_internal_topics = value.flag()?;

@@ -116,6 +116,7 @@ pub struct ConsumerConfig {
     pub heartbeat_interval: Duration,
     pub max_poll_interval: Duration,
     pub revoke_timeout: Duration,
+    pub growth_order_time: Duration,
     pub auto_commit: bool,
     pub auto_commit_interval: Duration,
     pub commit_timeout: Duration,
@@ -153,6 +154,8 @@ impl Default for ConsumerConfig {
             heartbeat_interval: Duration::from_secs(3),
             max_poll_interval: Duration::from_secs(300),
             revoke_timeout: Duration::from_secs(10),
+            // Java and librdkafka ask for metadata every five minutes.
+            growth_order_time: Duration::from_secs(360),
             auto_commit: true,
             auto_commit_interval: Duration::from_secs(5),
             commit_timeout: Duration::from_secs(60),
@@ -163,6 +166,12 @@ impl Default for ConsumerConfig {
 }
 
 impl ConsumerConfig {
+    /// Whether new partitions wait for old ones. The wait ends by the group's stored offsets, so it
+    /// needs commits that come by themselves.
+    pub(crate) fn orders_growth(&self) -> bool {
+        self.auto_commit && self.manual.is_none() && !self.growth_order_time.is_zero()
+    }
+
     /// A reader's defaults, over connection settings that have been resolved.
     pub fn for_reader(client: &ClientConfig) -> Self {
         let mut config = Self {

@@ -109,6 +109,10 @@ pub(super) struct PartitionState {
     end_learned_at: Time,
     /// How often the partition's stream had been asked for records at the last look.
     pub(super) stream_polls: u64,
+    /// No batch is taken from this offset on, while the partition waits for older ones.
+    pub(super) held_from: Option<i64>,
+    /// Whether a Fetch has brought such a batch, so that another would be of no use.
+    pub(super) is_held_back: bool,
 }
 
 impl PartitionState {
@@ -135,7 +139,14 @@ impl PartitionState {
             bytes_per_offset: None,
             end_learned_at: Time::ZERO,
             stream_polls: 0,
+            held_from: None,
+            is_held_back: false,
         }
+    }
+
+    pub(super) fn hold_from(&mut self, offset: Option<i64>) {
+        self.held_from = offset;
+        self.is_held_back = false;
     }
 
     /// Reads from here on, whatever was under way.
@@ -177,6 +188,7 @@ impl PartitionState {
         self.wants_quick_answer = true;
         self.reported_end = None;
         self.stall = None;
+        self.is_held_back = false;
     }
 
     /// The caller sets the next phase.
@@ -195,6 +207,7 @@ impl PartitionState {
         self.phase = Phase::Reading(cursor);
         self.reported_end = None;
         self.in_flight = None;
+        self.is_held_back = false;
     }
 
     /// Goes on at the start of a log that has lost the records before it.

@@ -42,6 +42,14 @@ pub(super) enum Completed {
     Member(MemberReply),
     OffsetFetch(Reply<OffsetFetchResponse>),
     OffsetCommit(Reply<OffsetCommitResponse>),
+    Growth(GrowthReply),
+}
+
+/// About the partitions that a new one waits for.
+#[derive(Debug)]
+pub(super) enum GrowthReply {
+    Ends(Reply<ListOffsetsResponse>),
+    Stored(Reply<OffsetFetchResponse>),
 }
 
 #[derive(Debug)]

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 /// The first words of the metadata. The number is the version of the format.
 const FORMAT: &str = "kurier-done 1";
-/// Under a broker's default `offset.metadata.max.bytes`, which is 4096.
+/// With a growth mark, this is under a broker's default `offset.metadata.max.bytes`, which is 4096.
 const MAX_LEN: usize = 4000;
 /// More runs than this cannot fit.
 pub(super) const MAX_RUNS: usize = MAX_LEN / 4;

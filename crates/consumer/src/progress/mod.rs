@@ -1,6 +1,7 @@
 //! Which of a partition's records are done, and so what may be committed.
 
 mod flags;
+mod growth_mark;
 mod metadata;
 
 use std::collections::VecDeque;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use kurier_protocol::offset_fetch::StoredOffset;
 
 pub(crate) use flags::DoneFlags;
+pub(crate) use growth_mark::{GrowthMark, StoredWait};
 pub(crate) use metadata::DoneRanges;
 
 use crate::position::LogPosition;
@@ -24,21 +26,25 @@ pub(crate) struct CommitPoint {
     /// Every record before it is done.
     pub(crate) position: LogPosition,
     pub(crate) done_after: DoneRanges,
+    pub(crate) growth: Option<GrowthMark>,
 }
 
 impl CommitPoint {
     pub(crate) fn of(stored: &StoredOffset) -> Self {
+        let (growth, rest) = GrowthMark::split_off(&stored.metadata);
         Self {
             position: LogPosition::of(stored),
-            done_after: DoneRanges::decode(&stored.metadata, stored.offset),
+            done_after: DoneRanges::decode(rest, stored.offset),
+            growth,
         }
     }
 
     pub(crate) fn to_stored(&self) -> StoredOffset {
+        let mark = self.growth.map(|mark| mark.to_string()).unwrap_or_default();
         StoredOffset {
             offset: self.position.offset,
             leader_epoch: self.position.epoch,
-            metadata: self.done_after.encode(self.position.offset),
+            metadata: mark + &self.done_after.encode(self.position.offset),
         }
     }
 }
@@ -124,6 +130,7 @@ impl Progress {
         let mut point = CommitPoint {
             position: next,
             done_after: DoneRanges::default(),
+            growth: None,
         };
         // Each flag is read once, so that a record which is marked meanwhile cannot split the result.
         let undone = self

@@ -419,6 +419,9 @@ impl Model {
             RequestKind::ConsumerGroupHeartbeat => {
                 self.consumer_group_heartbeat(call, request.decode().ok()?)
             }
+            RequestKind::ConsumerGroupDescribe => {
+                self.describe_broker_side_groups(call, request.decode().ok()?)
+            }
             RequestKind::EndTxn => self.end_txn(call, request.decode().ok()?),
             RequestKind::ApiVersions => {
                 request.decode::<ApiVersionsRequest>().ok()?;

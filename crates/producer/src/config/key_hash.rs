@@ -31,6 +31,14 @@ fn is_adopted(key: &str) -> bool {
 }
 
 impl Config {
+    /// The hash that a producer with these settings would use.
+    pub fn chosen_key_hash(&self) -> Result<KeyHash, Error> {
+        let mut settled = self.clone();
+        let outcome = settled.settle_key_hash();
+        outcome.map_err(|why| Error::new(ErrorKind::Config, why))?;
+        Ok(settled.key_hash)
+    }
+
     pub(super) fn settle_key_hash(&mut self) -> Result<(), String> {
         let given = &self.client.given;
         if self.key_hash_is_set {

@@ -164,12 +164,13 @@ pub struct ConfigEntry {
 
 impl ConfigEntry {
     fn new(entry: kurier_admin::ConfigEntry) -> Self {
+        use kurier_admin::ConfigSource as Native;
         let source = match entry.source {
-            1 => ConfigSource::DynamicTopic,
-            2 => ConfigSource::DynamicBroker,
-            3 => ConfigSource::DynamicDefaultBroker,
-            4 => ConfigSource::StaticBroker,
-            5 => ConfigSource::Default,
+            Native::Topic => ConfigSource::DynamicTopic,
+            Native::Broker => ConfigSource::DynamicBroker,
+            Native::Cluster => ConfigSource::DynamicDefaultBroker,
+            Native::BrokerFile => ConfigSource::StaticBroker,
+            Native::Default => ConfigSource::Default,
             _ => ConfigSource::Unknown,
         };
         Self {

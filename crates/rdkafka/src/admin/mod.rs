@@ -127,8 +127,8 @@ impl<C: ClientContext> AdminClient<C> {
             let starts = started?.await.map_err(|error| whole_failure(&error))?;
             let list = TopicPartitionList::of(starts.keys());
             for (mut element, start) in list.iter().zip(starts.values()) {
-                element.set_offset(start.map_or(Offset::End, Offset::Offset))?;
-                element.set_error(start.err().map(translate::refusal_code));
+                element.set_offset(start.clone().map_or(Offset::End, Offset::Offset))?;
+                element.set_error(start.as_ref().err().map(translate::partition_code));
             }
             Ok(list)
         }
@@ -151,7 +151,7 @@ impl<C: ClientContext> AdminClient<C> {
         if wanted.len() < offsets.count().max(1) {
             return Err(KafkaError::AdminOp(Code::InvalidArgument));
         }
-        Ok(self.native_client(opts)?.delete_records(wanted))
+        Ok(self.native_client(opts)?.delete_records_or_all(wanted))
     }
 
     fn native_client(&self, opts: &AdminOptions) -> KafkaResult<kurier::Client> {

@@ -86,11 +86,11 @@ impl<C: ConsumerContext> BaseConsumer<C> {
 
         let asked = self
             .client
-            .ask(timeout, |client| client.group_offsets(group, partitions));
+            .ask(timeout, |client| client.stored_offsets(group, partitions));
         let answers = asked.map_err(|error| timeout_code(&error))?;
         for mut element in list.iter() {
             let answer = answers.get(&element.id()).cloned().unwrap_or(Ok(None));
-            element.set_error(answer.as_ref().err().copied().map(translate::refusal_code));
+            element.set_error(answer.as_ref().err().map(translate::partition_code));
             let stored = answer.ok().flatten();
             element.set_absolute(stored.as_ref().map(|stored| stored.offset));
             element.set_metadata(stored.unwrap_or_default().metadata);
@@ -121,21 +121,21 @@ impl<C: ConsumerContext> BaseConsumer<C> {
             .client
             .ask(timeout, |client| client.offsets_of(points, isolation));
         let answers = asked.map_err(|error| timeout_code(&error))?;
-        let code_of = |code| match code {
-            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => Code::UnknownPartition,
-            other => translate::refusal_code(other),
+        let code_of = |error: &kurier::Error| match error.code() {
+            Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => Code::UnknownPartition,
+            _ => translate::partition_code(error),
         };
-        if let Some(&Err(code)) = answers.values().next()
+        if let Some(Err(error)) = answers.values().next()
             && answers.values().all(Result::is_err)
         {
-            return Err(code_of(code));
+            return Err(code_of(error));
         }
         for mut element in list.iter() {
             match answers.get(&element.id()) {
                 Some(Ok(offset)) => {
                     drop(element.set_offset(offset.map_or(Offset::End, Offset::Offset)))
                 }
-                Some(&Err(code)) => element.set_error(Some(code_of(code))),
+                Some(Err(error)) => element.set_error(Some(code_of(error))),
                 None => {}
             }
         }

@@ -7,6 +7,7 @@ use kurier::Message;
 use kurier_cluster::Time;
 use kurier_mock::model::Model;
 
+use super::growth::KeyedLoad;
 use super::logs::PartitionId;
 use super::reached::{GroupExemption, Membership};
 use super::standing::Standing;
@@ -48,6 +49,8 @@ pub struct Ledger {
     pub standings: BTreeMap<ClientId, Standing>,
     /// When a commit last arrived on a connection that its member had given up.
     pub late_commit_at: Option<Time>,
+    /// In the seeds in which a keyed topic grows.
+    pub keyed_load: Option<KeyedLoad>,
     partitions: BTreeMap<PartitionId, PartitionLedger>,
     ownerships: Vec<Ownership>,
 }
@@ -83,7 +86,15 @@ impl Ledger {
         self.check_sole_owner(id, net)?;
         self.check_next_in_order(id, message.offset(), net)?;
         self.check_repeat(id, message.offset(), net)?;
+        if let Some(load) = &self.keyed_load {
+            load.check_delivery((partition, message.offset()), |id| self.first_undone(id), net)?;
+        }
         Ok(id)
+    }
+
+    fn first_undone(&self, id: PartitionId) -> i64 {
+        let done = self.partitions.get(&id).into_iter().flat_map(|known| known.done.keys());
+        done.zip(0..).take_while(|&(&offset, expected)| offset == expected).count() as i64
     }
 
     /// Work that is finished too late to count is finished all the same.

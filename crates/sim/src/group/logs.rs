@@ -117,8 +117,13 @@ impl PartitionId {
         else {
             return Ok(None);
         };
-        let done_after = read_runs(&commit.metadata, commit.offset);
+        let (mark, rest) = match commit.metadata.strip_prefix("kurier-growth 1 ") {
+            Some(marked) => marked.split_once(';').unwrap_or(("", marked)),
+            None => ("", &*commit.metadata),
+        };
+        let done_after = read_runs(rest, commit.offset);
         Ok(Some(Stored {
+            waits: mark.contains("waits-for="),
             offset: commit.offset,
             done_after: done_after
                 .with_context(|| format!("{self} has the metadata {:?}", commit.metadata))?,
@@ -129,6 +134,8 @@ impl PartitionId {
 #[derive(Clone, Debug, Default)]
 pub struct Stored {
     pub offset: i64,
+    /// Whether the partition is still read in step with older ones.
+    pub waits: bool,
     done_after: Vec<Range<i64>>,
 }
 

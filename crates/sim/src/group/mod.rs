@@ -3,6 +3,7 @@
 //! The checks rest on what the members deliver and on the coordinator's state, and never on a
 //! core's own state. The members share one protocol, as the model does not convert groups.
 
+mod growth;
 mod ledger;
 mod logs;
 mod member;
@@ -73,6 +74,7 @@ impl Group {
         net.brokers.model.consumer_session_millis = plan.session.as_millis() as i32;
         net.brokers.model.consumer_heartbeat_millis = plan.heartbeat.as_millis() as i32;
         let mut ledger = Ledger::default();
+        ledger.keyed_load = plan.has_keyed_growth.then(|| growth::KeyedLoad::new(net));
         let members = (0..plan.members).map(|index| Member::new(index, plan, &mut ledger, net));
         let members = members.collect();
         let writer = net.add_stopped_client();
@@ -137,10 +139,12 @@ impl Group {
         Ok(false)
     }
 
-    /// A group has settled when all is stored, all members are in, and each partition has one owner.
+    /// A group has settled when all is stored, no partition waits for older ones, all members are in,
+    /// and each partition has one owner.
     fn identities_if_settled(&self, net: &Net) -> Option<Vec<GroupMember>> {
         let model = &net.brokers.model;
-        if !self.ledger.has_stored_all(model) {
+        let is_waiting = |id: PartitionId| id.stored(model).is_ok_and(|stored| stored.is_some_and(|stored| stored.waits));
+        if !self.ledger.has_stored_all(model) || PartitionId::all(model).any(is_waiting) {
             return None;
         }
         let mut identities = Vec::new();
@@ -250,9 +254,13 @@ impl Program for Group {
 
     fn call(&mut self, client: ClientId, net: &mut Net) -> Result<()> {
         if client == self.writer {
-            let partitions = Vec::from_iter(PartitionId::all(&net.brokers.model));
-            let id = pick(&mut net.scheduler.random, &partitions);
-            id.append(net.scheduler.random.u32(1..=4), net)?;
+            if let Some(load) = &mut self.ledger.keyed_load {
+                load.write(net)?;
+            } else {
+                let partitions = Vec::from_iter(PartitionId::all(&net.brokers.model));
+                let id = pick(&mut net.scheduler.random, &partitions);
+                id.append(net.scheduler.random.u32(1..=4), net)?;
+            }
             net.note_change(self);
         } else if let Some(member) = self.members.iter_mut().find(|each| each.client == client) {
             member.call(&mut self.ledger, net)?;

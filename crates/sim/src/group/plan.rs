@@ -7,6 +7,7 @@ use kurier::{Assignor, Consumer, ConsumerBuilder, GroupProtocol};
 use kurier_cluster::Backoff;
 use kurier_mock::model::TopicConfig;
 
+use super::growth;
 use crate::net::{ClusterFault, ClusterPlan, Release, RequestFault, TOPICS, TopicPlan, pick};
 
 pub const GROUP: &str = "simulated";
@@ -56,6 +57,8 @@ pub struct GroupPlan {
     pub members: u8,
     pub has_static_members: bool,
     pub has_freezes: bool,
+    /// Whether the records have keys, and their one topic grows from 6 partitions to 12.
+    pub has_keyed_growth: bool,
     pub session: Duration,
     pub heartbeat: Duration,
     pub max_poll: Duration,
@@ -67,6 +70,8 @@ impl GroupPlan {
     pub fn new(random: &mut Rng) -> Self {
         use Protocol::*;
         let session = millis(random, &[1500, 1500, 3000]);
+        let has_keyed_growth = random.u8(..8) == 0;
+        let members = pick(random, &[1, 2, 2, 2, 3, 3, 3, 4, 5]);
         Self {
             protocol: pick(
                 random,
@@ -81,7 +86,8 @@ impl GroupPlan {
                     BrokerSide,
                 ],
             ),
-            members: pick(random, &[1, 2, 2, 2, 3, 3, 3, 4, 5]),
+            members: if has_keyed_growth { 3 } else { members },
+            has_keyed_growth,
             has_static_members: random.u8(..4) == 0,
             has_freezes: random.u8(..3) == 0,
             session,
@@ -102,11 +108,16 @@ impl GroupPlan {
             partitions: pick(random, &[1, 2, 3, 3, 5]),
             config: TopicConfig::default(),
         });
-        let topics = topics.collect();
+        let mut topics: Vec<_> = topics.collect();
         // In the seeds that draw no fault, the checks allow the members no excuse.
         let odds = pick(random, &[2, 3, 3, 6, 6, u32::MAX]);
         let mut cluster_faults = Vec::from(CLUSTER_FAULTS);
         cluster_faults.retain(|_| random.u32(..odds) == 0);
+        if self.has_keyed_growth {
+            topics.truncate(1);
+            topics[0].partitions = growth::OLD_COUNT;
+            cluster_faults.retain(|&fault| fault != ClusterFault::TopicGrown);
+        }
         let mut request_faults = Vec::from(REQUEST_FAULTS);
         request_faults.retain(|_| random.u32(..odds) == 0);
         if random.u8(..20) == 0 {
@@ -159,6 +170,7 @@ impl MemberPlan {
                 config.heartbeat_interval = group.heartbeat;
                 config.max_poll_interval = group.max_poll;
                 config.fetch_max_wait = FETCH_WAIT;
+                config.growth_order_time = growth::LONGEST_SWITCH;
                 config.partition_fetch_max_bytes = pick(random, &[150, 1 << 20]);
                 let client = &mut config.client;
                 client.request_timeout = millis(random, &[150, 2000, 30_000]);

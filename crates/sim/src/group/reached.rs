@@ -21,6 +21,7 @@ listed! {
         RecordRepeated,
         FinishedRecordLeftOut,
         CleanHandover,
+        MovedKeyInOrder,
         Settled,
     }
 }

@@ -6,19 +6,22 @@ use kurier::KeyHash;
 use kurier_keys::HeavyKey;
 use serde::Serialize;
 
-use super::census::{Census, SplitKey, Stored};
+use super::census::{Census, KEY_BYTES, SplitKey, Stored};
 use super::{Arguments, advice, writers};
-use crate::keys::encoding::Encoding;
+use crate::encoding::Encoding;
 
 #[derive(Serialize)]
 pub(super) struct Findings {
+    /// The group whose lag was read, if only that was.
+    pub(super) group: Option<String>,
     pub(super) partitions: u32,
     pub(super) hash: &'static str,
     pub(super) encoding: Encoding,
     pub(super) records: u64,
     pub(super) null_keys: u64,
     pub(super) distinct_keys: u64,
-    /// From a file, records without a key are spread evenly.
+    /// From a file or a topic that has grown, this is where the hash puts the records now, with those
+    /// that have no key spread evenly.
     pub(super) records_by_partition: Vec<u64>,
     pub(super) empty_partitions: Vec<usize>,
     /// The busiest partition over the mean.
@@ -71,6 +74,7 @@ pub(super) struct Capacity {
 
 #[derive(Serialize)]
 pub(super) struct Topic {
+    stored_records_by_partition: Vec<u64>,
     pub(super) writers: Vec<Writer>,
     pub(super) split_keys: u64,
     pub(super) split_examples: Vec<Split>,
@@ -91,7 +95,7 @@ pub(super) struct Split {
 }
 
 impl Findings {
-    pub(super) fn new(census: &Census, asked: &Arguments, notes: Vec<String>) -> Result<Self> {
+    pub(super) fn new(census: &Census, asked: &Arguments, mut notes: Vec<String>) -> Result<Self> {
         let Census {
             partitions,
             records,
@@ -113,7 +117,23 @@ impl Findings {
             .unwrap_or(&census.hashed[0]);
         let hash = hashed.hash;
         let hashed_load = with_keyless_spread(&hashed.load, records);
-        let load = stored.map_or(&hashed_load, |stored| &stored.load);
+        let group = asked.source.group.clone();
+        if let Some(group) = &group {
+            notes.push(format!("These are the records that group {group:?} has yet to finish."));
+        }
+        // The partitions that were there first hold more, which says nothing of the keys. A lag,
+        // though, is wherever its records are.
+        let earlier = writers.iter().find(|writer| writer.partitions < partitions);
+        let earlier = earlier.filter(|_| group.is_none());
+        if let Some(writer) = earlier {
+            notes.push(format!(
+                "Some keys were placed among {} partitions, so the load is shown as {hash} places every \
+                 record among the present {partitions}.",
+                writer.partitions
+            ));
+        }
+        let stored_as_judged = stored.filter(|_| earlier.is_none());
+        let load = stored_as_judged.map_or(&hashed_load, |stored| &stored.load);
         let skew = advice::skew(&as_floats(load));
 
         // A count within the sketch's error may be that of any key at all.
@@ -121,7 +141,14 @@ impl Findings {
             .iter()
             .filter(|key| key.weight > census.heavy.greatest_error())
             .take(asked.top.into())
-            .map(|key| HotKey::new(key, census, hash, encoding))
+            .map(|key| {
+                let partition = match stored_as_judged {
+                    Some(_) => (!key.split).then_some(key.partition),
+                    None if stored.is_some() && key.bytes.len() < KEY_BYTES => hash.partition(Some(&key.bytes), partitions),
+                    None => (hash.places(Some(&key.bytes)) && !key.split).then_some(key.partition),
+                };
+                HotKey::new(key, partition, census, encoding)
+            })
             .collect();
         let mut salting = None;
         if let Some(separator) = census.free_separators.first() {
@@ -141,6 +168,7 @@ impl Findings {
             ));
         }
         Ok(Self {
+            group,
             partitions,
             hash: hash.name(),
             encoding,
@@ -193,14 +221,13 @@ fn with_keyless_spread(keyed_load: &[u64], records: u64) -> Vec<u64> {
 }
 
 impl HotKey {
-    fn new(key: &HeavyKey, census: &Census, hash: KeyHash, encoding: Encoding) -> Self {
-        let is_placed = census.stored.is_some() || hash.places(Some(&key.bytes));
+    fn new(key: &HeavyKey, partition: Option<u32>, census: &Census, encoding: Encoding) -> Self {
         Self {
             key: Key::new(&key.bytes, encoding),
             records: key.weight,
             records_at_most: key.weight + key.error,
             share: key.weight as f64 / census.records as f64,
-            partition: (is_placed && !key.split).then_some(key.partition),
+            partition,
         }
     }
 }
@@ -282,6 +309,7 @@ impl Topic {
             .count();
         let seen = heavy.max(stored.split_examples.len()) as u64;
         Self {
+            stored_records_by_partition: stored.load.clone(),
             writers: writers.iter().map(writer).collect(),
             split_keys: census.distinct.count(Option::is_none).max(seen),
             split_examples: stored.split_examples.iter().map(split).collect(),

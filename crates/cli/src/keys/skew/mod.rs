@@ -11,9 +11,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use kurier::KeyHash;
 use kurier::keys::SaltPlan;
+use serde_json::json;
 
 use super::source::Source;
-use crate::document::Destination;
+use crate::document::{Destination, Document};
 use census::Census;
 use findings::Findings;
 
@@ -78,6 +79,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
     };
     let mut census = Census::new(partitions, &hashes, reads_topic);
     let notes = source.read(&mut |key, partition| census.add(key, partition))?;
+    if let (Some(group), 0) = (&source.group, census.records) {
+        let page = Document::new(format!("Group {group:?} has no record left to finish"));
+        return destination.deliver(&page, &json!({ "group": group, "records": 0, "hot_keys": [] }));
+    }
     ensure!(census.records > 0, "there are no records to count");
 
     let findings = Findings::new(&census, &arguments, notes)?;

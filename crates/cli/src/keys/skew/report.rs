@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use super::advice::EVEN_ENOUGH;
 use super::findings::{Capacity, Findings, HotKey, Key, Split, Topic, Writer};
 use crate::document::{Bar, Bars, Document, Mark};
-use crate::keys::encoding::Encoding;
+use crate::encoding::Encoding;
 use crate::output::{counted, grouped, percent, shortened};
 
 const MOST_BARS: usize = 64;

@@ -178,7 +178,7 @@ impl Fetcher {
                 let mut broker = leader_id;
                 if let Need::Records { .. } = need {
                     let demand = queue.demand();
-                    if demand == Demand::Wanted {
+                    if demand == Demand::Wanted && !state.is_held_back {
                         broker = state.replica_to_read(cache, now).unwrap_or(leader_id);
                     } else if state.end_is_stale(now) {
                         need = Need::Offset(LogPoint::End);

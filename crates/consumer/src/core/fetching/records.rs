@@ -146,6 +146,7 @@ impl<'a> ResponseReader<'a> {
         }
         let id = state.id.clone();
         let buffer = state.buffer;
+        let held_from = state.held_from;
         let announces_start = !state.is_confirmed && state.has_moving_start();
         let Some(cursor) = state.cursor_mut() else {
             return Ok(());
@@ -154,7 +155,7 @@ impl<'a> ResponseReader<'a> {
         let delivered_before = cursor.delivered();
         let taken_before = self.taken_bytes;
         let mut batches = VecDeque::new();
-        let outcome = self.take_batches(&id, cursor, data, &mut batches);
+        let outcome = self.take_batches(&id, cursor, held_from, data, &mut batches);
         cursor.note_high_watermark(data.high_watermark);
 
         let passed = cursor.next.offset.saturating_sub(asked_from.offset).max(0);
@@ -175,8 +176,8 @@ impl<'a> ResponseReader<'a> {
             };
             self.fetched.push((buffer, fetched));
         }
-        outcome?;
-        let obstacle = if has_moved {
+        let is_held_back = outcome?;
+        let obstacle = if has_moved || is_held_back {
             None
         } else {
             self.obstacle(cursor, data)
@@ -193,6 +194,7 @@ impl<'a> ResponseReader<'a> {
             }
             None => state.stall = None,
         }
+        state.is_held_back = is_held_back;
         self.note_fetched(state, asked);
         Ok(())
     }
@@ -209,13 +211,15 @@ impl<'a> ResponseReader<'a> {
         }
     }
 
+    /// Returns whether a batch was left because it is at or past `held_from`.
     fn take_batches(
         &mut self,
         id: &TopicPartition,
         cursor: &mut Cursor,
+        held_from: Option<i64>,
         data: &PartitionData,
         taken: &mut VecDeque<PartitionBatch>,
-    ) -> Result<(), Failure> {
+    ) -> Result<bool, Failure> {
         let mut batches = FetchedBatches::new(data.records.clone().unwrap_or_default());
         let mut filter = AbortFilter::new(data.aborted_transactions.clone().unwrap_or_default());
         while self.taken_bytes < self.taken_limit
@@ -226,6 +230,11 @@ impl<'a> ResponseReader<'a> {
                 let place = format_args!("{id}, offset {}", cursor.next.offset);
                 Failure::Fatal(Error::from(error).within(place).at(Stage::Fetch))
             })?;
+            if held_from.is_some_and(|offset| batch.header.base_offset >= offset) {
+                // The batch has used up room in the response, so others' may have been cut off.
+                self.made_progress = true;
+                return Ok(true);
+            }
             match cursor.advance(&batch.header, filter.classify(&batch.header)) {
                 Step::Deliver(wanted) => {
                     let batch = PartitionBatch {
@@ -241,7 +250,7 @@ impl<'a> ResponseReader<'a> {
                 Step::Stop => break,
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     /// Why a partition that has not moved is stuck, unless it merely waits for new records or for

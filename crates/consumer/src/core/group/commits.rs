@@ -152,6 +152,12 @@ impl Commits {
         self.may_be_due = true;
     }
 
+    /// Puts the partition in the next commit, without waiting for the timer.
+    pub(super) fn hasten(&mut self, owned: &mut Owned) {
+        owned.is_commit_due = true;
+        self.may_be_due = true;
+    }
+
     /// Gives each call of `commit` its outcome, once it has one.
     pub(super) fn answer_waiters(&mut self, ownership: &Ownership, parts: &Parts<'_>) {
         for (buffer, why) in &ownership.uncommitted {
@@ -267,6 +273,8 @@ impl Commits {
             };
             if self.omits_metadata {
                 point.done_after = DoneRanges::default();
+            } else {
+                point.growth = owned.growth_mark(id, parts);
             }
             let is_final = matches!(owned.phase, Phase::Committing { .. });
             if !is_final && self.is_stored(owned, &point, parts.now) {

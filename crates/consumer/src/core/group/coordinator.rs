@@ -9,8 +9,8 @@ use kurier_protocol::ErrorCode;
 
 use super::Parts;
 
-/// A heartbeat or a join, a DescribeGroups, an OffsetFetch and an OffsetCommit.
-const MAX_IN_FLIGHT: usize = 4;
+/// A heartbeat or a join, a DescribeGroups, an OffsetCommit and two OffsetFetches.
+const MAX_IN_FLIGHT: usize = 5;
 /// A run of failures that lasts this long gets one warning.
 const WARN_AFTER: Duration = Duration::from_secs(10);
 

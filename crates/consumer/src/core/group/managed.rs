@@ -11,9 +11,10 @@ use kurier_cluster::{Error, ErrorKind, Time};
 use super::caller_watch::{CallerWatch, Verdict};
 use super::commits::Commits;
 use super::coordinator::CoordinatorCalls;
+use super::growth::GrowthOrder;
 use super::member::{Context, Intent, Member, Outsider, Owner};
 use super::ownership::Ownership;
-use super::stored_offsets::{self, StartingOffsets, Starts};
+use super::stored_offsets::{self, Answer, StartingOffsets, Starts};
 use super::topics::Topics;
 use super::{Group, Parts, new_member, take_cluster_event};
 use crate::buffer::Command;
@@ -41,6 +42,7 @@ enum Life {
 struct Offsets {
     stored: StartingOffsets,
     commits: Commits,
+    growth: GrowthOrder,
 }
 
 #[derive(Debug)]
@@ -63,8 +65,8 @@ impl ManagedGroup {
         mut random: fastrand::Rng,
     ) -> Self {
         let group_id = config.group_id.as_deref().unwrap_or_default();
-        let [fetching, committing] =
-            [(); 2].map(|()| CoordinatorCalls::new(group_id, random.fork()));
+        let [fetching, committing, watching] =
+            [(); 3].map(|()| CoordinatorCalls::new(group_id, random.fork()));
         let mut ownership = Ownership::default();
         let member: Box<dyn Member> = match &wanted {
             Wanted::Partitions(chosen) => {
@@ -80,6 +82,7 @@ impl ManagedGroup {
             offsets: config.group_id.is_some().then(|| Offsets {
                 stored: StartingOffsets::new(fetching),
                 commits: Commits::new(committing),
+                growth: GrowthOrder::new(watching),
             }),
             ownership,
             topics: Topics::new(wanted),
@@ -116,6 +119,10 @@ impl ManagedGroup {
                 self.start(starts, parts);
                 Ok(())
             }
+            (Completed::Growth(reply), Some(offsets)) => {
+                offsets.growth.take_reply(reply, &mut self.ownership, parts);
+                Ok(())
+            }
             (Completed::OffsetCommit(reply), Some(offsets)) => {
                 let Some(refused) =
                     offsets
@@ -133,13 +140,25 @@ impl ManagedGroup {
     }
 
     fn start(&mut self, starts: Starts, parts: &mut Parts<'_>) {
-        for (id, stored) in starts {
+        for Answer {
+            id,
+            stored,
+            old_count,
+        } in starts
+        {
             let stored = stored.as_ref().map(CommitPoint::of);
             if let Some(owned) = self.ownership.owned.get_mut(&id) {
                 owned.committed = stored.clone().map(|point| (point, parts.now));
+                if let Some(offsets) = &mut self.offsets
+                    && parts.config.orders_growth()
+                    && !self.is_outsider
+                {
+                    offsets.growth.begin(&id, owned, old_count, parts);
+                }
             }
             let last_position = self.ownership.last_positions.remove(&id);
-            stored_offsets::start(&id, stored, last_position, &self.topics, parts);
+            let is_new = old_count.is_some() || self.topics.is_new(&id);
+            stored_offsets::start(&id, stored, last_position, is_new, parts);
         }
     }
 
@@ -284,7 +303,12 @@ impl Group for ManagedGroup {
             .reconcile(commits_by_itself, &awaited, timeout_error, parts);
         if self.offsets.is_none() {
             let waiting = stored_offsets::waiting_partitions(&self.topics, parts);
-            self.start(waiting.into_iter().map(|id| (id, None)).collect(), parts);
+            let starts = waiting.into_iter().map(|id| Answer {
+                id,
+                stored: None,
+                old_count: None,
+            });
+            self.start(starts.collect(), parts);
         }
     }
 
@@ -294,6 +318,7 @@ impl Group for ManagedGroup {
         if let Some(offsets) = &mut self.offsets {
             if let Some(member) = &identity {
                 offsets.stored.send(member, &self.topics, parts);
+                offsets.growth.run(&mut self.ownership, &mut offsets.commits, parts);
                 offsets.commits.send(member, &mut self.ownership, parts);
             }
             offsets.commits.answer_waiters(&self.ownership, parts);
@@ -316,6 +341,7 @@ impl Group for ManagedGroup {
         ]);
         if let Some(offsets) = &self.offsets {
             timers.extend([offsets.stored.deadline(), offsets.commits.deadline(now)]);
+            timers.extend(offsets.growth.timers(now));
         }
         if let Life::Closing { deadline, .. } = self.life {
             timers.push(deadline);

@@ -8,6 +8,7 @@ mod caller_watch;
 mod classic;
 mod commits;
 mod coordinator;
+mod growth;
 mod managed;
 mod manual;
 mod member;

@@ -12,7 +12,7 @@ use crate::buffer::{BufferId, State};
 use crate::core::partition::PartitionState;
 use crate::notice::{Notice, NoticeKind};
 use crate::position::LogPosition;
-use crate::progress::CommitPoint;
+use crate::progress::{CommitPoint, GrowthMark, StoredWait};
 use crate::report::Undone;
 
 /// Marking a message done wakes nobody, so a revoke looks this often, at first and at most.
@@ -45,6 +45,46 @@ pub(super) struct Owned {
     pub(super) committed: Option<(CommitPoint, Time)>,
     /// Whether the partition belongs in the next commit.
     pub(super) is_commit_due: bool,
+    /// `None` if the partition's commits carry no [`GrowthMark`].
+    pub(super) growth: Option<PartitionGrowth>,
+}
+
+/// Where a partition stands in its topic's growth.
+#[derive(Debug)]
+pub(super) struct PartitionGrowth {
+    /// [`GrowthMark::partitions`], once it is known.
+    pub(super) first_count: Option<u32>,
+    pub(super) wait: Option<GrowthWait>,
+}
+
+/// A new partition's wait for the partitions that were there before it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct GrowthWait {
+    pub(super) old_count: u32,
+    /// Until when a writer may still be placing keys by the old count.
+    pub(super) until: Time,
+}
+
+impl Owned {
+    pub(super) fn growth_wait(&self) -> Option<GrowthWait> {
+        self.growth.as_ref()?.wait
+    }
+
+    /// The mark for the partition's next commit.
+    pub(super) fn growth_mark(&mut self, id: &TopicPartition, parts: &Parts<'_>) -> Option<GrowthMark> {
+        let growth = self.growth.as_mut()?;
+        let topic = parts.cluster.metadata().topic(&id.topic);
+        let count = topic.map(|topic| topic.partition_count());
+        growth.first_count = growth.first_count.or(count.filter(|&count| count > id.partition));
+        let wait = growth.wait.map(|wait| StoredWait {
+            old_count: wait.old_count,
+            seconds: (wait.until - parts.now).as_secs_f64().ceil() as u32,
+        });
+        Some(GrowthMark {
+            partitions: growth.first_count?,
+            wait,
+        })
+    }
 }
 
 #[derive(Debug, Default)]
@@ -253,6 +293,7 @@ impl Ownership {
                 // A start that `auto.offset.reset` chose is stored at once. Otherwise the next owner
                 // would choose again, and could pass over what was written meanwhile.
                 is_commit_due: commits,
+                growth: None,
             };
             self.owned.insert(id.clone(), owned);
             buffer.metrics.partitions_assigned += 1;

@@ -1,9 +1,10 @@
 //! Asking the group where each newly owned partition starts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kurier_cluster::machine::Reply;
+use kurier_cluster::state::MAX_PARTITIONS;
 use kurier_cluster::{Error, ErrorKind, Stage, Time, TopicPartition};
 use kurier_protocol::ErrorCode;
 use kurier_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
@@ -17,11 +18,18 @@ use crate::core::partition::Start;
 use crate::core::request::Completed;
 use crate::notice::{Notice, NoticeKind};
 use crate::position::{LogPosition, Position};
-use crate::progress::CommitPoint;
+use crate::progress::{CommitPoint, GrowthMark};
 use crate::report::GroupMember;
 
-/// The partitions that can start now, each with the group's offset if it has one.
-pub(super) type Starts = Vec<(TopicPartition, Option<StoredOffset>)>;
+/// What the group has stored for a partition that can now start.
+pub(super) struct Answer {
+    pub(super) id: TopicPartition,
+    pub(super) stored: Option<StoredOffset>,
+    /// If nothing is stored because the partition is new to the group, the count before it was added.
+    pub(super) old_count: Option<u32>,
+}
+
+pub(super) type Starts = Vec<Answer>;
 
 #[derive(Debug)]
 pub(super) struct StartingOffsets {
@@ -68,10 +76,15 @@ impl StartingOffsets {
             .unwrap_or(0);
         let is_known_by_epoch =
             parts.config.protocol == GroupProtocol::Consumer && member.generation >= 0;
+        let asked = if parts.config.orders_growth() {
+            with_lower_partitions(&waiting)
+        } else {
+            waiting
+        };
         let query = OffsetsQuery {
             group: &member.group_id,
             member: is_known_by_epoch.then_some((&member.member_id, member.generation)),
-            partitions: waiting
+            partitions: asked
                 .iter()
                 .map(|id| (&*id.topic, id.partition))
                 .collect(),
@@ -100,6 +113,7 @@ impl StartingOffsets {
                 .map(|each| (TopicPartition::new(each.topic, each.partition), each.stored));
             BTreeMap::from_iter(each)
         });
+        let counts = answers.as_ref().map(marked_counts).unwrap_or_default();
         let asked = parts
             .assignment
             .partitions()
@@ -115,7 +129,15 @@ impl StartingOffsets {
                 Err(code) => Err(*code),
             };
             match answer {
-                Ok(stored) => starts.push((id, stored)),
+                Ok(stored) => {
+                    let marked = counts.get(&id.topic).filter(|_| stored.is_none());
+                    let old_count = marked.and_then(|counts| counts.range(..=id.partition).next_back());
+                    starts.push(Answer {
+                        old_count: old_count.copied(),
+                        id,
+                        stored,
+                    });
+                }
                 Err(code) => {
                     refusal = Some(self.calls.refusal(
                         "cannot get the stored offsets of",
@@ -149,6 +171,35 @@ impl StartingOffsets {
     }
 }
 
+/// The marks of lower partitions tell whether a partition is new. `partitions` must be in order.
+fn with_lower_partitions(partitions: &[TopicPartition]) -> Vec<TopicPartition> {
+    let by_topic = partitions.chunk_by(|a, b| a.topic == b.topic);
+    let highest = by_topic.filter_map(<[_]>::last);
+    // A broker can assign any number at all, and no topic has more than this.
+    let up_to = |id: &TopicPartition| {
+        let topic = id.topic.clone();
+        let numbers = 0..id.partition.min(MAX_PARTITIONS);
+        numbers.map(move |partition| TopicPartition::new(topic.clone(), partition))
+    };
+    let all: BTreeSet<_> = highest.flat_map(up_to).chain(partitions.iter().cloned()).collect();
+    all.into_iter().collect()
+}
+
+type Answers = BTreeMap<TopicPartition, Result<Option<StoredOffset>, ErrorCode>>;
+
+/// The partition counts that the group has seen each topic have.
+fn marked_counts(answers: &Answers) -> BTreeMap<Arc<str>, BTreeSet<u32>> {
+    let mut counts = BTreeMap::<_, BTreeSet<_>>::new();
+    for (id, answer) in answers {
+        if let Ok(Some(stored)) = answer
+            && let (Some(mark), _) = GrowthMark::split_off(&stored.metadata)
+        {
+            counts.entry(id.topic.clone()).or_default().insert(mark.partitions);
+        }
+    }
+    counts
+}
+
 /// The partitions that need a start, and whose topic is known well enough to choose one.
 pub(super) fn waiting_partitions(topics: &Topics, parts: &Parts<'_>) -> Vec<TopicPartition> {
     let waiting = parts
@@ -159,12 +210,13 @@ pub(super) fn waiting_partitions(topics: &Topics, parts: &Parts<'_>) -> Vec<Topi
     ready.map(|state| state.id.clone()).collect()
 }
 
-/// `last_position` is where this member left the partition, if it has owned it before.
+/// `last_position` is where this member left the partition, if it has owned it before. `is_new`
+/// says that the partition was added while the group was reading its topic.
 pub(super) fn start(
     id: &TopicPartition,
     stored: Option<CommitPoint>,
     last_position: Option<LogPosition>,
-    topics: &Topics,
+    is_new: bool,
     parts: &mut Parts<'_>,
 ) {
     let Some(state) = parts.assignment.get_mut(id) else {
@@ -185,7 +237,7 @@ pub(super) fn start(
     let (start, place) = match (last_position, parts.config.offset_reset) {
         // An idle group's offsets can expire while its members live on.
         (Some(position), _) => (Start::resuming(position), "where this member left it"),
-        (None, OffsetReset::Latest) if !topics.is_new(id) => {
+        (None, OffsetReset::Latest) if !is_new => {
             (Start::at(Position::End), "at its end (auto.offset.reset)")
         }
         (None, OffsetReset::Earliest | OffsetReset::Latest) => {

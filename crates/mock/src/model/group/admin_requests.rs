@@ -6,8 +6,10 @@ use kurier_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kurier_protocol::messages::describe_groups_response::DescribedGroup;
 use kurier_protocol::messages::list_groups_response::ListedGroup;
 use kurier_protocol::messages::*;
-use kurier_protocol::{ErrorCode, StrBytes};
+use kurier_protocol::messages::consumer_group_describe_response as broker_side;
+use kurier_protocol::{ErrorCode, StrBytes, wire_topic_name};
 
+use super::broker_side::BrokerSideGroup;
 use super::{Group, error_number};
 use crate::model::{Answer, Call, Model};
 
@@ -30,7 +32,11 @@ impl Model {
                     Group::BrokerSide(_) if group.member_ids().is_empty() => "Empty".into(),
                     Group::BrokerSide(_) => "Stable".into(),
                 };
-                groups.insert(id, listed.with_group_state(state));
+                let kind = match group {
+                    Group::Classic(_) => "classic",
+                    Group::BrokerSide(_) => "consumer",
+                };
+                groups.insert(id, listed.with_group_state(state).with_group_type(kind.into()));
             }
         }
         let groups = groups
@@ -68,6 +74,45 @@ impl Model {
         }
         self.forget_group_offsets(id);
         Ok(())
+    }
+
+    pub(in crate::model) fn describe_broker_side_groups(
+        &mut self,
+        call: Call,
+        request: ConsumerGroupDescribeRequest,
+    ) -> Option<Answer> {
+        let groups = request.group_ids.into_iter().map(|id| {
+            let described = broker_side::DescribedGroup::default().with_group_id(id.clone());
+            match (self.coordinates(call), self.groups.by_id.get(&**id)) {
+                (Err(code), _) => described.with_error_code(code.number()),
+                (Ok(()), Some(Group::BrokerSide(group))) => {
+                    let members = self.describe_members(group);
+                    let state = if members.is_empty() { "Empty" } else { "Stable" };
+                    described.with_group_state(state.into()).with_members(members)
+                }
+                (Ok(()), _) => described.with_error_code(ErrorCode::GROUP_ID_NOT_FOUND.number()),
+            }
+        });
+        let response = ConsumerGroupDescribeResponse::default().with_groups(groups.collect());
+        call.reply::<ConsumerGroupDescribeRequest>(&response)
+    }
+
+    fn describe_members(&self, group: &BrokerSideGroup) -> Vec<broker_side::Member> {
+        let members = group.assignments().map(|(id, instance_id, partitions)| {
+            let partitions = Vec::from_iter(partitions);
+            let topics = partitions.chunk_by(|a, b| a.0 == b.0).map(|of_topic| {
+                let topic_id = of_topic[0].0;
+                broker_side::TopicPartitions::default()
+                    .with_topic_id(topic_id)
+                    .with_topic_name(wire_topic_name(self.topic_name(topic_id).unwrap_or_default()))
+                    .with_partitions(of_topic.iter().map(|(_, number)| *number).collect())
+            });
+            broker_side::Member::default()
+                .with_member_id(id.to_owned().into())
+                .with_instance_id(instance_id.map(|id| id.to_owned().into()))
+                .with_assignment(broker_side::Assignment::default().with_topic_partitions(topics.collect()))
+        });
+        members.collect()
     }
 
     /// As in Kafka, a group of KIP-848 is described as one that does not exist.

@@ -138,6 +138,12 @@ pub(super) struct BrokerSideGroup {
 }
 
 impl BrokerSideGroup {
+    /// Each member's id, its instance id, and its partitions.
+    pub(super) fn assignments(&self) -> impl Iterator<Item = (&str, Option<&str>, &Partitions)> {
+        let members = self.members.iter();
+        members.map(|(id, member)| (&**id, member.instance_id.as_deref(), &member.assigned))
+    }
+
     pub(super) fn heartbeat(
         &mut self,
         heartbeat: &Heartbeat<'_>,

@@ -133,7 +133,8 @@ pub(super) struct PartitionQueue {
     pub(super) open_created_at: Option<Time>,
     /// The broker whose ready partitions include this one.
     pub(super) listed_on: Option<BrokerId>,
-    /// Whether the partition waits for a producer id, or to be added to a transaction.
+    /// Whether the partition waits for a producer id, to be added to a transaction, or for the
+    /// batches from before a growth.
     pub(super) is_parked: bool,
     /// When the partition is next reviewed.
     pub(super) timer: Time,

@@ -149,9 +149,15 @@ impl Sender {
         let Next::Queued(index) = self.next_for(partition, broker, now) else {
             return Taken::Nothing;
         };
+        let awaits_old_batches = self.awaits_old_batches(partition);
         let Some((queue, topic)) = self.topics.queue_and_topic(partition) else {
             return Taken::Nothing;
         };
+        if awaits_old_batches && !queue.is_stamped(index) {
+            queue.is_parked = true;
+            self.parked.push(partition);
+            return Taken::Nothing;
+        }
         if room.is_some_and(|room| queue.wire_len(index) > room) {
             return Taken::NoRoom;
         }

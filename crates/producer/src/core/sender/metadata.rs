@@ -78,7 +78,7 @@ impl Sender {
             Some(error) => self.take_topic_error(index, &error, failing_since, asked_at, now),
             None => {
                 topic.creation_asked = false;
-                self.apply_metadata(index);
+                self.apply_metadata(index, now);
                 self.fail_missing_partitions(index, asked_at, now);
             }
         }
@@ -135,7 +135,7 @@ impl Sender {
     }
 
     /// Brings a topic's leaders and partition count into line with the metadata cache.
-    fn apply_metadata(&mut self, index: u32) {
+    fn apply_metadata(&mut self, index: u32, now: Time) {
         let Some(topic) = self.topics.get(index) else {
             return;
         };
@@ -148,7 +148,12 @@ impl Sender {
         if !topic.is_placing {
             match topic.buffer.partition_count() {
                 0 => self.place_staged(index, partitions),
-                _ => topic.buffer.set_partition_count(partitions),
+                old_count => {
+                    topic.buffer.set_partition_count(partitions);
+                    if old_count < partitions {
+                        self.note_growth(index, old_count, now);
+                    }
+                }
             }
         }
         // A sender that was held up by one broker's cap may now have another leader.
@@ -180,7 +185,7 @@ impl Sender {
     pub(in crate::core) fn take_placed(&mut self, index: u32, now: Time) {
         if let Some(topic) = self.topics.get(index) {
             topic.is_placing = false;
-            self.apply_metadata(index);
+            self.apply_metadata(index, now);
             self.review_topic(index, now);
         }
     }

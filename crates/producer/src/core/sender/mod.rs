@@ -5,6 +5,7 @@
 
 mod abandon;
 mod drain;
+mod growth;
 mod metadata;
 mod replies;
 mod review;
@@ -35,8 +36,9 @@ pub(super) struct Sender {
     topics: Topics,
     ready: ReadyPartitions,
     compressions: Compressions,
-    /// Partitions that wait for `sequencing`.
+    /// Partitions that wait for `sequencing`, or for one of `growths`.
     parked: Vec<PartitionId>,
+    growths: Vec<growth::Growth>,
     jobs: VecDeque<Job>,
     /// Why the latest attempt at a batch failed, unless one has succeeded since.
     last_batch_error: Option<Error>,
@@ -69,6 +71,7 @@ impl Sender {
             ready: ReadyPartitions::default(),
             compressions: Compressions::new(config, accumulator.budget.clone()),
             parked: Vec::new(),
+            growths: Vec::new(),
             jobs: VecDeque::new(),
             last_batch_error: None,
             batches_taken: 0,
@@ -179,6 +182,9 @@ impl Sender {
             self.review(partition, now);
         }
         self.drain(now);
+        while self.release_new_partitions(now) {
+            self.drain(now);
+        }
         // This follows the drain, which is where a partition finds that it needs a new producer id.
         self.sequencing.request(&mut self.cluster, now);
         while let Some(job) = self.compressions.next_job(&mut self.topics) {

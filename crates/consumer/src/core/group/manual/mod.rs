@@ -169,13 +169,14 @@ impl ManualGroup {
                 self.with_member(parts, |member, context| member.take_reply(reply, context))
             }
             Completed::OffsetFetch(reply) => {
-                for (id, stored) in self.starts.take_reply(reply, parts)? {
+                for stored_offsets::Answer { id, stored, .. } in self.starts.take_reply(reply, parts)? {
                     // The metadata is the caller's own, and records that it lists as done are read again.
                     let point = stored.map(|stored| CommitPoint {
                         position: LogPosition::of(&stored),
                         done_after: DoneRanges::default(),
+                        growth: None,
                     });
-                    stored_offsets::start(&id, point, None, &self.topics, parts);
+                    stored_offsets::start(&id, point, None, self.topics.is_new(&id), parts);
                 }
                 Ok(())
             }
@@ -185,7 +186,7 @@ impl ManualGroup {
                 }),
                 None => Ok(()),
             },
-            Completed::Partitions(..) => Ok(()),
+            Completed::Partitions(..) | Completed::Growth(_) => Ok(()),
         }
     }
 

@@ -4,24 +4,24 @@ use std::cell::Cell;
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use serde::Deserializer as _;
 use serde::de::{self, SeqAccess, Visitor};
 use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
-use crate::keys::source::{MAX_RECORD_BYTES, for_each_line};
-use crate::lines::{self, UTF8_MARK};
+use crate::records::{MAX_RECORD_BYTES, for_each_line};
+use crate::lines::{self, Line, LineEnd, UTF8_MARK};
 
-/// The input's form is told from this much of its start.
+/// The input's form is told from at most this much of its start.
 const HEAD_BYTES: u64 = 4096;
 /// The parser's input is read in pieces of this size, so the limit on an object is this exact.
 const PIECE_BYTES: usize = 8192;
 
 /// Calls `each` with the text of every record. The input is an array, JSON Lines, or objects that
 /// are spread over lines as `jq` prints them. An error names the record.
-pub fn for_each(mut input: impl BufRead, each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    let mut head = lines::read_start(&mut input, HEAD_BYTES)?;
+pub fn for_each(mut input: impl BufRead, each: impl FnMut(Line<'_>) -> Result<()>) -> Result<()> {
+    let mut head = read_first_line(&mut input)?;
     if head.starts_with(UTF8_MARK) {
         head.drain(..UTF8_MARK.len());
     }
@@ -49,6 +49,19 @@ pub fn for_each(mut input: impl BufRead, each: impl FnMut(&[u8]) -> Result<()>) 
         stream.read_objects(parser)
     };
     parsed.map_err(|error| stream.explain(&error))
+}
+
+/// Reads past the first line that is not blank, and no further, since a pipe's next may be long in coming.
+fn read_first_line(input: &mut impl BufRead) -> Result<Vec<u8>> {
+    let mut head = Vec::new();
+    let mut input = input.take(HEAD_BYTES);
+    while head.strip_prefix(UTF8_MARK).unwrap_or(&head).trim_ascii().is_empty() {
+        if input.read_until(b'\n', &mut head).context("cannot read the input")? == 0 {
+            break;
+        }
+    }
+    lines::refuse_utf16(&head)?;
+    Ok(head)
 }
 
 /// Fails once `room` is used up, because the parser holds a whole record however long it is.
@@ -80,7 +93,7 @@ struct Stream<'a, F> {
     failure: Option<anyhow::Error>,
 }
 
-impl<F: FnMut(&[u8]) -> Result<()>> Stream<'_, F> {
+impl<F: FnMut(Line<'_>) -> Result<()>> Stream<'_, F> {
     /// Exports that were joined, or fetched a page at a time, are several arrays in a row.
     fn read_arrays(&mut self, mut parser: Parser<impl Read>) -> serde_json::Result<()> {
         loop {
@@ -100,7 +113,12 @@ impl<F: FnMut(&[u8]) -> Result<()>> Stream<'_, F> {
     }
 
     fn take<E: de::Error>(&mut self, record: &RawValue) -> Result<(), E> {
-        if let Err(failure) = (self.each)(record.get().as_bytes()) {
+        let line = Line {
+            number: self.records + 1,
+            bytes: record.get().as_bytes(),
+            end: LineEnd::Delimiter,
+        };
+        if let Err(failure) = (self.each)(line) {
             self.failure = Some(failure);
             return Err(E::custom("the record was refused"));
         }
@@ -120,7 +138,7 @@ impl<F: FnMut(&[u8]) -> Result<()>> Stream<'_, F> {
     }
 }
 
-impl<'de, F: FnMut(&[u8]) -> Result<()>> Visitor<'de> for &mut Stream<'_, F> {
+impl<'de, F: FnMut(Line<'_>) -> Result<()>> Visitor<'de> for &mut Stream<'_, F> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

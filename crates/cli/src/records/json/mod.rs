@@ -2,7 +2,9 @@
 
 mod objects;
 
+use std::borrow::Cow;
 use std::fmt;
+use std::io::BufRead;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserializer as _;
@@ -10,45 +12,59 @@ use serde::de::{MapAccess, Visitor};
 use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
-use crate::keys::encoding::brief;
-use crate::lines::Input;
+use crate::encoding::brief;
+use crate::records::FileRecord;
 
 /// A message lists at most this many of an object's fields.
 const NAMES_SHOWN: usize = 50;
 
-/// Gives `take` each record's key, or `None` if the field is null or missing. Returns whether any
-/// key was a number.
+/// Gives `take` each record, with no key if the field is null or missing. Returns whether any key was
+/// a number.
 pub(super) fn read(
-    input: Input,
+    input: impl BufRead,
     field: &str,
-    mut take: impl FnMut(Option<&[u8]>) -> Result<()>,
+    sub_key_field: Option<&str>,
+    mut take: impl FnMut(FileRecord<'_>) -> Result<()>,
 ) -> Result<bool> {
     let mut has_numbers = false;
     let mut has_field = false;
     let mut first_names = None;
-    objects::for_each(input, |object| {
+    objects::for_each(input, |line| {
         if first_names.is_none() {
-            first_names = Some(field_names(object)?);
+            first_names = Some(field_names(line.bytes)?);
         }
-        let Some(value) = find(object, field)? else {
-            return take(None);
+        let value = find(line.bytes, field)?;
+        has_field |= value.is_some();
+        has_numbers |= value.is_some_and(|value| value.starts_with(|c: char| c == '-' || c.is_ascii_digit()));
+        let key = text_of(value, field)?;
+        let sub_key = match sub_key_field {
+            Some(field) => text_of(find(line.bytes, field)?, field)?,
+            None => None,
         };
-        has_field = true;
-        match value.as_bytes() {
-            b"null" => take(None),
-            [b'"', ..] => take(Some(serde_json::from_str::<String>(value)?.as_bytes())),
-            [b'{', ..] => bail!("{field:?} holds several values; name one, as in {field}.id"),
-            [b'[', ..] => bail!("{field:?} holds several values, and a record has one key"),
-            scalar => {
-                has_numbers |= !matches!(scalar, b"true" | b"false");
-                take(Some(scalar))
-            }
-        }
+        take(FileRecord {
+            line,
+            key: key.as_deref().map(str::as_bytes),
+            sub_key: sub_key.as_deref().map(str::as_bytes),
+        })
     })?;
     if !has_field && let Some(names) = first_names {
         bail!("no record has a field {field:?}; the first has: {names}");
     }
     Ok(has_numbers)
+}
+
+/// A string's own text, or a number or a flag as it is written.
+fn text_of<'a>(value: Option<&'a str>, field: &str) -> Result<Option<Cow<'a, str>>> {
+    let Some(value) = value else {
+        return Ok(None);
+    };
+    match value.as_bytes() {
+        b"null" => Ok(None),
+        [b'"', ..] => Ok(Some(serde_json::from_str::<String>(value)?.into())),
+        [b'{', ..] => bail!("{field:?} holds several values; name one, as in {field}.id"),
+        [b'[', ..] => bail!("{field:?} holds several values, and a record has one key"),
+        _ => Ok(Some(value.into())),
+    }
 }
 
 fn field_names(object: &[u8]) -> Result<String> {

@@ -5,8 +5,9 @@ use std::io::BufRead;
 use anyhow::{Context, Result, bail};
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
-use crate::keys::encoding::brief;
-use crate::keys::source::MAX_RECORD_BYTES;
+use crate::encoding::brief;
+use crate::lines::{Line, LineEnd, UTF8_MARK};
+use crate::records::MAX_RECORD_BYTES;
 
 /// Each cell takes memory even if it is empty. A spreadsheet has at most 16,384 columns.
 const MAX_CELLS: usize = 100_000;
@@ -59,6 +60,10 @@ pub fn bare(cell: &[u8]) -> &[u8] {
     }
 }
 
+fn count_line_feeds(text: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', text).count() as u64
+}
+
 pub struct Rows<R> {
     input: R,
     parser: Reader,
@@ -66,6 +71,11 @@ pub struct Rows<R> {
     row: Row,
     /// The present row's number, from 1. Empty lines are not rows.
     number: u64,
+    /// The present row as the file has it, with the line ends around it.
+    text: Vec<u8>,
+    /// How many line feeds come before `text`.
+    lines_before: u64,
+    end: LineEnd,
     /// The parser's output, which is moved to `row` piece by piece.
     bytes: Vec<u8>,
     ends: Vec<usize>,
@@ -79,6 +89,9 @@ impl<R: BufRead> Rows<R> {
             separator,
             row: Row::default(),
             number: 0,
+            text: Vec::new(),
+            lines_before: 0,
+            end: LineEnd::Delimiter,
             bytes: vec![0; 8192],
             ends: vec![0; 256],
         }
@@ -87,6 +100,21 @@ impl<R: BufRead> Rows<R> {
     /// The row that [`Rows::advance`] last read.
     pub fn row(&self) -> &Row {
         &self.row
+    }
+
+    /// The present row as the file has it, with its quotes.
+    pub fn line(&self) -> Line<'_> {
+        let mut text = &self.text[..];
+        if self.number == 1 {
+            text = text.strip_prefix(UTF8_MARK).unwrap_or(text);
+        }
+        let is_line_end = |byte: &&u8| b"\r\n".contains(byte);
+        let (blank_lines, text) = text.split_at(text.iter().take_while(is_line_end).count());
+        Line {
+            number: self.lines_before + count_line_feeds(blank_lines) + 1,
+            bytes: &text[..text.len() - text.iter().rev().take_while(is_line_end).count()],
+            end: self.end,
+        }
     }
 
     /// Names the present row, for a message.
@@ -102,6 +130,8 @@ impl<R: BufRead> Rows<R> {
     pub fn advance(&mut self) -> Result<bool> {
         self.row.bytes.clear();
         self.row.ends.clear();
+        self.lines_before += count_line_feeds(&self.text);
+        self.text.clear();
         self.number += 1;
         loop {
             let buffered = self.input.fill_buf().context("cannot read the input")?;
@@ -115,8 +145,15 @@ impl<R: BufRead> Rows<R> {
                 self.row.ends.push(self.row.bytes.len());
                 bail!("{}: a quote is never closed", self.place());
             }
-            if !at_end {
+            if at_end {
+                self.end = LineEnd::EndOfInput;
+            } else {
+                self.text.extend_from_slice(&text[..read]);
                 self.input.consume(read);
+            }
+            if self.row.ends.is_empty() && self.text.iter().all(|byte| b"\r\n".contains(byte)) {
+                self.lines_before += count_line_feeds(&self.text);
+                self.text.clear();
             }
             self.row.bytes.extend_from_slice(&self.bytes[..bytes]);
             self.row.ends.extend_from_slice(&self.ends[..ends]);

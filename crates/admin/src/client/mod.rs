@@ -1,6 +1,10 @@
 //! The handle through which a program makes admin calls.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod access;
+mod group_calls;
+mod log_calls;
+
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,19 +15,17 @@ use kurier_cluster::state::{MetadataQuery, MetadataSnapshot};
 use kurier_cluster::{Address, ClientConfig, Clock, Error, ErrorKind, TopicPartition};
 use kurier_protocol::check_topic_name;
 use kurier_protocol::list_offsets::{IsolationLevel, LogPoint};
-use kurier_protocol::offset_fetch::StoredOffset;
 
 use crate::check::{self, Step, TopicAccess};
-use crate::configs::{self, ConfigEntry, ConfigResource};
+use crate::configs::{self, ConfigChange, ConfigEntry, ConfigResource};
 use crate::core::{AdminCore, Inbox, Requester};
-use crate::description::{BrokerDescription, TopicDescription};
-use crate::groups::{self, GroupDescription};
+use crate::description::{BrokerDescription, ClusterDescription, TopicDescription};
 use crate::leaders::{self, ByPartition};
 use crate::offsets;
 use crate::pending::Pending;
 use crate::topics::{self, NewTopic, Placement};
 
-/// Creates, describes, grows and deletes topics.
+/// Manages topics, configs, groups and ACLs.
 ///
 /// Each call starts at once, on the client's own thread, and returns a [`Pending`] result. A call
 /// fails as soon as every bootstrap server has been tried. The client connects when it is first
@@ -54,6 +56,22 @@ impl Client {
         })
     }
 
+    /// The cluster's id, its controller and its brokers.
+    pub fn describe_cluster(&self) -> Pending<ClusterDescription> {
+        self.call(async |mut requester| {
+            let metadata = requester.metadata(&MetadataQuery::brokers()).await?;
+            Ok(ClusterDescription::new(&metadata))
+        })
+    }
+
+    /// Every topic that this principal may describe, by name.
+    pub fn list_topics(&self) -> Pending<Vec<TopicDescription>> {
+        self.call(async |mut requester| {
+            let metadata = requester.metadata(&MetadataQuery::all_topics()).await?;
+            Ok(metadata.topics.iter().map(TopicDescription::new).collect())
+        })
+    }
+
     /// Creates a topic, and waits until its partitions have leaders.
     pub fn create_topic(&self, topic: NewTopic) -> Pending<()> {
         let name = topic.name().to_owned();
@@ -81,6 +99,22 @@ impl Client {
     /// Deletes a topic and its records.
     pub fn delete_topic(&self, name: &str) -> Pending<()> {
         self.call_about(name, topics::delete)
+    }
+
+    /// Every key of a config.
+    pub fn describe_config(&self, resource: ConfigResource) -> Pending<Vec<ConfigEntry>> {
+        self.call(|requester| configs::describe(requester, resource))
+    }
+
+    /// Changes some keys of a config, and leaves the others alone. Either all the changes are made or
+    /// none is. It needs Kafka 2.3.
+    pub fn alter_config(
+        &self,
+        resource: ConfigResource,
+        changes: impl IntoIterator<Item = ConfigChange>,
+    ) -> Pending<()> {
+        let changes = changes.into_iter().collect();
+        self.call(|requester| configs::alter(requester, resource, changes))
     }
 
     fn call<T, F>(&self, call: impl FnOnce(Requester) -> F + Send + 'static) -> Pending<T>
@@ -189,43 +223,7 @@ impl Client {
         points: BTreeMap<TopicPartition, LogPoint>,
         isolation: IsolationLevel,
     ) -> Pending<ByPartition<Option<i64>>> {
-        self.call(move |requester| leaders::offsets_of(requester, points, isolation))
-    }
-
-    /// Deletes each partition's records before an offset, or with `None` all, and gives its new start.
-    pub fn delete_records(
-        &self,
-        offsets: BTreeMap<TopicPartition, Option<i64>>,
-    ) -> Pending<ByPartition<i64>> {
-        self.call(|requester| leaders::delete_records(requester, offsets))
-    }
-
-    /// Every group, or only the one with this id if it exists.
-    pub fn describe_groups(&self, only: Option<&str>) -> Pending<Vec<GroupDescription>> {
-        let only = only.map(str::to_owned);
-        self.call(|requester| groups::describe_all(requester, only))
-    }
-
-    /// Deletes a group that has no members, with its offsets.
-    pub fn delete_group(&self, group: &str) -> Pending<()> {
-        let group = group.into();
-        self.call(|requester| groups::delete(requester, group))
-    }
-
-    /// What a group has stored. At `read_committed` it waits for the transactions that hold offsets.
-    pub fn group_offsets(
-        &self,
-        group: &str,
-        partitions: BTreeSet<TopicPartition>,
-    ) -> Pending<ByPartition<Option<StoredOffset>>> {
-        let group = group.into();
-        let requires_stable = self.shared.config.read_committed;
-        self.call(move |requester| groups::offsets(requester, group, partitions, requires_stable))
-    }
-
-    /// Every key of a config.
-    pub fn describe_config(&self, resource: ConfigResource) -> Pending<Vec<ConfigEntry>> {
-        self.call(|requester| configs::describe(requester, resource))
+        self.call(async move |mut requester| leaders::offsets_of(&mut requester, points, isolation).await)
     }
 
     /// Replaces a whole config.

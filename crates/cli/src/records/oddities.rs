@@ -1,6 +1,6 @@
 //! Noticing text keys that an editor or a spreadsheet may have altered.
 
-use super::encoding::{Encoding, FloatForm, brief};
+use crate::encoding::{Encoding, FloatForm, brief};
 use crate::output::counted;
 
 /// A text key is hashed exactly as it is written, so the user is told of these and they stay as they are.

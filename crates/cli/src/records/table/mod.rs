@@ -9,7 +9,8 @@ use std::io::{BufRead, Read};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::WrongCall;
-use crate::lines::{self, Input};
+use crate::lines;
+use crate::records::{FileRecord, HeldRecord};
 use crate::output::{counted, grouped};
 use layout::Layout;
 use rows::{Rows, bare};
@@ -20,14 +21,15 @@ const HEAD_BYTES: u64 = 1 << 20;
 /// A file may end with a few totals, such as a subtotal and a grand total.
 const MOST_CLOSING_TOTALS: usize = 4;
 
-/// Gives `take` each record's key, or `None` for an empty cell. Returns notes on the rows that were
+/// Gives `take` each record, with no key if its cell is empty. Returns notes on the rows that were
 /// passed over, and on those that were counted although they may not be records.
 pub(super) fn read(
-    mut input: Input,
+    mut input: impl BufRead,
     column: &str,
+    sub_key_column: Option<&str>,
     separator: Option<&[u8]>,
     has_header: bool,
-    take: impl FnMut(Option<&[u8]>) -> Result<()>,
+    take: impl FnMut(FileRecord<'_>) -> Result<()>,
 ) -> Result<Vec<String>> {
     let separators = match separator {
         Some([_, _, ..]) => bail!(WrongCall("--separator takes one byte".into())),
@@ -35,13 +37,15 @@ pub(super) fn read(
     };
     let head = lines::read_start(&mut input, HEAD_BYTES)?;
     let layout = layout::find(&head, column, separators, has_header)?;
+    let find_beside = |column| layout::find(&head, column, &[layout.separator], has_header);
+    let sub_key_column = sub_key_column.map(find_beside).transpose()?.map(|found| found.column);
 
     let mut rows = Rows::new(head.chain(input), layout.separator);
     let mut notes = Vec::new();
     if has_header {
         notes = pass_over_heading(&mut rows, &layout)?;
     }
-    let mut records = Records::new(&layout, take);
+    let mut records = Records::new(&layout, sub_key_column, take);
     while advance_past_blanks(&mut rows)? {
         // Files that were joined repeat their header. In one column, that could as well be a key.
         let is_header = has_header && layout.first.len() > 1 && *rows.row() == layout.first;
@@ -99,6 +103,7 @@ fn check_cell_count(rows: &Rows<impl BufRead>, layout: &Layout) -> Result<()> {
 struct Records<F> {
     take: F,
     column: usize,
+    sub_key_column: Option<usize>,
     /// A header typed as `a, b` shows that such spaces are layout, and not part of the keys.
     trims_keys: bool,
     /// Rows that look like totals but have a key. They are totals only if no record follows them.
@@ -109,16 +114,17 @@ struct Records<F> {
 }
 
 struct HeldRow {
-    key: Vec<u8>,
+    record: HeldRecord,
     place: String,
 }
 
-impl<F: FnMut(Option<&[u8]>) -> Result<()>> Records<F> {
-    fn new(layout: &Layout, take: F) -> Self {
+impl<F: FnMut(FileRecord<'_>) -> Result<()>> Records<F> {
+    fn new(layout: &Layout, sub_key_column: Option<usize>, take: F) -> Self {
         let is_padded = |cell: &[u8]| cell.trim_ascii().len() < cell.len();
         Self {
             take,
             column: layout.column,
+            sub_key_column,
             trims_keys: layout.first.len() > 1 && layout.first.cells().any(is_padded),
             held: Vec::new(),
             totals: Mentions::default(),
@@ -128,8 +134,16 @@ impl<F: FnMut(Option<&[u8]>) -> Result<()>> Records<F> {
     }
 
     fn add(&mut self, rows: &Rows<impl BufRead>) -> Result<()> {
-        let cell = rows.row().cell(self.column);
-        let key = if self.trims_keys { bare(cell) } else { cell };
+        let text_in = |column| {
+            let cell = rows.row().cell(column);
+            if self.trims_keys { bare(cell) } else { cell }
+        };
+        let key = text_in(self.column);
+        let record = FileRecord {
+            line: rows.line(),
+            key: Some(key).filter(|key| !key.is_empty()),
+            sub_key: self.sub_key_column.map(text_in).filter(|text| !text.is_empty()),
+        };
         if annotations::looks_like_totals(rows.row()) {
             if bare(key).is_empty() {
                 self.totals.add(|| rows.place());
@@ -138,7 +152,7 @@ impl<F: FnMut(Option<&[u8]>) -> Result<()>> Records<F> {
             // Once such a row has proved to be a record, the later ones are records too.
             if self.records_like_totals.rows == 0 && self.held.len() < MOST_CLOSING_TOTALS {
                 self.held.push(HeldRow {
-                    key: key.to_vec(),
+                    record: HeldRecord::new(record),
                     place: rows.place(),
                 });
                 return Ok(());
@@ -149,15 +163,14 @@ impl<F: FnMut(Option<&[u8]>) -> Result<()>> Records<F> {
         self.release_held()?;
         if key.is_empty() {
             self.keyless.add(|| rows.place());
-            return (self.take)(None);
         }
-        (self.take)(Some(key)).with_context(|| rows.place())
+        (self.take)(record).with_context(|| rows.place())
     }
 
     fn release_held(&mut self) -> Result<()> {
-        for HeldRow { key, place } in self.held.drain(..) {
+        for HeldRow { record, place } in self.held.drain(..) {
             self.records_like_totals.add(|| place.clone());
-            (self.take)(Some(&key)).context(place)?;
+            (self.take)(record.record()).context(place)?;
         }
         Ok(())
     }
