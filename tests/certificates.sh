@@ -54,3 +54,8 @@ keytool -importkeystore -srckeystore client-rsa.p12 -srcstorepass $password -src
 for type in JKS PKCS12; do
     keytool -importcert -noprompt -file ca.crt -keystore trust.$type -storetype $type -storepass $password
 done
+
+# The key with which the tests' token endpoint signs, as the set of keys that Kafka checks tokens by.
+openssl genpkey -algorithm RSA -pkeyopt rsa_keygen_bits:2048 -out issuer.key
+modulus=$(openssl rsa -in issuer.key -noout -modulus | cut -d= -f2 | basenc --base16 -d | basenc --base64url -w0 | tr -d =)
+printf '{"keys":[{"kty":"RSA","kid":"issuer","alg":"RS256","use":"sig","e":"AQAB","n":"%s"}]}' "$modulus" >jwks.json

@@ -1,6 +1,7 @@
 import java.time.Duration;
 import java.util.*;
 import org.apache.kafka.clients.consumer.*;
+import org.apache.kafka.common.errors.WakeupException;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 
 /** Reads a topic in the group of the same name, and prints each record's partition and offset. */
@@ -13,10 +14,22 @@ public class Member {
         }
         var consumer = new KafkaConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer());
         consumer.subscribe(List.of(arguments[0]));
-        while (true) {
-            for (var record : consumer.poll(Duration.ofMillis(200))) {
-                System.out.println(record.partition() + " " + record.offset());
+        var main = Thread.currentThread();
+        // On SIGTERM it leaves its group.
+        Runtime.getRuntime().addShutdownHook(new Thread(() -> {
+            consumer.wakeup();
+            try {
+                main.join(30_000);
+            } catch (InterruptedException ignored) {
             }
+        }));
+        try (consumer) {
+            while (true) {
+                for (var record : consumer.poll(Duration.ofMillis(200))) {
+                    System.out.println(record.partition() + " " + record.offset());
+                }
+            }
+        } catch (WakeupException stopped) {
         }
     }
 }

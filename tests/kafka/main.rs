@@ -6,7 +6,9 @@ mod java;
 mod kcat;
 mod keys;
 mod mixed_groups;
+mod msk_signer;
 mod old_formats;
+mod operating;
 mod programs;
 mod properties;
 #[path = "../scenarios/mod.rs"]

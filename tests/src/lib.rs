@@ -8,6 +8,7 @@
 
 mod backend;
 mod group;
+mod http;
 mod logs;
 mod proxy;
 mod sample;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use backend::{Backend, Fixture};
 pub use group::{Worker, await_notice, await_partitions, offsets, owned_partitions, take};
+pub use http::{HttpRequest, Server, read_http_request, splice};
 pub use kurier_cluster::io::block_on;
 pub use logs::{log_of, logged};
 pub use proxy::{Chunk, Proxy, Treatment};

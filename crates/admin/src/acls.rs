@@ -166,7 +166,13 @@ impl fmt::Display for Acl {
         write!(
             f,
             "{:?} {:?} {:?} on {:?} {:?} ({:?}) from {:?}",
-            self.permission, self.principal, self.operation, self.resource, self.name, self.pattern, self.host
+            self.permission,
+            self.principal,
+            self.operation,
+            self.resource,
+            self.name,
+            self.pattern,
+            self.host
         )
     }
 }
@@ -225,8 +231,14 @@ pub(crate) async fn list(mut requester: Requester, filter: AclFilter) -> Result<
         .with_host_filter(text(filter.host))
         .with_operation(filter.operation.map_or(ANY, |each| each as i8))
         .with_permission_type(filter.permission.map_or(ANY, |each| each as i8));
-    let response = requester.ask_until_answered(Peer::AnyBroker, request).await?;
-    check("cannot list ACLs", response.error_code, response.error_message.as_deref())?;
+    let response = requester
+        .ask_until_answered(Peer::AnyBroker, request)
+        .await?;
+    check(
+        "cannot list ACLs",
+        response.error_code,
+        response.error_message.as_deref(),
+    )?;
     let mut acls = Vec::new();
     for resource in &response.resources {
         acls.extend(resource.acls.iter().map(|each| Acl {
@@ -243,7 +255,10 @@ pub(crate) async fn list(mut requester: Requester, filter: AclFilter) -> Result<
     Ok(acls)
 }
 
-pub(crate) async fn create(mut requester: Requester, acls: Vec<Acl>) -> Result<Vec<Result<(), Error>>, Error> {
+pub(crate) async fn create(
+    mut requester: Requester,
+    acls: Vec<Acl>,
+) -> Result<Vec<Result<(), Error>>, Error> {
     let creations = acls.iter().cloned().map(|acl| {
         AclCreation::default()
             .with_resource_type(acl.resource as i8)
@@ -256,16 +271,25 @@ pub(crate) async fn create(mut requester: Requester, acls: Vec<Acl>) -> Result<V
     });
     let request = CreateAclsRequest::default().with_creations(creations.collect());
     // Creating a rule that exists changes nothing.
-    let response = requester.ask_until_answered(Peer::AnyBroker, request).await?;
+    let response = requester
+        .ask_until_answered(Peer::AnyBroker, request)
+        .await?;
     check_count(response.results.len(), &acls)?;
     let results = acls.iter().zip(&response.results).map(|(acl, result)| {
-        check(format_args!("cannot create the ACL {acl}"), result.error_code, result.error_message.as_deref())
+        check(
+            format_args!("cannot create the ACL {acl}"),
+            result.error_code,
+            result.error_message.as_deref(),
+        )
     });
     Ok(results.collect())
 }
 
 /// Each result says whether the rule existed.
-pub(crate) async fn delete(mut requester: Requester, acls: Vec<Acl>) -> Result<Vec<Result<bool, Error>>, Error> {
+pub(crate) async fn delete(
+    mut requester: Requester,
+    acls: Vec<Acl>,
+) -> Result<Vec<Result<bool, Error>>, Error> {
     let filters = acls.iter().cloned().map(|acl| {
         DeleteAclsFilter::default()
             .with_resource_type_filter(acl.resource as i8)
@@ -279,13 +303,16 @@ pub(crate) async fn delete(mut requester: Requester, acls: Vec<Acl>) -> Result<V
     let request = DeleteAclsRequest::default().with_filters(filters.collect());
     let response = requester.ask_once(Peer::AnyBroker, request).await?;
     check_count(response.filter_results.len(), &acls)?;
-    let results = acls.iter().zip(&response.filter_results).map(|(acl, result)| {
-        let what = format!("cannot delete the ACL {acl}");
-        check(&what, result.error_code, result.error_message.as_deref())?;
-        for each in &result.matching_acls {
-            check(&what, each.error_code, each.error_message.as_deref())?;
-        }
-        Ok(!result.matching_acls.is_empty())
-    });
+    let results = acls
+        .iter()
+        .zip(&response.filter_results)
+        .map(|(acl, result)| {
+            let what = format!("cannot delete the ACL {acl}");
+            check(&what, result.error_code, result.error_message.as_deref())?;
+            for each in &result.matching_acls {
+                check(&what, each.error_code, each.error_message.as_deref())?;
+            }
+            Ok(!result.matching_acls.is_empty())
+        });
     Ok(results.collect())
 }

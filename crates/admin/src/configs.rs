@@ -6,7 +6,10 @@ use kurier_cluster::machine::Peer;
 use kurier_cluster::{BrokerId, Error, ErrorKind, Stage};
 use kurier_protocol::messages::alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kurier_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kurier_protocol::messages::{AlterConfigsRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest, incremental_alter_configs_request};
+use kurier_protocol::messages::{
+    AlterConfigsRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest,
+    incremental_alter_configs_request,
+};
 use kurier_protocol::{ErrorCode, StrBytes};
 
 use crate::core::Requester;
@@ -110,7 +113,9 @@ impl ConfigChange {
 /// Hides the value, which may be a broker's password.
 impl fmt::Debug for ConfigChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ConfigChange").field("key", &self.0.name).finish_non_exhaustive()
+        f.debug_struct("ConfigChange")
+            .field("key", &self.0.name)
+            .finish_non_exhaustive()
     }
 }
 
@@ -231,7 +236,9 @@ pub(crate) async fn alter(
         .with_configs(changes.into_iter().map(|change| change.0).collect());
     let request = IncrementalAlterConfigsRequest::default().with_resources(vec![entry]);
     // Kafka adds an item to a list only once, so each change can be repeated.
-    let mut response = requester.ask_until_answered(resource.peer(), request).await?;
+    let mut response = requester
+        .ask_until_answered(resource.peer(), request)
+        .await?;
     let result = response.responses.pop().ok_or_else(omitted)?;
     resource.check("change", result.error_code, result.error_message.as_deref())
 }

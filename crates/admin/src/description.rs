@@ -15,10 +15,15 @@ pub(crate) fn describe<'a>(
 }
 
 /// Every partition of a topic that exists.
-pub(crate) fn partitions_of(metadata: &MetadataSnapshot, name: &str) -> Result<Vec<TopicPartition>, Error> {
+pub(crate) fn partitions_of(
+    metadata: &MetadataSnapshot,
+    name: &str,
+) -> Result<Vec<TopicPartition>, Error> {
     let topic = describe(metadata, name)?;
     let ids = topic.partitions.iter();
-    Ok(ids.map(|each| TopicPartition::new(topic.name.clone(), each.partition)).collect())
+    Ok(ids
+        .map(|each| TopicPartition::new(topic.name.clone(), each.partition))
+        .collect())
 }
 
 /// A cluster and its brokers.

@@ -8,11 +8,11 @@ use kurier_cluster::machine::Peer;
 use kurier_cluster::state::{MetadataQuery, MetadataSnapshot};
 use kurier_cluster::{BrokerId, Error, Stage, TopicPartition, wire_millis};
 use kurier_protocol::list_offsets::{self, IsolationLevel, LogPoint, OffsetQuery};
-use kurier_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
-use kurier_protocol::messages::{DeleteRecordsRequest, DescribeLogDirsRequest};
 use kurier_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
+use kurier_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
+use kurier_protocol::messages::{DeleteRecordsRequest, DescribeLogDirsRequest};
 use kurier_protocol::{Api, ErrorCode, wire_topic_name};
 
 use crate::core::Requester;
@@ -35,11 +35,15 @@ pub(crate) async fn ranges_of(
     let at = |point| partitions.iter().map(|id| (id.clone(), point)).collect();
     let starts = offsets_of(requester, at(LogPoint::Start), isolation).await?;
     let ends = offsets_of(requester, at(LogPoint::End), isolation).await?;
-    let ranges = starts.into_iter().zip(ends.into_values()).map(|((id, start), end)| {
-        let missing = || refusal(&id, ErrorCode::OFFSET_NOT_AVAILABLE);
-        let range = start.and_then(|start| Ok(start.ok_or_else(missing)?..end?.ok_or_else(missing)?));
-        (id, range)
-    });
+    let ranges = starts
+        .into_iter()
+        .zip(ends.into_values())
+        .map(|((id, start), end)| {
+            let missing = || refusal(&id, ErrorCode::OFFSET_NOT_AVAILABLE);
+            let range =
+                start.and_then(|start| Ok(start.ok_or_else(missing)?..end?.ok_or_else(missing)?));
+            (id, range)
+        });
     Ok(ranges.collect())
 }
 
@@ -49,11 +53,18 @@ pub(crate) async fn sizes_of(
     partitions: Vec<TopicPartition>,
 ) -> Result<ByPartition<u64>, Error> {
     let build = |entries: &[(TopicPartition, ())]| {
-        let topics = entries.chunk_by(|a, b| a.0.topic == b.0.topic).map(|of_topic| {
-            DescribableLogDirTopic::default()
-                .with_topic(wire_topic_name(&of_topic[0].0.topic))
-                .with_partitions(of_topic.iter().map(|(id, ())| id.partition as i32).collect())
-        });
+        let topics = entries
+            .chunk_by(|a, b| a.0.topic == b.0.topic)
+            .map(|of_topic| {
+                DescribableLogDirTopic::default()
+                    .with_topic(wire_topic_name(&of_topic[0].0.topic))
+                    .with_partitions(
+                        of_topic
+                            .iter()
+                            .map(|(id, ())| id.partition as i32)
+                            .collect(),
+                    )
+            });
         DescribeLogDirsRequest::default().with_topics(Some(topics.collect()))
     };
     let wanted: BTreeMap<_, _> = partitions.into_iter().map(|id| (id, ())).collect();
@@ -171,7 +182,12 @@ pub(crate) async fn ask_leaders<Q: Copy, A: Api<Response: Send> + Send + 'static
                 Ok(leader) => by_leader.entry(leader).or_default().push((id, question)),
                 Err(code) => {
                     let error = refusal(&id, code);
-                    settle(id, question, Err(error), code == ErrorCode::LEADER_NOT_AVAILABLE);
+                    settle(
+                        id,
+                        question,
+                        Err(error),
+                        code == ErrorCode::LEADER_NOT_AVAILABLE,
+                    );
                 }
             }
         }
@@ -197,7 +213,11 @@ pub(crate) async fn ask_leaders<Q: Copy, A: Api<Response: Send> + Send + 'static
         if let Some(error) = failure
             && let Err(error) = requester.back_off(error).await
         {
-            return if requester.has_deadline() { Err(error) } else { Ok(results) };
+            return if requester.has_deadline() {
+                Err(error)
+            } else {
+                Ok(results)
+            };
         }
     }
     Ok(results)

@@ -70,17 +70,19 @@ pub(crate) async fn next_records(
 }
 
 fn request(entries: &[(TopicPartition, i64)], partition_bytes: i32) -> FetchRequest {
-    let topics = entries.chunk_by(|a, b| a.0.topic == b.0.topic).map(|of_topic| {
-        let partitions = of_topic.iter().map(|(id, offset)| {
-            FetchPartition::default()
-                .with_partition(id.partition as i32)
-                .with_fetch_offset(*offset)
-                .with_partition_max_bytes(partition_bytes)
+    let topics = entries
+        .chunk_by(|a, b| a.0.topic == b.0.topic)
+        .map(|of_topic| {
+            let partitions = of_topic.iter().map(|(id, offset)| {
+                FetchPartition::default()
+                    .with_partition(id.partition as i32)
+                    .with_fetch_offset(*offset)
+                    .with_partition_max_bytes(partition_bytes)
+            });
+            FetchTopic::default()
+                .with_topic(wire_topic_name(&of_topic[0].0.topic))
+                .with_partitions(partitions.collect())
         });
-        FetchTopic::default()
-            .with_topic(wire_topic_name(&of_topic[0].0.topic))
-            .with_partitions(partitions.collect())
-    });
     FetchRequest::default()
         .with_max_bytes(RESPONSE_BYTES)
         .with_topics(topics.collect())
@@ -89,7 +91,9 @@ fn request(entries: &[(TopicPartition, i64)], partition_bytes: i32) -> FetchRequ
 fn read(data: &PartitionData, offset: i64) -> Result<Seen, ErrorCode> {
     match ErrorCode::new(data.error_code) {
         // A batch that cannot be read is still a record to be handled.
-        ErrorCode::NONE => Ok(search(data, offset).unwrap_or(Seen::Settled(NextRecord::Found(None)))),
+        ErrorCode::NONE => {
+            Ok(search(data, offset).unwrap_or(Seen::Settled(NextRecord::Found(None))))
+        }
         code => Err(code),
     }
 }
@@ -107,7 +111,9 @@ fn search(data: &PartitionData, mut offset: i64) -> Result<Seen, DecodeError> {
                 }
             }
         }
-        let after = header.base_offset.saturating_add(i64::from(header.last_offset_delta) + 1);
+        let after = header
+            .base_offset
+            .saturating_add(i64::from(header.last_offset_delta) + 1);
         offset = offset.max(after);
     }
     if offset >= data.high_watermark {

@@ -69,7 +69,9 @@ async fn access_token(context: &Context) -> Result<Option<Credential>> {
         let named = EnvCredentialProvider::new().with_scope(SCOPE);
         named.provide_credential(context).await?
     } else {
-        let of_gcloud = DefaultCredentialProvider::builder().no_vm_metadata().build();
+        let of_gcloud = DefaultCredentialProvider::builder()
+            .no_vm_metadata()
+            .build();
         match of_gcloud.provide_credential(context).await? {
             None => return access_token_of_machine(context).await,
             found => found,
@@ -97,9 +99,13 @@ async fn access_token_of_machine(context: &Context) -> Result<Option<Credential>
     let server = server.as_deref().unwrap_or("metadata.google.internal");
     let url = format!("http://{server}/computeMetadata/v1/instance/service-accounts/default/email");
     let request = Request::get(url).header("Metadata-Flavor", "Google");
-    let response = context.http_send_as_string(request.body(Bytes::new())?).await?;
+    let response = context
+        .http_send_as_string(request.body(Bytes::new())?)
+        .await?;
     if !response.status().is_success() {
-        return Err(Error::unexpected("the metadata server did not name the account"));
+        return Err(Error::unexpected(
+            "the metadata server did not name the account",
+        ));
     }
     credential.signer_email = Some(response.body().trim().to_owned());
     Ok(Some(credential))

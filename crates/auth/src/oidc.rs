@@ -156,7 +156,9 @@ impl Oidc {
             self.basic_login().replace("Basic ", ""),
             form_urlencoded::byte_serialize(secret.as_bytes()).collect(),
             secret.to_owned(),
-            assertion.and_then(|path| read_jwt(path).ok()).unwrap_or_default(),
+            assertion
+                .and_then(|path| read_jwt(path).ok())
+                .unwrap_or_default(),
         ];
         for text in sent.iter().filter(|text| !text.is_empty()) {
             words = words.replace(text, "(hidden)");

@@ -115,8 +115,8 @@ impl CommandExecute for Host {
         let mut command = tokio::process::Command::new(program);
         // The program is ended if the search runs out of time.
         let output = command.args(arguments).kill_on_drop(true).output().await;
-        let output =
-            output.map_err(|error| Error::unexpected(format!("cannot run {program:?}: {error}")))?;
+        let output = output
+            .map_err(|error| Error::unexpected(format!("cannot run {program:?}: {error}")))?;
         Ok(CommandOutput {
             status: output.status.code().unwrap_or(-1),
             stdout: output.stdout,
@@ -152,7 +152,10 @@ impl CryptoProvider for Host {
         let key = tls.crypto_provider().key_provider.load_private_key(key);
         let key = key.map_err(|_| unusable())?;
         let signer = key.choose_scheme(&[SignatureScheme::RSA_PKCS1_SHA256]);
-        signer.ok_or_else(unusable)?.sign(message).map_err(unexpected)
+        signer
+            .ok_or_else(unusable)?
+            .sign(message)
+            .map_err(unexpected)
     }
 }
 

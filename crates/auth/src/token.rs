@@ -69,7 +69,9 @@ impl Token {
     pub fn check(&self) -> Result<(), &'static str> {
         let value = self.value.expose();
         if value.is_empty() || !value.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err("the token is empty, or holds white space or a character that is not ASCII");
+            return Err(
+                "the token is empty, or holds white space or a character that is not ASCII",
+            );
         }
         let mut extensions = self.extensions.iter();
         extensions.try_for_each(|(name, value)| check_extension(name, value))

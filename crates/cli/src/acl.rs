@@ -81,10 +81,18 @@ impl Rules {
         let named = [
             (AclResource::Topic, self.topic.as_deref()),
             (AclResource::Group, self.group.as_deref()),
-            (AclResource::TransactionalId, self.transactional_id.as_deref()),
-            (AclResource::Cluster, self.cluster.then_some("kafka-cluster")),
+            (
+                AclResource::TransactionalId,
+                self.transactional_id.as_deref(),
+            ),
+            (
+                AclResource::Cluster,
+                self.cluster.then_some("kafka-cluster"),
+            ),
         ];
-        named.into_iter().find_map(|(kind, name)| Some((kind, name?)))
+        named
+            .into_iter()
+            .find_map(|(kind, name)| Some((kind, name?)))
     }
 
     /// `pattern` is the one to look for if `--prefixed` is not given.
@@ -96,19 +104,25 @@ impl Rules {
         }
         filter.principal = self.principal.clone();
         filter.host = self.host.clone();
-        filter.permission = (self.deny.then_some(AclPermission::Deny)).or(self.allow.then_some(AclPermission::Allow));
+        filter.permission = (self.deny.then_some(AclPermission::Deny))
+            .or(self.allow.then_some(AclPermission::Allow));
         let mut found = client.list_acls(filter).wait()?;
         found.retain(|acl| self.operations.is_empty() || self.operations.contains(&acl.operation));
         Ok(found)
     }
 
     fn to_add(&self) -> Result<Vec<Acl>> {
-        let (Some((kind, name)), Some(principal), [_, ..]) = (self.resource(), &self.principal, &self.operations[..]) else {
+        let (Some((kind, name)), Some(principal), [_, ..]) =
+            (self.resource(), &self.principal, &self.operations[..])
+        else {
             bail!(WrongCall(
                 "a rule needs --principal, --operation, and one of --topic, --group, --transactional-id and --cluster".into()
             ));
         };
-        ensure!(principal.contains(':'), WrongCall("write the principal with its type, as in User:alice".into()));
+        ensure!(
+            principal.contains(':'),
+            WrongCall("write the principal with its type, as in User:alice".into())
+        );
         let acls = self.operations.iter().map(|&operation| {
             let mut acl = Acl::allow(principal, operation, kind, name);
             if self.deny {
@@ -125,13 +139,18 @@ impl Rules {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let client = arguments.connection.client()?;
-    let action = arguments.action.unwrap_or_else(|| Action::List(Rules::default()));
+    let action = arguments
+        .action
+        .unwrap_or_else(|| Action::List(Rules::default()));
     let (acls, results, verb) = match action {
         Action::List(rules) => {
             let acls = rules.find(&client, None)?;
             let mut out = io::stdout().lock();
             if arguments.json {
-                return Ok(json_line(&mut out, &json!({ "acls": Vec::from_iter(acls.iter().map(to_json)) }))?);
+                return Ok(json_line(
+                    &mut out,
+                    &json!({ "acls": Vec::from_iter(acls.iter().map(to_json)) }),
+                )?);
             }
             return Ok(print_table(&mut out, &acls)?);
         }
@@ -140,25 +159,40 @@ pub fn run(arguments: Arguments) -> Result<()> {
             let results = client.create_acls(acls.clone()).wait()?;
             (acls, results, "Added")
         }
-        Action::Delete { rules, confirmation } => {
+        Action::Delete {
+            rules,
+            confirmation,
+        } => {
             ensure!(
                 rules.resource().is_some() || rules.principal.is_some(),
                 WrongCall("name the resource or the --principal whose rules are to go".into())
             );
             let acls = rules.find(&client, Some(AclPattern::Literal))?;
-            ensure!(!acls.is_empty(), "no rule matches; `kurier acl list` shows them");
+            ensure!(
+                !acls.is_empty(),
+                "no rule matches; `kurier acl list` shows them"
+            );
             if confirmation.is_needed() {
                 print_table(&mut io::stderr(), &acls)?;
             }
             confirmation.ask(&format!("Delete {}?", counted(acls.len() as u64, "rule")))?;
             let results = client.delete_acls(acls.clone()).wait()?;
-            (acls, results.into_iter().map(|result| result.map(drop)).collect(), "Deleted")
+            (
+                acls,
+                results.into_iter().map(|result| result.map(drop)).collect(),
+                "Deleted",
+            )
         }
     };
     report_changes(&acls, &results, verb, arguments.json)
 }
 
-fn report_changes(acls: &[Acl], results: &[Result<(), Error>], verb: &str, json: bool) -> Result<()> {
+fn report_changes(
+    acls: &[Acl],
+    results: &[Result<(), Error>],
+    verb: &str,
+    json: bool,
+) -> Result<()> {
     let mut out = io::stdout().lock();
     if json {
         let entries = acls.iter().zip(results).map(|(acl, result)| {
@@ -168,7 +202,10 @@ fn report_changes(acls: &[Acl], results: &[Result<(), Error>], verb: &str, json:
         });
         json_line(&mut out, &json!({ "acls": Vec::from_iter(entries) }))?;
     } else {
-        let done = acls.iter().zip(results).filter(|(_, result)| result.is_ok());
+        let done = acls
+            .iter()
+            .zip(results)
+            .filter(|(_, result)| result.is_ok());
         let done: Vec<_> = done.map(|(acl, _)| acl.clone()).collect();
         writeln!(out, "{verb} {}.", counted(done.len() as u64, "rule"))?;
         print_table(&mut out, &done)?;
@@ -176,7 +213,15 @@ fn report_changes(acls: &[Acl], results: &[Result<(), Error>], verb: &str, json:
     crate::output::fail_if_any(results.iter().filter_map(|result| result.as_ref().err()))
 }
 
-const FIELDS: [&str; 7] = ["resource", "name", "pattern", "principal", "host", "operation", "permission"];
+const FIELDS: [&str; 7] = [
+    "resource",
+    "name",
+    "pattern",
+    "principal",
+    "host",
+    "operation",
+    "permission",
+];
 
 fn cells(acl: &Acl) -> [&str; 7] {
     [

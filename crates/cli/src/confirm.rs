@@ -29,12 +29,17 @@ impl Confirmation {
         }
         write!(io::stderr(), "{} [y/N] ", Shown(question.as_bytes()))?;
         let mut answer = Vec::new();
-        io::stdin().lock().take(LONGEST_ANSWER).read_until(b'\n', &mut answer)?;
+        io::stdin()
+            .lock()
+            .take(LONGEST_ANSWER)
+            .read_until(b'\n', &mut answer)?;
         match &answer.trim_ascii().to_ascii_lowercase()[..] {
             b"y" | b"yes" => Ok(()),
             _ if answer.is_empty() => {
                 writeln!(io::stderr())?;
-                bail!(WrongCall("nothing was deleted, as no answer came; add --yes".into()))
+                bail!(WrongCall(
+                    "nothing was deleted, as no answer came; add --yes".into()
+                ))
             }
             _ => bail!("nothing was deleted"),
         }

@@ -32,17 +32,25 @@ enum Piece {
 impl Format {
     fn new(pieces: Vec<Piece>) -> Self {
         let placeholder = b"";
-        Self { pieces, placeholder }
+        Self {
+            pieces,
+            placeholder,
+        }
     }
 
     /// Prints `NULL` for a key or a value that has no bytes, as kcat's `-Z` does.
     pub fn showing_nulls(self) -> Self {
         let placeholder = b"NULL";
-        Self { placeholder, ..self }
+        Self {
+            placeholder,
+            ..self
+        }
     }
 
     fn shown<'a>(&self, bytes: Option<&'a [u8]>) -> &'a [u8] {
-        bytes.filter(|bytes| !bytes.is_empty()).unwrap_or(self.placeholder)
+        bytes
+            .filter(|bytes| !bytes.is_empty())
+            .unwrap_or(self.placeholder)
     }
 
     pub fn parse(text: &str) -> Result<Self, String> {

@@ -51,7 +51,7 @@ pub fn refuse_utf16(start: &[u8]) -> Result<()> {
     Ok(())
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Line<'a> {
     /// Counted from 1. Empty lines are counted, although they are not returned.
     pub number: u64,

@@ -41,8 +41,7 @@ struct Arguments {
     verbose: u8,
 }
 
-const EXIT_STATUS: &str =
-    "kcat's command lines work too, as in `kurier -C -b HOSTS -t TOPIC`; see `kurier -C -h`.\n\n\
+const EXIT_STATUS: &str = "kcat's command lines work too, as in `kurier -C -b HOSTS -t TOPIC`; see `kurier -C -h`.\n\n\
      Exit status: 0 if all went well, 1 if anything failed, 2 for a wrong call.";
 
 #[derive(Subcommand)]
@@ -118,7 +117,11 @@ fn run_as_kcat() -> ExitCode {
             return ExitCode::from(u8::from(error.use_stderr()));
         }
     };
-    start_logging(if arguments.quiet { Level::ERROR } else { level_of(arguments.verbose) });
+    start_logging(if arguments.quiet {
+        Level::ERROR
+    } else {
+        level_of(arguments.verbose)
+    });
     match arguments.run().map_err(|error| report_failure(&error)) {
         Ok(()) | Err(ExitCode::SUCCESS) => ExitCode::SUCCESS,
         Err(_) => ExitCode::FAILURE,

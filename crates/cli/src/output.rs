@@ -66,7 +66,10 @@ pub fn table(
     let mut all_rows = vec![headings.iter().map(|&heading| heading.to_owned()).collect()];
     // A cell can hold a name that someone else chose.
     let escaped = |cell: String| Shown(cell.as_bytes()).to_string();
-    all_rows.extend(rows.into_iter().map(|row| row.into_iter().map(escaped).collect::<Vec<_>>()));
+    all_rows.extend(
+        rows.into_iter()
+            .map(|row| row.into_iter().map(escaped).collect::<Vec<_>>()),
+    );
     let mut widths = vec![0; headings.len()];
     for row in &all_rows {
         for (width, text) in widths.iter_mut().zip(row) {

@@ -79,7 +79,10 @@ pub fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 /// Reads a length of time, as seconds, as `90s` or `1h 30m`, or in the form `PT1H30M` of Kafka's tools.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let parsed = seconds.or_else(|| {
         let span: jiff::Span = text.parse().ok()?;
         let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
@@ -96,5 +99,7 @@ pub fn time(text: &str) -> Result<i64, &'static str> {
     };
     let parsed = text.parse::<jiff::Timestamp>().ok().or_else(as_utc);
     let millis = parsed.map(jiff::Timestamp::as_millisecond);
-    millis.ok_or("give a time such as 2026-03-01T09:30:00, which is UTC unless it ends as +01:00 does")
+    millis.ok_or(
+        "give a time such as 2026-03-01T09:30:00, which is UTC unless it ends as +01:00 does",
+    )
 }

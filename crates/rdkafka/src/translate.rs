@@ -28,7 +28,9 @@ pub(crate) fn refusal_code(code: ErrorCode) -> Code {
 
 /// The code for one partition's error in the result of an admin call.
 pub(crate) fn partition_code(error: &Error) -> Code {
-    error.code().map_or(Code::BrokerTransportFailure, refusal_code)
+    error
+        .code()
+        .map_or(Code::BrokerTransportFailure, refusal_code)
 }
 
 /// The code for an error that a consumer gives from its poll.

@@ -138,3 +138,25 @@ fn background_refreshes_do_not_bring_a_deleted_topic_back() {
     await_requests(&test, RequestKind::Metadata, 6);
     assert!(test.mock().records(&test.name).is_err());
 }
+
+#[test]
+fn a_moved_key_is_not_written_to_its_new_partition_before_its_old_one() {
+    let test = kurier_tests::Backend::embedded().topic(6);
+    let (_producer, topic) = test.informed_producer(|b| b.set("metadata.max.age.ms", "100"));
+    let order = kurier::Record::new("PAID").key("order-1001");
+    let refusal = kurier_mock::Fault::error(kurier::ErrorCode::NOT_ENOUGH_REPLICAS);
+    test.mock().inject(refusal.partition(0).forever());
+    let in_old = topic.send_blocking(order).unwrap();
+    test.mock().grow_topic(&test.name, 12).unwrap();
+    kurier_tests::wait_until("the producer has seen it", || {
+        topic.partition_count() == Some(12)
+    });
+    let in_new = topic.send_blocking(order).unwrap();
+    std::thread::sleep(kurier_tests::millis(500));
+    assert!(test.mock().records(&test.name).unwrap().is_empty());
+    test.mock().clear_faults();
+    assert_eq!(
+        [in_old, in_new].map(|receipt| receipt.wait().unwrap().partition()),
+        [0, 6]
+    );
+}

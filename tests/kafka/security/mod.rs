@@ -1,6 +1,9 @@
 //! TLS, SASL, ACLs and the older transaction protocol, on a node of their own.
 
+mod acls;
 mod config_files;
+mod kcat_lines;
+mod oidc;
 mod sasl;
 mod tls;
 
@@ -22,6 +25,7 @@ enum Listener {
     Sasl = 4,
     SaslSsl = 5,
     Expired = 6,
+    Oidc = 7,
 }
 
 impl Listener {

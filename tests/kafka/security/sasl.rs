@@ -11,6 +11,12 @@ use super::Listener::{Plain, Sasl, SaslSsl};
 use super::{PASSWORD, assert_delivers, assert_fails, topic};
 use crate::programs::{java, output};
 
+const KAFKAS_MECHANISMS: [SaslMechanism; 4] = [
+    SaslMechanism::Plain,
+    SaslMechanism::ScramSha256,
+    SaslMechanism::ScramSha512,
+    SaslMechanism::OAuthBearer,
+];
 const OVER_TLS: &str = "security.protocol=sasl_ssl ssl.ca.location=@ca.crt";
 /// The first part of each of our tokens.
 const UNSIGNED: &str = "eyJhbGciOiJub25lIn0";
@@ -68,7 +74,7 @@ fn load_until(
 #[test]
 fn each_mechanism_carries_a_load_across_five_reauthentications() {
     std::thread::scope(|scope| {
-        for mechanism in SaslMechanism::ALL {
+        for mechanism in KAFKAS_MECHANISMS {
             scope.spawn(move || {
                 load_until(&topic(3), as_alice(mechanism), |b| {
                     b.reauthentications() >= 6
@@ -215,7 +221,7 @@ fn a_wrong_login_or_a_denied_topic_fails_promptly_with_the_cause() {
 #[test]
 fn no_secret_reaches_debug_output_or_the_most_detailed_log() {
     let test = topic(1);
-    for mechanism in SaslMechanism::ALL {
+    for mechanism in KAFKAS_MECHANISMS {
         let stores = [
             ("ssl.keystore.location", super::file("client.p12")),
             ("ssl.keystore.password", PASSWORD.into()),

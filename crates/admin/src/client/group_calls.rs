@@ -41,7 +41,9 @@ impl Client {
     /// [`Client::group_lag`] for one topic. It is empty if the group does not read the topic.
     pub fn group_lag_in(&self, group: &str, topic: &str) -> Pending<ByPartition<Lag>> {
         let group = group.into();
-        self.call_about(topic, |requester, topic| lag::lag(requester, group, Some(topic)))
+        self.call_about(topic, |requester, topic| {
+            lag::lag(requester, group, Some(topic))
+        })
     }
 
     /// Where a reset would move a group's offsets. It changes nothing: give the new offsets to

@@ -45,7 +45,9 @@ impl Client {
         before: impl IntoIterator<Item = (TopicPartition, i64)>,
     ) -> Pending<ByPartition<i64>> {
         // On the wire, -1 would mean every record.
-        let offsets = before.into_iter().map(|(id, offset)| (id, Some(offset.max(0))));
+        let offsets = before
+            .into_iter()
+            .map(|(id, offset)| (id, Some(offset.max(0))));
         self.delete_records_or_all(offsets.collect())
     }
 

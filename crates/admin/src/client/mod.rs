@@ -223,7 +223,9 @@ impl Client {
         points: BTreeMap<TopicPartition, LogPoint>,
         isolation: IsolationLevel,
     ) -> Pending<ByPartition<Option<i64>>> {
-        self.call(async move |mut requester| leaders::offsets_of(&mut requester, points, isolation).await)
+        self.call(async move |mut requester| {
+            leaders::offsets_of(&mut requester, points, isolation).await
+        })
     }
 
     /// Replaces a whole config.

@@ -58,7 +58,11 @@ impl GroupDescription {
             let assigned = has_consumers.then(|| decode_assignment(&member.member_assignment).ok());
             let mut partitions = Vec::new();
             for (topic, numbers) in assigned.flatten().unwrap_or_default() {
-                partitions.extend(numbers.into_iter().map(|number| TopicPartition::new(&*topic, number)));
+                partitions.extend(
+                    numbers
+                        .into_iter()
+                        .map(|number| TopicPartition::new(&*topic, number)),
+                );
             }
             MemberDescription {
                 id: member.member_id.to_string(),
@@ -81,23 +85,26 @@ impl GroupDescription {
     }
 
     fn broker_side(group: consumer_group_describe_response::DescribedGroup) -> Self {
-        let members = group.members.into_iter().map(|member| {
-            let mut partitions = Vec::new();
-            for topic in &member.assignment.topic_partitions {
-                let numbers = topic.partitions.iter();
-                partitions.extend(numbers.map(|&number| TopicPartition::new(topic.topic_name.as_str(), number as u32)));
-            }
-            partitions.sort();
-            MemberDescription {
-                id: member.member_id.to_string(),
-                instance_id: member.instance_id.as_deref().map(str::to_owned),
-                client_id: member.client_id.to_string(),
-                client_host: member.client_host.to_string(),
-                partitions,
-                metadata: Vec::new(),
-                assignment: Vec::new(),
-            }
-        });
+        let members =
+            group.members.into_iter().map(|member| {
+                let mut partitions = Vec::new();
+                for topic in &member.assignment.topic_partitions {
+                    let numbers = topic.partitions.iter();
+                    partitions.extend(numbers.map(|&number| {
+                        TopicPartition::new(topic.topic_name.as_str(), number as u32)
+                    }));
+                }
+                partitions.sort();
+                MemberDescription {
+                    id: member.member_id.to_string(),
+                    instance_id: member.instance_id.as_deref().map(str::to_owned),
+                    client_id: member.client_id.to_string(),
+                    client_host: member.client_host.to_string(),
+                    partitions,
+                    metadata: Vec::new(),
+                    assignment: Vec::new(),
+                }
+            });
         Self {
             id: group.group_id.to_string(),
             state: group.group_state.to_string(),
@@ -110,29 +117,53 @@ impl GroupDescription {
 }
 
 /// DescribeGroups calls a group of KIP-848 dead, so the newer request goes first.
-pub(crate) async fn describe(requester: &mut Requester, group: &str) -> Result<GroupDescription, Error> {
+pub(crate) async fn describe(
+    requester: &mut Requester,
+    group: &str,
+) -> Result<GroupDescription, Error> {
     let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![wire_id(group)]);
-    let described = ask_coordinator(requester, group, "describe", move |_| request, |mut response| {
-        let group = response.groups.pop().ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?;
-        check(group.error_code).map(|()| GroupDescription::broker_side(group))
-    });
+    let described = ask_coordinator(
+        requester,
+        group,
+        "describe",
+        move |_| request,
+        |mut response| {
+            let group = response
+                .groups
+                .pop()
+                .ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?;
+            check(group.error_code).map(|()| GroupDescription::broker_side(group))
+        },
+    );
     let may_be_classic = |error: &Error| {
         let code = error.code();
         error.kind() == ErrorKind::Unsupported
-            || matches!(code, Some(ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION))
+            || matches!(
+                code,
+                Some(ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION)
+            )
     };
     match described.await {
         Err(error) if may_be_classic(&error) => {}
         result => return result,
     }
     let request = DescribeGroupsRequest::default().with_groups(vec![wire_id(group)]);
-    ask_coordinator(requester, group, "describe", move |_| request, |mut response| {
-        let group = response.groups.pop().ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?;
-        check(group.error_code)?;
-        if group.group_state.as_str() == "Dead" {
-            return Err(ErrorCode::GROUP_ID_NOT_FOUND);
-        }
-        Ok(GroupDescription::classic(group))
-    })
+    ask_coordinator(
+        requester,
+        group,
+        "describe",
+        move |_| request,
+        |mut response| {
+            let group = response
+                .groups
+                .pop()
+                .ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?;
+            check(group.error_code)?;
+            if group.group_state.as_str() == "Dead" {
+                return Err(ErrorCode::GROUP_ID_NOT_FOUND);
+            }
+            Ok(GroupDescription::classic(group))
+        },
+    )
     .await
 }

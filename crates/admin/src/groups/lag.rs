@@ -78,12 +78,19 @@ pub(crate) async fn lag(
     let members = match description::describe(&mut requester, &group).await {
         Ok(described) => described.members,
         // Kafka Streams' own kind of group has offsets, and answers neither request.
-        Err(error) if error.code() == Some(ErrorCode::GROUP_ID_NOT_FOUND) && !stored.is_empty() => Vec::new(),
+        Err(error) if error.code() == Some(ErrorCode::GROUP_ID_NOT_FOUND) && !stored.is_empty() => {
+            Vec::new()
+        }
         Err(error) => return Err(error),
     };
     let mut owners = BTreeMap::new();
     for member in members {
-        owners.extend(member.partitions.into_iter().map(|id| (id, member.client_id.clone())));
+        owners.extend(
+            member
+                .partitions
+                .into_iter()
+                .map(|id| (id, member.client_id.clone())),
+        );
     }
     let mut partitions: BTreeSet<_> = stored.keys().chain(owners.keys()).cloned().collect();
     partitions.retain(|id| only.as_ref().is_none_or(|topic| id.topic == *topic));
@@ -110,7 +117,9 @@ async fn add_other_partitions(
     partitions: &mut BTreeSet<TopicPartition>,
 ) -> Result<(), Error> {
     let topics: BTreeSet<_> = partitions.iter().map(|id| id.topic.clone()).collect();
-    let metadata = requester.metadata(&MetadataQuery::topics(topics.clone())).await?;
+    let metadata = requester
+        .metadata(&MetadataQuery::topics(topics.clone()))
+        .await?;
     for topic in topics {
         // If the topic has gone, the partitions that are known get that error.
         partitions.extend(partitions_of(&metadata, &topic).unwrap_or_default());
@@ -118,7 +127,10 @@ async fn add_other_partitions(
     Ok(())
 }
 
-async fn find_next_records(requester: &mut Requester, lags: &mut ByPartition<Lag>) -> Result<(), Error> {
+async fn find_next_records(
+    requester: &mut Requester,
+    lags: &mut ByPartition<Lag>,
+) -> Result<(), Error> {
     let mut wanted = BTreeMap::new();
     for (id, lag) in lags.iter_mut() {
         if let Ok(lag) = lag

@@ -76,7 +76,9 @@ pub(crate) async fn list(mut requester: Requester) -> Result<GroupList, Error> {
             }
         };
         match listed {
-            Ok(groups) => list.groups.extend(groups.into_iter().map(GroupSummary::new)),
+            Ok(groups) => list
+                .groups
+                .extend(groups.into_iter().map(GroupSummary::new)),
             Err(error) => list.failures.push(error.on_broker(broker.id)),
         }
     }
@@ -87,7 +89,9 @@ pub(crate) async fn list(mut requester: Requester) -> Result<GroupList, Error> {
 }
 
 async fn list_at(requester: &mut Requester, broker: BrokerId) -> Result<Vec<ListedGroup>, Error> {
-    let listed = requester.ask(Peer::Broker(broker), |_| ListGroupsRequest::default()).await?;
+    let listed = requester
+        .ask(Peer::Broker(broker), |_| ListGroupsRequest::default())
+        .await?;
     check(listed.error_code).map_err(|code| refusal("cannot list groups", code))?;
     Ok(listed.groups)
 }

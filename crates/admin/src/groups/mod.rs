@@ -23,10 +23,19 @@ use coordinator::{ask_coordinator, check, wire_id};
 
 pub(crate) async fn delete(mut requester: Requester, group: Arc<str>) -> Result<(), Error> {
     let request = DeleteGroupsRequest::default().with_groups_names(vec![wire_id(&group)]);
-    let deleted = ask_coordinator(&mut requester, &group, "delete", move |_| request, |response| {
-        let result = response.results.first().ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?;
-        check(result.error_code)
-    });
+    let deleted = ask_coordinator(
+        &mut requester,
+        &group,
+        "delete",
+        move |_| request,
+        |response| {
+            let result = response
+                .results
+                .first()
+                .ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?;
+            check(result.error_code)
+        },
+    );
     deleted.await.map_err(|error| match error.code() {
         Some(ErrorCode::NON_EMPTY_GROUP) => error.advising("stop its members first"),
         _ => error,

@@ -53,7 +53,10 @@ pub(crate) async fn fetch(
 }
 
 /// Every offset that the group has, by partition.
-pub(crate) async fn fetch_all(requester: &mut Requester, group: &str) -> Result<ByPartition<i64>, Error> {
+pub(crate) async fn fetch_all(
+    requester: &mut Requester,
+    group: &str,
+) -> Result<ByPartition<i64>, Error> {
     let stored = fetch(requester, group, None, false).await?.into_iter();
     let offsets = stored.filter_map(|(id, stored)| {
         let offset = stored.transpose()?.map(|stored| stored.offset);
@@ -68,39 +71,52 @@ pub(crate) async fn store(
     offsets: BTreeMap<TopicPartition, i64>,
 ) -> Result<ByPartition<()>, Error> {
     let entries = Vec::from_iter(&offsets);
-    let topics = entries.chunk_by(|a, b| a.0.topic == b.0.topic).map(|of_topic| {
-        let partitions = of_topic.iter().map(|&(id, &offset)| {
-            OffsetCommitRequestPartition::default()
-                .with_partition_index(id.partition as i32)
-                .with_committed_offset(offset)
+    let topics = entries
+        .chunk_by(|a, b| a.0.topic == b.0.topic)
+        .map(|of_topic| {
+            let partitions = of_topic.iter().map(|&(id, &offset)| {
+                OffsetCommitRequestPartition::default()
+                    .with_partition_index(id.partition as i32)
+                    .with_committed_offset(offset)
+            });
+            OffsetCommitRequestTopic::default()
+                .with_name(wire_topic_name(&of_topic[0].0.topic))
+                .with_partitions(partitions.collect())
         });
-        OffsetCommitRequestTopic::default()
-            .with_name(wire_topic_name(&of_topic[0].0.topic))
-            .with_partitions(partitions.collect())
-    });
     let request = OffsetCommitRequest::default()
         .with_group_id(wire_id(&group))
         .with_topics(topics.collect());
     let verb = "change the offsets of";
-    let stored = ask_coordinator(&mut requester, &group, verb, move |_| request, |response| {
-        let mut codes = BTreeMap::new();
-        for topic in &response.topics {
-            for each in &topic.partitions {
-                let id = TopicPartition::new(topic.name.as_str(), each.partition_index as u32);
-                codes.insert(id, check(each.error_code));
+    let stored = ask_coordinator(
+        &mut requester,
+        &group,
+        verb,
+        move |_| request,
+        |response| {
+            let mut codes = BTreeMap::new();
+            for topic in &response.topics {
+                for each in &topic.partitions {
+                    let id = TopicPartition::new(topic.name.as_str(), each.partition_index as u32);
+                    codes.insert(id, check(each.error_code));
+                }
             }
-        }
-        let mut results = ByPartition::new();
-        for id in offsets.keys() {
-            match codes.remove(id).unwrap_or(Err(ErrorCode::UNKNOWN_SERVER_ERROR)) {
-                Err(code) if concerns_group(code) => return Err(code),
-                result => results.insert(id.clone(), result.map_err(|code| refusal(id, code))),
-            };
-        }
-        Ok(results)
-    });
+            let mut results = ByPartition::new();
+            for id in offsets.keys() {
+                match codes
+                    .remove(id)
+                    .unwrap_or(Err(ErrorCode::UNKNOWN_SERVER_ERROR))
+                {
+                    Err(code) if concerns_group(code) => return Err(code),
+                    result => results.insert(id.clone(), result.map_err(|code| refusal(id, code))),
+                };
+            }
+            Ok(results)
+        },
+    );
     stored.await.map_err(|error| match error.code() {
-        Some(code) if shows_members(code) => error.advising("the group has members; stop them first"),
+        Some(code) if shows_members(code) => {
+            error.advising("the group has members; stop them first")
+        }
         _ => error,
     })
 }
@@ -108,7 +124,9 @@ pub(crate) async fn store(
 fn shows_members(code: ErrorCode) -> bool {
     matches!(
         code,
-        ErrorCode::UNKNOWN_MEMBER_ID | ErrorCode::ILLEGAL_GENERATION | ErrorCode::REBALANCE_IN_PROGRESS
+        ErrorCode::UNKNOWN_MEMBER_ID
+            | ErrorCode::ILLEGAL_GENERATION
+            | ErrorCode::REBALANCE_IN_PROGRESS
     )
 }
 

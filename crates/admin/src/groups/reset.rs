@@ -46,8 +46,15 @@ pub(crate) async fn plan(
     let logs = leaders::ranges_of(&mut requester, &partitions).await?;
     let mut at_time = ByPartition::new();
     if let ResetTo::Time(millis) = target {
-        let points = partitions.into_iter().map(|id| (id, LogPoint::Time(millis)));
-        at_time = leaders::offsets_of(&mut requester, points.collect(), IsolationLevel::ReadUncommitted).await?;
+        let points = partitions
+            .into_iter()
+            .map(|id| (id, LogPoint::Time(millis)));
+        at_time = leaders::offsets_of(
+            &mut requester,
+            points.collect(),
+            IsolationLevel::ReadUncommitted,
+        )
+        .await?;
     }
     let changes = logs.into_iter().map(|(id, log)| {
         let change = log.and_then(|log| {
@@ -56,8 +63,14 @@ pub(crate) async fn plan(
                 ResetTo::Earliest => log.start,
                 ResetTo::Latest => log.end,
                 ResetTo::Offset(offset) => offset,
-                ResetTo::Time(_) => at_time.remove(&id).transpose()?.flatten().unwrap_or(log.end),
-                ResetTo::Shift(by) => from.ok_or_else(|| nothing_to_shift(&id))?.saturating_add(by),
+                ResetTo::Time(_) => at_time
+                    .remove(&id)
+                    .transpose()?
+                    .flatten()
+                    .unwrap_or(log.end),
+                ResetTo::Shift(by) => from
+                    .ok_or_else(|| nothing_to_shift(&id))?
+                    .saturating_add(by),
             };
             let to = wanted.min(log.end).max(log.start);
             Ok(OffsetChange { from, to })

@@ -40,7 +40,8 @@ pub async fn keys_from_chain(settings: &AwsSettings, http: &Http) -> Result<Keys
 }
 
 fn own_identity(settings: &AwsSettings) -> DefaultCredentialProvider {
-    let given_keys = (settings.role_access_key_id.as_ref()).zip(settings.role_secret_access_key.as_ref());
+    let given_keys =
+        (settings.role_access_key_id.as_ref()).zip(settings.role_secret_access_key.as_ref());
     if let Some((id, secret)) = given_keys {
         let mut keys = StaticCredentialProvider::new(id, secret.expose());
         if let Some(token) = &settings.role_session_token {
@@ -51,7 +52,12 @@ fn own_identity(settings: &AwsSettings) -> DefaultCredentialProvider {
     let chain = DefaultCredentialProvider::builder();
     match &settings.profile {
         // A mistyped profile must not log in as the machine, or as whoever the environment names.
-        Some(profile) => chain.no_env().no_ecs().no_imds().with_profile(profile).build(),
+        Some(profile) => chain
+            .no_env()
+            .no_ecs()
+            .no_imds()
+            .with_profile(profile)
+            .build(),
         None => chain.build(),
     }
 }
@@ -66,7 +72,11 @@ fn assumed_role(
     let region = region.filter(|region| region != "aws-global");
     // Requests to the global STS endpoint are signed for this region.
     let signing_region = region.as_deref().unwrap_or("us-east-1");
-    let signer = Signer::new(context.clone(), own, RequestSigner::new("sts", signing_region));
+    let signer = Signer::new(
+        context.clone(),
+        own,
+        RequestSigner::new("sts", signing_region),
+    );
     let session = settings.role_session_name.as_deref().unwrap_or("kurier");
     let mut role = AssumeRoleCredentialProvider::new(role_arn.to_owned(), signer)
         .with_role_session_name(session.to_owned());

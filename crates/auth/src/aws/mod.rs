@@ -69,7 +69,10 @@ fn variable(name: &str) -> Option<String> {
 fn the_region_comes_from_the_names_that_msk_gives() {
     for (host, region) in [
         ("b-1.a.b.c2.kafka.eu-west-1.amazonaws.com", "eu-west-1"),
-        ("boot-a.c1.kafka-serverless.us-east-2.amazonaws.com", "us-east-2"),
+        (
+            "boot-a.c1.kafka-serverless.us-east-2.amazonaws.com",
+            "us-east-2",
+        ),
         ("b-2.a.b.c2.kafka.cn-north-1.amazonaws.com.cn", "cn-north-1"),
         ("B-1.A.KAFKA.US-GOV-WEST-1.AMAZONAWS.COM.", "us-gov-west-1"),
     ] {

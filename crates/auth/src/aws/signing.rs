@@ -77,7 +77,10 @@ impl Signer<'_> {
         query.push(("X-Amz-SignedHeaders", "host".to_owned()));
 
         let body_hash = hash("");
-        let request = format!("GET\n/\n{}\nhost:{host}\n\nhost\n{body_hash}", encoded(&query));
+        let request = format!(
+            "GET\n/\n{}\nhost:{host}\n\nhost\n{body_hash}",
+            encoded(&query)
+        );
         let to_sign = format!("{ALGORITHM}\n{time}\n{scope}\n{}", hash(&request));
         let mut key = format!("AWS4{}", self.keys.secret.expose()).into_bytes();
         for part in scope_parts {
@@ -89,7 +92,8 @@ impl Signer<'_> {
 }
 
 fn encoded(query: &Query) -> String {
-    let pair = |(name, value): &(_, String)| format!("{name}={}", utf8_percent_encode(value, ESCAPED));
+    let pair =
+        |(name, value): &(_, String)| format!("{name}={}", utf8_percent_encode(value, ESCAPED));
     query.iter().map(pair).collect::<Vec<_>>().join("&")
 }
 
@@ -108,8 +112,14 @@ fn hmac(key: &[u8], text: &str) -> Vec<u8> {
 fn the_example_key_gives_amazons_signatures() {
     let now = humantime::parse_rfc3339("2015-08-30T12:36:00Z").unwrap();
     for (session_token, signature) in [
-        (None, "c413a83bc64a339e31a5e5e9ed99d778ff843206b427540cafa5122c01e3e993"),
-        (Some("a/b+c="), "4a4d2297db60abc76f294cec6575fb7cddeb9ca25a248a3c8872e07ea0a896a9"),
+        (
+            None,
+            "c413a83bc64a339e31a5e5e9ed99d778ff843206b427540cafa5122c01e3e993",
+        ),
+        (
+            Some("a/b+c="),
+            "4a4d2297db60abc76f294cec6575fb7cddeb9ca25a248a3c8872e07ea0a896a9",
+        ),
     ] {
         let keys = Keys {
             id: "AKIDEXAMPLE".to_owned(),
@@ -118,7 +128,11 @@ fn the_example_key_gives_amazons_signatures() {
             expires_at: now + Duration::from_secs(60),
         };
         let region = "us-east-1";
-        let signer = Signer { keys: &keys, region, now };
+        let signer = Signer {
+            keys: &keys,
+            region,
+            now,
+        };
         let query = signer.signed_query("kafka.us-east-1.amazonaws.com");
         assert_eq!(query.last().unwrap().1, signature);
         assert_eq!(signer.token().expires_at(), keys.expires_at);

@@ -56,10 +56,16 @@ impl KeySource {
             }
         } else {
             let has_form = self.form.is_structured() || self.form.key_delimiter.is_some();
-            ensure!(!has_form, crate::WrongCall("name the file of keys with --keys".into()));
+            ensure!(
+                !has_form,
+                crate::WrongCall("name the file of keys with --keys".into())
+            );
             (0..MOST_KEYS as u64).for_each(|number| keys.push(Some(&number.to_be_bytes())));
         }
-        ensure!(keys.keys.iter().any(Option::is_some), "there are no keys to send");
+        ensure!(
+            keys.keys.iter().any(Option::is_some),
+            "there are no keys to send"
+        );
         Ok(keys)
     }
 }

@@ -41,7 +41,10 @@ impl GroupRun {
         printed
     }
 
-    fn print_records(&self, mut print: impl FnMut(&mut Output, &Message) -> io::Result<()>) -> Result<()> {
+    fn print_records(
+        &self,
+        mut print: impl FnMut(&mut Output, &Message) -> io::Result<()>,
+    ) -> Result<()> {
         let mut out = buffered_output();
         let waker = Waker::from(Arc::new(Unpark(thread::current())));
         let mut context = Context::from_waker(&waker);

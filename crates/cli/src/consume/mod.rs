@@ -81,7 +81,9 @@ fn print_topic(arguments: &Arguments, printer: &Printer) -> Result<()> {
     let mut reader = arguments.open_reader()?;
     let mut out = buffered_output();
     for _ in 0..arguments.count.unwrap_or(u64::MAX) {
-        let Some(message) = next_message(&mut reader, &mut out)? else { break };
+        let Some(message) = next_message(&mut reader, &mut out)? else {
+            break;
+        };
         printer.print(&mut out, &message)?;
     }
     Ok(out.flush()?)

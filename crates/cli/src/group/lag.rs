@@ -64,7 +64,9 @@ pub fn lags_of<'a>(
             None => client.group_lag(group),
         });
         let started: Vec<_> = calls.collect();
-        some.iter().zip(started).map(|(group, call)| (&**group, call.wait()))
+        some.iter()
+            .zip(started)
+            .map(|(group, call)| (&**group, call.wait()))
     })
 }
 
@@ -100,9 +102,15 @@ impl Arguments {
         if groups.is_empty() {
             let list = client.list_groups().wait()?;
             errors.extend(list.failures.iter().map(Error::to_string));
-            let readers = list.groups.into_iter().filter(|group| group.is_consumer_group());
+            let readers = list
+                .groups
+                .into_iter()
+                .filter(|group| group.is_consumer_group());
             groups.extend(readers.map(|group| group.id));
-            ensure!(!groups.is_empty() || !errors.is_empty(), "the cluster has no consumer group");
+            ensure!(
+                !groups.is_empty() || !errors.is_empty(),
+                "the cluster has no consumer group"
+            );
         }
         for (group, lags) in lags_of(client, &groups, self.topic.as_deref()) {
             let report = match lags {
@@ -113,7 +121,12 @@ impl Arguments {
                     continue;
                 }
             };
-            errors.extend(report.partitions.iter().filter_map(|each| each.error.clone()));
+            errors.extend(
+                report
+                    .partitions
+                    .iter()
+                    .filter_map(|each| each.error.clone()),
+            );
             if json {
                 json_line(out, &report)?;
             } else {
@@ -127,12 +140,20 @@ impl Arguments {
 impl<'a> GroupLag<'a> {
     fn new(group: &'a str, lags: ByPartition<Lag>) -> Self {
         let now = SystemTime::now();
-        let partitions = lags.into_iter().map(|(id, lag)| PartitionLag::new(&id, lag, now));
+        let partitions = lags
+            .into_iter()
+            .map(|(id, lag)| PartitionLag::new(&id, lag, now));
         let partitions: Vec<_> = partitions.collect();
         Self {
             group,
-            lag: partitions.iter().filter_map(|each| each.lag).fold(0, u64::saturating_add),
-            seconds_behind: partitions.iter().filter_map(|each| each.seconds_behind).reduce(f64::max),
+            lag: partitions
+                .iter()
+                .filter_map(|each| each.lag)
+                .fold(0, u64::saturating_add),
+            seconds_behind: partitions
+                .iter()
+                .filter_map(|each| each.seconds_behind)
+                .reduce(f64::max),
             partitions,
         }
     }
@@ -142,8 +163,15 @@ impl<'a> GroupLag<'a> {
         if self.partitions.iter().all(|each| each.offset.is_none()) {
             writeln!(out, "Group {group} has no stored offset here.")?;
         } else {
-            let time = self.seconds_behind.map(|seconds| format!(" and {seconds:.1} s"));
-            writeln!(out, "Group {group} is {}{} behind.", counted(self.lag, "record"), time.unwrap_or_default())?;
+            let time = self
+                .seconds_behind
+                .map(|seconds| format!(" and {seconds:.1} s"));
+            writeln!(
+                out,
+                "Group {group} is {}{} behind.",
+                counted(self.lag, "record"),
+                time.unwrap_or_default()
+            )?;
         }
         let rows = self.partitions.iter().map(|each| {
             vec![
@@ -156,7 +184,20 @@ impl<'a> GroupLag<'a> {
                 or_dash(each.client_id.as_deref()),
             ]
         });
-        table(out, &["topic", "partition", "offset", "end", "lag", "seconds", "client"], 1, rows)
+        table(
+            out,
+            &[
+                "topic",
+                "partition",
+                "offset",
+                "end",
+                "lag",
+                "seconds",
+                "client",
+            ],
+            1,
+            rows,
+        )
     }
 }
 

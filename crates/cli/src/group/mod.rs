@@ -55,8 +55,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Action::Describe { group } => describe(&client, &group, json),
         Action::Lag(arguments) => lag::run(&client, &arguments, json),
         Action::Reset(arguments) => reset::run(&client, &arguments, json),
-        Action::Delete { groups, confirmation } => {
-            confirmation.ask(&format!("Delete {} and all stored offsets?", listed(&groups)))?;
+        Action::Delete {
+            groups,
+            confirmation,
+        } => {
+            confirmation.ask(&format!(
+                "Delete {} and all stored offsets?",
+                listed(&groups)
+            ))?;
             delete(&client, &groups, json)
         }
     }
@@ -71,7 +77,13 @@ fn list(client: &Client, json: bool) -> Result<()> {
         });
         json_line(&mut out, &json!({ "groups": Vec::from_iter(groups) }))?;
     } else {
-        let rows = list.groups.iter().map(|group| vec![group.id.clone(), group.kind.clone(), or_dash(group.state.as_deref())]);
+        let rows = list.groups.iter().map(|group| {
+            vec![
+                group.id.clone(),
+                group.kind.clone(),
+                or_dash(group.state.as_deref()),
+            ]
+        });
         table(&mut out, &["group", "type", "state"], 3, rows)?;
     }
     fail_if_any(&list.failures)
@@ -82,7 +94,10 @@ fn describe(client: &Client, group: &str, json: bool) -> Result<()> {
     let mut out = io::stdout().lock();
     if json {
         let members = group.members.iter().map(|member| {
-            let partitions = member.partitions.iter().map(|id| json!({ "topic": *id.topic, "partition": id.partition }));
+            let partitions = member
+                .partitions
+                .iter()
+                .map(|id| json!({ "topic": *id.topic, "partition": id.partition }));
             json!({
                 "member_id": member.id,
                 "instance_id": member.instance_id,
@@ -122,18 +137,32 @@ fn describe(client: &Client, group: &str, json: bool) -> Result<()> {
             partitions_of(member),
         ]
     });
-    Ok(table(&mut out, &["member", "client", "host", "partitions"], 4, rows)?)
+    Ok(table(
+        &mut out,
+        &["member", "client", "host", "partitions"],
+        4,
+        rows,
+    )?)
 }
 
 /// As in `orders:0,1 refunds:4`.
 fn partitions_of(member: &MemberDescription) -> String {
     let topics = member.partitions.chunk_by(|a, b| a.topic == b.topic);
-    let topics = topics.map(|ids| format!("{}:{}", ids[0].topic, listed(ids.iter().map(|id| id.partition))));
+    let topics = topics.map(|ids| {
+        format!(
+            "{}:{}",
+            ids[0].topic,
+            listed(ids.iter().map(|id| id.partition))
+        )
+    });
     Vec::from_iter(topics).join(" ")
 }
 
 fn delete(client: &Client, groups: &[String], json: bool) -> Result<()> {
-    let errors: Vec<_> = groups.iter().map(|group| client.delete_group(group).wait().err()).collect();
+    let errors: Vec<_> = groups
+        .iter()
+        .map(|group| client.delete_group(group).wait().err())
+        .collect();
     let mut out = io::stdout().lock();
     if json {
         let results = groups.iter().zip(&errors).map(|(group, error)| {
@@ -141,7 +170,11 @@ fn delete(client: &Client, groups: &[String], json: bool) -> Result<()> {
         });
         json_line(&mut out, &json!({ "groups": Vec::from_iter(results) }))?;
     } else {
-        for (group, _) in groups.iter().zip(&errors).filter(|(_, error)| error.is_none()) {
+        for (group, _) in groups
+            .iter()
+            .zip(&errors)
+            .filter(|(_, error)| error.is_none())
+        {
             writeln!(out, "Deleted group {}.", Shown(group.as_bytes()))?;
         }
     }

@@ -29,7 +29,11 @@ impl Bounds {
         let mut bounds = Self::default();
         for text in flags {
             if let Some(millis) = text.strip_prefix("e@") {
-                bounds.stop_millis = Some(millis.parse().context("-o e@ takes milliseconds since 1970")?);
+                bounds.stop_millis = Some(
+                    millis
+                        .parse()
+                        .context("-o e@ takes milliseconds since 1970")?,
+                );
                 continue;
             }
             bounds.is_stored = text == "stored";
@@ -51,13 +55,21 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<()> {
         None if bounds.is_stored => {
             let topic = arguments.topic()?;
             let partitions = chosen_partitions(arguments, connection)?.into_iter();
-            connection.consumer()?.assign(partitions.map(|number| (topic, number)))
+            connection
+                .consumer()?
+                .assign(partitions.map(|number| (topic, number)))
         }
         None => return print_topic(arguments, connection, &bounds, &mut printer),
     };
-    ensure!(bounds.stop_millis.is_none(), "-o e@ cannot be used with a group");
+    ensure!(
+        bounds.stop_millis.is_none(),
+        "-o e@ cannot be used with a group"
+    );
     let consumer = consumer.partition_streams(true).build()?;
-    ensure!(consumer.config().group_id.is_some(), "-o stored needs -X group.id=GROUP");
+    ensure!(
+        consumer.config().group_id.is_some(),
+        "-o stored needs -X group.id=GROUP"
+    );
     let run = GroupRun {
         consumer,
         start: bounds.start,
@@ -68,8 +80,15 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<()> {
 }
 
 fn subscribed(consumer: ConsumerBuilder, arguments: &Arguments) -> Result<ConsumerBuilder> {
-    let topics: Vec<_> = arguments.operands.iter().map(|name| name.to_string_lossy()).collect();
-    ensure!(!topics.is_empty(), "name the topics after the flags, as in -G GROUP TOPIC…");
+    let topics: Vec<_> = arguments
+        .operands
+        .iter()
+        .map(|name| name.to_string_lossy())
+        .collect();
+    ensure!(
+        !topics.is_empty(),
+        "name the topics after the flags, as in -G GROUP TOPIC…"
+    );
     if !topics.iter().any(|topic| topic.starts_with('^')) {
         return Ok(consumer.subscribe(topics));
     }
@@ -87,14 +106,23 @@ fn chosen_partitions(arguments: &Arguments, connection: &Connection) -> Result<B
     let Some(Ok(partition)) = arguments.partition.map(u32::try_from) else {
         return Ok((0..count).collect());
     };
-    ensure!(partition < count, "topic {topic:?} has {count} partitions, and no partition {partition}");
+    ensure!(
+        partition < count,
+        "topic {topic:?} has {count} partitions, and no partition {partition}"
+    );
     Ok([partition].into())
 }
 
-fn print_topic(arguments: &Arguments, connection: &Connection, bounds: &Bounds, printer: &mut Printer) -> Result<()> {
+fn print_topic(
+    arguments: &Arguments,
+    connection: &Connection,
+    bounds: &Bounds,
+    printer: &mut Printer,
+) -> Result<()> {
     let mut unfinished = chosen_partitions(arguments, connection)?;
     let start = bounds.start.unwrap_or(Position::Beginning);
-    let mut reader = Reader::builder(&connection.client()?, arguments.topic()?).stop_at_end(arguments.exits_at_end);
+    let mut reader = Reader::builder(&connection.client()?, arguments.topic()?)
+        .stop_at_end(arguments.exits_at_end);
     for &partition in &unfinished {
         reader = reader.partition(partition, start);
     }
@@ -105,7 +133,8 @@ fn print_topic(arguments: &Arguments, connection: &Connection, bounds: &Bounds, 
         && !unfinished.is_empty()
         && let Some(message) = next_message(&mut reader, &mut out)?
     {
-        if bounds.stop_millis.is_some() && message.record().timestamp_millis() >= bounds.stop_millis {
+        if bounds.stop_millis.is_some() && message.record().timestamp_millis() >= bounds.stop_millis
+        {
             unfinished.remove(&message.partition());
         }
         if unfinished.contains(&message.partition()) {
@@ -118,7 +147,10 @@ fn print_topic(arguments: &Arguments, connection: &Connection, bounds: &Bounds, 
 
 enum Printer {
     Format(Format),
-    Json { leaders: Leaders, delimiter: Vec<u8> },
+    Json {
+        leaders: Leaders,
+        delimiter: Vec<u8>,
+    },
 }
 
 impl Printer {
@@ -131,9 +163,14 @@ impl Printer {
             let delimiter = arguments.delimiter.0.clone();
             return Ok(Self::Json { leaders, delimiter });
         }
-        let delimited = || Format::delimited(arguments.key_delimiter.as_ref(), &arguments.delimiter);
+        let delimited =
+            || Format::delimited(arguments.key_delimiter.as_ref(), &arguments.delimiter);
         let format = arguments.format.clone().unwrap_or_else(delimited);
-        Ok(Self::Format(if arguments.nulls { format.showing_nulls() } else { format }))
+        Ok(Self::Format(if arguments.nulls {
+            format.showing_nulls()
+        } else {
+            format
+        }))
     }
 
     fn print(&mut self, out: &mut Output, message: &Message) -> io::Result<()> {
@@ -161,7 +198,12 @@ impl Leaders {
         }
         let leaders = self.known.entry(message.topic().to_owned()).or_default();
         if let Ok(topic) = self.client.describe_topic(message.topic()).wait() {
-            leaders.extend(topic.partitions().iter().map(|each| (each.partition(), each.leader().unwrap_or(-1))));
+            leaders.extend(
+                topic
+                    .partitions()
+                    .iter()
+                    .map(|each| (each.partition(), each.leader().unwrap_or(-1))),
+            );
         }
         *leaders.entry(message.partition()).or_insert(-1)
     }
@@ -170,8 +212,14 @@ impl Leaders {
 fn to_json(message: &Message, broker: i32) -> Json<'_> {
     let record = message.record();
     let time = record.timestamp_millis();
-    let time_type = if message.has_append_time() { "logappend" } else { "create" };
-    let headers = record.header_iter().flat_map(|header| [Some(header.name_bytes()), header.value()]);
+    let time_type = if message.has_append_time() {
+        "logappend"
+    } else {
+        "create"
+    };
+    let headers = record
+        .header_iter()
+        .flat_map(|header| [Some(header.name_bytes()), header.value()]);
     let headers: Vec<_> = headers.map(Json::Bytes).collect();
     Json::object([
         ("topic", Some(Json::text(message.topic()))),
@@ -180,7 +228,10 @@ fn to_json(message: &Message, broker: i32) -> Json<'_> {
         ("tstype", time.map(|_| Json::text(time_type))),
         ("ts", time.map(Json::Number)),
         ("broker", Some(Json::number(broker))),
-        ("headers", (!headers.is_empty()).then_some(Json::Array(headers))),
+        (
+            "headers",
+            (!headers.is_empty()).then_some(Json::Array(headers)),
+        ),
         ("key", Some(Json::Bytes(record.key_bytes()))),
         ("payload", Some(Json::Bytes(record.value_bytes()))),
     ])

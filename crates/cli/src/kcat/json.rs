@@ -22,7 +22,9 @@ impl<'a> Json<'a> {
 
     /// An object of the fields that have a value.
     pub fn object<const N: usize>(fields: [(&str, Option<Self>); N]) -> Self {
-        let present = fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        let present = fields
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?)));
         Self::Object(present.collect())
     }
 

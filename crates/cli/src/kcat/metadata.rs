@@ -20,11 +20,14 @@ struct Listing<'a> {
 }
 
 pub fn print(client: &Client, topic: Option<&String>, json: bool) -> Result<()> {
-    let query = topic.map_or_else(MetadataQuery::all_topics, |name| MetadataQuery::topics([&**name]));
+    let query = topic.map_or_else(MetadataQuery::all_topics, |name| {
+        MetadataQuery::topics([&**name])
+    });
     let metadata = client.metadata(query).wait()?;
     let origin = &metadata.origin;
     let mut brokers = metadata.brokers.iter();
-    let known = brokers.find(|broker| broker.address.host == origin.host && broker.address.port == origin.port);
+    let known = brokers
+        .find(|broker| broker.address.host == origin.host && broker.address.port == origin.port);
     let scheme = match client.config().security.protocol.unwrap_or_default() {
         SecurityProtocol::Ssl => "ssl://",
         SecurityProtocol::SaslPlaintext => "sasl_plaintext://",
@@ -57,20 +60,45 @@ fn error_of(code: ErrorCode) -> Option<String> {
 
 impl Listing<'_> {
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
-        let Self { metadata, origin_id, origin_name, .. } = self;
+        let Self {
+            metadata,
+            origin_id,
+            origin_name,
+            ..
+        } = self;
         let subject = self.topic.unwrap_or("all topics");
-        writeln!(out, "Metadata for {subject} (from broker {origin_id}: {origin_name}):")?;
+        writeln!(
+            out,
+            "Metadata for {subject} (from broker {origin_id}: {origin_name}):"
+        )?;
         writeln!(out, " {} brokers:", metadata.brokers.len())?;
         for broker in &metadata.brokers {
-            let role = if Some(broker.id) == metadata.controller { " (controller)" } else { "" };
-            writeln!(out, "  broker {} at {}:{}{role}", broker.id, broker.address.host, broker.address.port)?;
+            let role = if Some(broker.id) == metadata.controller {
+                " (controller)"
+            } else {
+                ""
+            };
+            writeln!(
+                out,
+                "  broker {} at {}:{}{role}",
+                broker.id, broker.address.host, broker.address.port
+            )?;
         }
         writeln!(out, " {} topics:", metadata.topics.len())?;
         for topic in &metadata.topics {
-            write!(out, "  topic \"{}\" with {} partitions:", topic.name, topic.partitions.len())?;
+            write!(
+                out,
+                "  topic \"{}\" with {} partitions:",
+                topic.name,
+                topic.partitions.len()
+            )?;
             if let Some(error) = error_of(topic.error) {
                 let is_passing = topic.error == ErrorCode::LEADER_NOT_AVAILABLE;
-                write!(out, " {error}{}", if is_passing { " (try again)" } else { "" })?;
+                write!(
+                    out,
+                    " {error}{}",
+                    if is_passing { " (try again)" } else { "" }
+                )?;
             }
             writeln!(out)?;
             for each in &topic.partitions {
@@ -90,16 +118,37 @@ impl Listing<'_> {
     }
 
     fn to_json(&self) -> Json<'static> {
-        let named = |id: i32, name: String| Json::object([("id", Some(Json::number(id))), ("name", Some(Json::Text(name)))]);
+        let named = |id: i32, name: String| {
+            Json::object([
+                ("id", Some(Json::number(id))),
+                ("name", Some(Json::Text(name))),
+            ])
+        };
         let brokers = self.metadata.brokers.iter();
-        let brokers = brokers.map(|broker| named(broker.id.0, format!("{}:{}", broker.address.host, broker.address.port)));
+        let brokers = brokers.map(|broker| {
+            named(
+                broker.id.0,
+                format!("{}:{}", broker.address.host, broker.address.port),
+            )
+        });
         let query = Json::object([("topic", Some(Json::text(self.topic.unwrap_or("*"))))]);
         Json::object([
-            ("originating_broker", Some(named(self.origin_id, self.origin_name.clone()))),
+            (
+                "originating_broker",
+                Some(named(self.origin_id, self.origin_name.clone())),
+            ),
             ("query", Some(query)),
-            ("controllerid", Some(Json::number(wire_id(self.metadata.controller)))),
+            (
+                "controllerid",
+                Some(Json::number(wire_id(self.metadata.controller))),
+            ),
             ("brokers", Some(Json::Array(brokers.collect()))),
-            ("topics", Some(Json::Array(self.metadata.topics.iter().map(topic_json).collect()))),
+            (
+                "topics",
+                Some(Json::Array(
+                    self.metadata.topics.iter().map(topic_json).collect(),
+                )),
+            ),
         ])
     }
 }
@@ -108,13 +157,20 @@ fn topic_json(topic: &TopicInfo) -> Json<'static> {
     Json::object([
         ("topic", Some(Json::text(&topic.name))),
         ("error", error_of(topic.error).map(Json::Text)),
-        ("partitions", Some(Json::Array(topic.partitions.iter().map(partition_json).collect()))),
+        (
+            "partitions",
+            Some(Json::Array(
+                topic.partitions.iter().map(partition_json).collect(),
+            )),
+        ),
     ])
 }
 
 fn partition_json(partition: &PartitionInfo) -> Json<'static> {
     let ids = |brokers: &[BrokerId]| {
-        let objects = brokers.iter().map(|id| Json::object([("id", Some(Json::number(id.0)))]));
+        let objects = brokers
+            .iter()
+            .map(|id| Json::object([("id", Some(Json::number(id.0)))]));
         Some(Json::Array(objects.collect()))
     };
     Json::object([

@@ -126,21 +126,33 @@ fn any_delimiter(text: &str) -> Result<Delimiter, String> {
 /// kurier's own command lines start with a command, and kcat's with a flag.
 pub fn is_its_command_line(mut arguments: impl Iterator<Item = OsString>) -> bool {
     let program = arguments.next().unwrap_or_default();
-    if Path::new(&program).file_stem().is_some_and(|name| name == "kcat" || name == "kafkacat") {
+    if Path::new(&program)
+        .file_stem()
+        .is_some_and(|name| name == "kcat" || name == "kafkacat")
+    {
         return true;
     }
     let is_verbosity = |text: &OsString| matches!(text.as_encoded_bytes(), [b'-', rest @ ..] if rest.iter().all(|&letter| letter == b'v'));
-    let first = arguments.find(|text| !is_verbosity(text)).unwrap_or_default();
+    let first = arguments
+        .find(|text| !is_verbosity(text))
+        .unwrap_or_default();
     matches!(first.as_encoded_bytes(), [b'-', letter, ..] if !b"-hV".contains(letter))
 }
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
-        ensure!(self.deserializers.is_empty(), "kurier has no deserializers (-s, -r); leave them out, and decode what it prints");
+        ensure!(
+            self.deserializers.is_empty(),
+            "kurier has no deserializers (-s, -r); leave them out, and decode what it prints"
+        );
         let connection = self.connection();
         let _settings = connection.required()?;
         if self.lists {
-            return metadata::print(&self.patient_client(&connection)?, self.topics.last(), self.json);
+            return metadata::print(
+                &self.patient_client(&connection)?,
+                self.topics.last(),
+                self.json,
+            );
         }
         if self.queries {
             return query::print(&self.patient_client(&connection)?, &self.topics, self.json);
@@ -157,7 +169,9 @@ impl Arguments {
             Some(path) => Some(path.clone()),
             None => default_config_file(),
         };
-        let codec = self.compression.map(|codec| format!("compression.codec={codec}"));
+        let codec = self
+            .compression
+            .map(|codec| format!("compression.codec={codec}"));
         let settings = self.settings.iter().cloned().chain(codec);
         Connection::of_kcat(self.brokers.clone(), settings.collect(), file)
     }
@@ -172,12 +186,17 @@ impl Arguments {
 
     /// kcat takes a count that is not positive as no limit.
     fn most_records(&self) -> u64 {
-        self.count.filter(|&count| count > 0).map_or(u64::MAX, i64::unsigned_abs)
+        self.count
+            .filter(|&count| count > 0)
+            .map_or(u64::MAX, i64::unsigned_abs)
     }
 
     fn produce(self, connection: Connection) -> Result<()> {
         let topic = self.topic()?.to_owned();
-        ensure!(!self.delimiter.0.is_empty(), "-D must not be empty when sending");
+        ensure!(
+            !self.delimiter.0.is_empty(),
+            "-D must not be empty when sending"
+        );
         let most_records = self.most_records();
         let mut files: Vec<_> = self.operands.into_iter().map(PathBuf::from).collect();
         ensure!(!self.sends_lines || files.len() <= 1, "-l takes one file");
@@ -195,7 +214,9 @@ impl Arguments {
             }),
             ..Shape::default()
         };
-        shape.form.key_delimiter = self.key_delimiter.filter(|delimiter| !delimiter.0.is_empty());
+        shape.form.key_delimiter = self
+            .key_delimiter
+            .filter(|delimiter| !delimiter.0.is_empty());
         produce::run_as_kcat(topic, input, shape, connection)
     }
 }

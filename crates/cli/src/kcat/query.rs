@@ -16,8 +16,12 @@ const END: i64 = -1;
 pub fn print(client: &Client, queries: &[String], json: bool) -> Result<()> {
     let mut points = BTreeMap::new();
     for query in queries {
-        let (id, point) = parse(query).with_context(|| format!("{query:?} is not TOPIC:PARTITION:MILLIS"))?;
-        ensure!(points.insert(id, point).is_none(), "ask about each partition only once");
+        let (id, point) =
+            parse(query).with_context(|| format!("{query:?} is not TOPIC:PARTITION:MILLIS"))?;
+        ensure!(
+            points.insert(id, point).is_none(),
+            "ask about each partition only once"
+        );
     }
     ensure!(!points.is_empty(), "give -t TOPIC:PARTITION:MILLIS");
     let isolation = IsolationLevel::new(client.config().read_committed);
@@ -27,7 +31,9 @@ pub fn print(client: &Client, queries: &[String], json: bool) -> Result<()> {
     }
     let mut out = buffered_output();
     if json {
-        let topics = offsets.chunk_by(|a, b| a.0.topic == b.0.topic).map(topic_json);
+        let topics = offsets
+            .chunk_by(|a, b| a.0.topic == b.0.topic)
+            .map(topic_json);
         Json::Object(topics.collect()).write(&mut out)?;
     } else {
         for (id, offset) in &offsets {
@@ -53,7 +59,10 @@ fn topic_json(offsets: &[(TopicPartition, i64)]) -> (String, Json<'static>) {
     let topic = offsets[0].0.topic.to_string();
     let mut fields = vec![("topic".to_owned(), Json::text(&topic))];
     for (id, offset) in offsets {
-        let entry = [("partition", Some(Json::number(id.partition))), ("offset", Some(Json::Number(*offset)))];
+        let entry = [
+            ("partition", Some(Json::number(id.partition))),
+            ("offset", Some(Json::Number(*offset))),
+        ];
         fields.push((id.partition.to_string(), Json::object(entry)));
     }
     (topic, Json::Object(fields))

@@ -44,7 +44,13 @@ struct Sample {
 }
 
 /// With no `hash`, it takes the one that best explains where the keys are.
-pub fn moved_keys(client: &Client, topic: &str, from: u32, to: u32, hash: Option<KeyHash>) -> Result<MovedKeys> {
+pub fn moved_keys(
+    client: &Client,
+    topic: &str,
+    from: u32,
+    to: u32,
+    hash: Option<KeyHash>,
+) -> Result<MovedKeys> {
     let hashes = match hash {
         Some(hash) => super::check_supports(hash, to).map(|()| vec![hash])?,
         None => super::hashes_for(to),
@@ -52,7 +58,10 @@ pub fn moved_keys(client: &Client, topic: &str, from: u32, to: u32, hash: Option
     let mut sample = Sample {
         from,
         to,
-        tallies: hashes.into_iter().map(|hash| (hash, Tally::default())).collect(),
+        tallies: hashes
+            .into_iter()
+            .map(|hash| (hash, Tally::default()))
+            .collect(),
         seen: HashSet::new(),
     };
     if let Err(error) = sample.read(client, topic) {
@@ -63,7 +72,11 @@ pub fn moved_keys(client: &Client, topic: &str, from: u32, to: u32, hash: Option
         made_up_keys().for_each(|key| sample.add(key.as_bytes(), None));
     }
     // Of hashes that explain as many, the first is the commonest.
-    let best = sample.tallies.iter().rev().max_by_key(|(_, tally)| tally.explained);
+    let best = sample
+        .tallies
+        .iter()
+        .rev()
+        .max_by_key(|(_, tally)| tally.explained);
     let (hash, tally) = best.copied().unwrap_or_default();
     Ok(MovedKeys {
         hash: hash.name(),
@@ -77,7 +90,9 @@ pub fn moved_keys(client: &Client, topic: &str, from: u32, to: u32, hash: Option
 impl Sample {
     fn read(&mut self, client: &Client, topic: &str) -> Result<(), kurier::Error> {
         let mut reader = Reader::builder(client, topic)
-            .start(Position::BeforeEnd(SAMPLE_RECORDS.div_ceil(self.from.into())))
+            .start(Position::BeforeEnd(
+                SAMPLE_RECORDS.div_ceil(self.from.into()),
+            ))
             .read_committed(false)
             .retry_timeout(READ_TIMEOUT)
             .stop_at_end(true)

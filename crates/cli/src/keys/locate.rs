@@ -8,11 +8,11 @@ use kurier::KeyHash;
 use kurier_keys::Shown;
 use serde_json::Map;
 
-use crate::encoding::Encoding;
 use crate::connection::Connection;
-use crate::records::{Oddities, for_each_line};
+use crate::encoding::Encoding;
 use crate::lines;
 use crate::output::{json_bytes, json_line};
+use crate::records::{Oddities, for_each_line};
 
 #[derive(clap::Args)]
 pub struct Arguments {

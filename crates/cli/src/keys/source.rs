@@ -106,9 +106,14 @@ impl Source {
             return Ok(reader.start(self.offset.unwrap_or(Position::Beginning)));
         };
         let lags = client.group_lag_in(group, topic).wait()?;
-        ensure!(!lags.is_empty(), "group {group:?} does not read topic {topic:?}");
+        ensure!(
+            !lags.is_empty(),
+            "group {group:?} does not read topic {topic:?}"
+        );
         for (id, lag) in lags {
-            let start = lag?.stored_offset().map_or(Position::Beginning, Position::Nearest);
+            let start = lag?
+                .stored_offset()
+                .map_or(Position::Beginning, Position::Nearest);
             reader = reader.partition(id.partition, start);
         }
         Ok(reader)

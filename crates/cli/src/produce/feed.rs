@@ -45,7 +45,10 @@ impl Feed<'_> {
                 self.stop.set(Reason::Failed { line });
                 has_gap = true;
             }
-            ensure!(pending.send(PendingLine { line, sent }).is_ok(), "the outcomes are no longer counted");
+            ensure!(
+                pending.send(PendingLine { line, sent }).is_ok(),
+                "the outcomes are no longer counted"
+            );
             count += 1;
             // When `pending` is full the feed waits for its oldest record, which must not be lingering.
             if count.is_multiple_of(PENDING_RECORDS / 2) {

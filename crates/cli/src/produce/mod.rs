@@ -83,7 +83,12 @@ pub struct Arguments {
 }
 
 /// Runs `kcat -P`, which prints no summary.
-pub fn run_as_kcat(topic: String, file: Option<PathBuf>, shape: Shape, connection: Connection) -> Result<()> {
+pub fn run_as_kcat(
+    topic: String,
+    file: Option<PathBuf>,
+    shape: Shape,
+    connection: Connection,
+) -> Result<()> {
     run(Arguments {
         topic,
         file,

@@ -46,7 +46,10 @@ impl PrintedRecord {
     }
 }
 
-fn take<T: serde::de::DeserializeOwned>(fields: &mut Map<String, Value>, name: &str) -> Result<Option<T>, String> {
+fn take<T: serde::de::DeserializeOwned>(
+    fields: &mut Map<String, Value>,
+    name: &str,
+) -> Result<Option<T>, String> {
     let value = fields.remove(name).unwrap_or_default();
     serde_json::from_value(value).map_err(|error| format!("{name}: {error}"))
 }
@@ -56,5 +59,7 @@ fn take_bytes(fields: &mut Map<String, Value>, name: &str) -> Result<Bytes, Stri
         return Ok(take::<String>(fields, name)?.map(String::into_bytes));
     };
     let decoded = BASE64_STANDARD.decode(encoded);
-    decoded.map(Some).map_err(|error| format!("{name}_base64: {error}"))
+    decoded
+        .map(Some)
+        .map_err(|error| format!("{name}_base64: {error}"))
 }

@@ -13,7 +13,12 @@ pub struct SaltFlags {
     #[arg(long, alias = "plan", value_name = "FILE", requires = "spread")]
     salt_plan: Option<PathBuf>,
     /// Keep a hot key's records in order within each value of this column or field
-    #[arg(long, value_name = "NAME", requires = "form", conflicts_with = "key_delimiter")]
+    #[arg(
+        long,
+        value_name = "NAME",
+        requires = "form",
+        conflicts_with = "key_delimiter"
+    )]
     pub sub_key: Option<String>,
     /// Spread a hot key's records at random, so that they keep no order
     #[arg(long)]
@@ -31,7 +36,8 @@ impl SaltFlags {
         let Some(path) = &self.salt_plan else {
             return Ok(Salting::default());
         };
-        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {path:?}"))?;
+        let text =
+            std::fs::read_to_string(path).with_context(|| format!("cannot read {path:?}"))?;
         Ok(Salting {
             plan: Some(text.parse().with_context(|| format!("{path:?}"))?),
             is_unordered: self.unordered,
@@ -41,7 +47,11 @@ impl SaltFlags {
 
 impl Salting {
     /// The key to send. A sub-key is hashed as text, as Java hashes a `String`.
-    pub fn apply<'a>(&'a self, key: Option<&'a [u8]>, sub_key: Option<&[u8]>) -> Result<Option<&'a [u8]>, String> {
+    pub fn apply<'a>(
+        &'a self,
+        key: Option<&'a [u8]>,
+        sub_key: Option<&[u8]>,
+    ) -> Result<Option<&'a [u8]>, String> {
         let (Some(plan), Some(key)) = (&self.plan, key) else {
             return Ok(key);
         };

@@ -90,7 +90,9 @@ impl<'a> Shaper<'a> {
 
     pub fn read(&self, input: impl BufRead, sink: &mut Sink<'_>) -> Result<()> {
         match &self.shape.kcat {
-            Some(kcat) if !kcat.whole_files.is_empty() => self.read_whole_files(&kcat.whole_files, sink),
+            Some(kcat) if !kcat.whole_files.is_empty() => {
+                self.read_whole_files(&kcat.whole_files, sink)
+            }
             _ if self.shape.from_json => self.read_printed(input, sink),
             _ if self.shape.form.is_structured() => self.read_structured(input, sink),
             _ => self.read_lines(input, sink),
@@ -111,7 +113,10 @@ impl<'a> Shaper<'a> {
         };
         let record = Record::from_parts(self.salting.apply(key, sub_key)?, value.filter(is_kept));
         // -1 stands for any partition.
-        let partition = self.shape.partition.and_then(|number| u32::try_from(number).ok());
+        let partition = self
+            .shape
+            .partition
+            .and_then(|number| u32::try_from(number).ok());
         Ok(record.partition(partition).headers(&self.headers))
     }
 
@@ -124,12 +129,23 @@ impl<'a> Shaper<'a> {
             let Some(line) = lines.next()? else { break };
             let (key, value) = split(line.bytes, form.key_delimiter.as_ref());
             // A wrong `-K` would otherwise go unnoticed, and records without keys keep no order.
-            if key.is_none() && form.key_delimiter.is_some() && !std::mem::replace(&mut has_warned, true) {
-                tracing::warn!("line {} has no key delimiter; such lines are sent with a null key", line.number);
+            if key.is_none()
+                && form.key_delimiter.is_some()
+                && !std::mem::replace(&mut has_warned, true)
+            {
+                tracing::warn!(
+                    "line {} has no key delimiter; such lines are sent with a null key",
+                    line.number
+                );
             }
-            let key = key.map(|text| form.encoding().encode(text, &mut buffer)).transpose();
+            let key = key
+                .map(|text| form.encoding().encode(text, &mut buffer))
+                .transpose();
             let key = key.map_err(|error| error.to_string());
-            sink(line, key.and_then(|key| self.record(key, None, Some(value))))?;
+            sink(
+                line,
+                key.and_then(|key| self.record(key, None, Some(value))),
+            )?;
             if kcat.as_ref().is_some_and(|kcat| kcat.echoes) {
                 io::stdout().write_all(line.bytes)?;
             }
@@ -139,7 +155,10 @@ impl<'a> Shaper<'a> {
 
     fn read_structured(&self, input: impl BufRead, sink: &mut Sink<'_>) -> Result<()> {
         let mut send = |found: FileRecord<'_>| {
-            sink(found.line, self.record(found.key, found.sub_key, Some(found.line.bytes)))
+            sink(
+                found.line,
+                self.record(found.key, found.sub_key, Some(found.line.bytes)),
+            )
         };
         let form = &self.shape.form;
         let mut held = form.field.is_some().then(Vec::new);
@@ -154,10 +173,15 @@ impl<'a> Shaper<'a> {
                 held.push(HeldRecord::new(found));
                 return Ok(());
             }
-            held.take().iter().flatten().try_for_each(|held| send(held.record()))?;
+            held.take()
+                .iter()
+                .flatten()
+                .try_for_each(|held| send(held.record()))?;
             send(found)
         })?;
-        held.iter().flatten().try_for_each(|held| send(held.record()))?;
+        held.iter()
+            .flatten()
+            .try_for_each(|held| send(held.record()))?;
         notes.iter().for_each(|note| tracing::warn!("{note}"));
         Ok(())
     }
@@ -172,7 +196,10 @@ impl<'a> Shaper<'a> {
                     continue;
                 }
             };
-            let headers: Vec<_> = printed.headers().chain(self.headers.iter().copied()).collect();
+            let headers: Vec<_> = printed
+                .headers()
+                .chain(self.headers.iter().copied())
+                .collect();
             let record = self.record(printed.key.as_deref(), None, printed.value.as_deref());
             let record = record.map(|mut record| {
                 // A key that has been salted belongs elsewhere.
@@ -180,7 +207,10 @@ impl<'a> Shaper<'a> {
                 if self.shape.partition.is_none() && !self.shape.repartition && is_same_key {
                     record = record.partition(printed.partition);
                 }
-                printed.timestamp.into_iter().fold(record.headers(&headers), Record::timestamp)
+                printed
+                    .timestamp
+                    .into_iter()
+                    .fold(record.headers(&headers), Record::timestamp)
             });
             sink(line, record)?;
         }
@@ -190,9 +220,18 @@ impl<'a> Shaper<'a> {
     fn read_whole_files(&self, paths: &[PathBuf], sink: &mut Sink<'_>) -> Result<()> {
         for (number, path) in (1..).zip(paths) {
             let mut bytes = Vec::new();
-            let read = lines::open(Some(path)).and_then(|file| Ok(file.take(self.limit as u64 + 1).read_to_end(&mut bytes)?));
-            let end = if bytes.len() > self.limit { LineEnd::TooLong } else { LineEnd::Delimiter };
-            let line = Line { number, bytes: &bytes, end };
+            let read = lines::open(Some(path))
+                .and_then(|file| Ok(file.take(self.limit as u64 + 1).read_to_end(&mut bytes)?));
+            let end = if bytes.len() > self.limit {
+                LineEnd::TooLong
+            } else {
+                LineEnd::Delimiter
+            };
+            let line = Line {
+                number,
+                bytes: &bytes,
+                end,
+            };
             match read {
                 Ok(0) => {}
                 Ok(_) => sink(line, self.record(None, None, Some(&bytes)))?,

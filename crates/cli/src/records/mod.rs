@@ -97,7 +97,9 @@ impl FileForm {
         } else if let Some(Delimiter(delimiter)) = &self.key_delimiter {
             read_keyed_lines(input, delimiter, take)?;
         } else {
-            for_each_line(input, |line| take(FileRecord::keyed(line, Some(line.bytes))))?;
+            for_each_line(input, |line| {
+                take(FileRecord::keyed(line, Some(line.bytes)))
+            })?;
         }
         notes.extend(oddities.notes());
         Ok(notes)
@@ -186,7 +188,10 @@ fn read_keyed_lines(
 }
 
 /// Calls `each` for every line that is not blank. An error names the line.
-pub fn for_each_line(input: impl BufRead, mut each: impl FnMut(Line<'_>) -> Result<()>) -> Result<()> {
+pub fn for_each_line(
+    input: impl BufRead,
+    mut each: impl FnMut(Line<'_>) -> Result<()>,
+) -> Result<()> {
     let mut lines = Lines::new(input, None, MAX_RECORD_BYTES);
     while let Some(line @ Line { number, bytes, end }) = lines.next()? {
         ensure!(

@@ -37,9 +37,21 @@ pub struct Arguments {
 impl Arguments {
     fn changes(&self) -> Vec<ConfigChange> {
         let mut changes = Vec::from_iter(self.unset.iter().map(ConfigChange::unset));
-        changes.extend(self.set.iter().map(|(key, value)| ConfigChange::set(key, value)));
-        changes.extend(self.append.iter().map(|(key, item)| ConfigChange::append(key, item)));
-        changes.extend(self.subtract.iter().map(|(key, item)| ConfigChange::subtract(key, item)));
+        changes.extend(
+            self.set
+                .iter()
+                .map(|(key, value)| ConfigChange::set(key, value)),
+        );
+        changes.extend(
+            self.append
+                .iter()
+                .map(|(key, item)| ConfigChange::append(key, item)),
+        );
+        changes.extend(
+            self.subtract
+                .iter()
+                .map(|(key, item)| ConfigChange::subtract(key, item)),
+        );
         changes
     }
 }
@@ -60,18 +72,37 @@ pub fn run(client: &Client, arguments: Arguments, json: bool) -> Result<()> {
     }
     entries.retain(|entry| arguments.all || entry.source == ConfigSource::Topic);
     entries.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(print(&mut io::stdout().lock(), &arguments.name, &entries, json)?)
+    Ok(print(
+        &mut io::stdout().lock(),
+        &arguments.name,
+        &entries,
+        json,
+    )?)
 }
 
 fn print(out: &mut impl Write, topic: &str, entries: &[ConfigEntry], json: bool) -> io::Result<()> {
     if json {
-        let configs = entries.iter().map(|entry| json!({ "name": entry.name, "value": entry.value, "source": source(entry) }));
-        return json_line(out, &json!({ "topic": topic, "configs": Vec::from_iter(configs) }));
+        let configs = entries.iter().map(
+            |entry| json!({ "name": entry.name, "value": entry.value, "source": source(entry) }),
+        );
+        return json_line(
+            out,
+            &json!({ "topic": topic, "configs": Vec::from_iter(configs) }),
+        );
     }
     if entries.is_empty() {
-        return writeln!(out, "Topic {topic} has no config of its own; --all shows the defaults.");
+        return writeln!(
+            out,
+            "Topic {topic} has no config of its own; --all shows the defaults."
+        );
     }
-    let rows = entries.iter().map(|entry| vec![entry.name.clone(), or_dash(entry.value.as_deref()), source(entry).to_owned()]);
+    let rows = entries.iter().map(|entry| {
+        vec![
+            entry.name.clone(),
+            or_dash(entry.value.as_deref()),
+            source(entry).to_owned(),
+        ]
+    });
     table(out, &["key", "value", "source"], 3, rows)
 }
 

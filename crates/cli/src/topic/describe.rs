@@ -37,13 +37,19 @@ impl Description {
         let topic = client.describe_topic(name).wait()?;
         let offsets = client.topic_offsets(name);
         let bytes = client.topic_sizes(name);
-        let configs = client.describe_config(ConfigResource::Topic(name.to_owned())).wait();
-        let configs = configs.inspect_err(|error| warn_of_missing("configs", error)).ok();
+        let configs = client
+            .describe_config(ConfigResource::Topic(name.to_owned()))
+            .wait();
+        let configs = configs
+            .inspect_err(|error| warn_of_missing("configs", error))
+            .ok();
         let contents = Contents {
             offsets: known("offsets", offsets.wait()),
             bytes: known("sizes", bytes.wait()),
             configs: configs.map(|entries| {
-                let own = entries.into_iter().filter(|entry| entry.source == ConfigSource::Topic);
+                let own = entries
+                    .into_iter()
+                    .filter(|entry| entry.source == ConfigSource::Topic);
                 own.map(|entry| (entry.name, entry.value)).collect()
             }),
         };
@@ -85,7 +91,8 @@ impl Description {
             }
             entry
         });
-        let mut all = json!({ "topic": self.topic.name(), "partitions": Vec::from_iter(partitions) });
+        let mut all =
+            json!({ "topic": self.topic.name(), "partitions": Vec::from_iter(partitions) });
         if let Some(contents) = &self.contents {
             all["records"] = self.total(|each| contents.records(each)).into();
             all["bytes"] = self.total(|each| contents.bytes(each)).into();
@@ -114,7 +121,10 @@ impl Description {
             if let Some(contents) = &self.contents {
                 let offsets = contents.offsets.get(&each.partition());
                 row.extend([offsets.map(|log| log.start), offsets.map(|log| log.end)].map(or_dash));
-                row.extend([contents.records(each), contents.bytes(each)].map(|count| or_dash(count.map(grouped))));
+                row.extend(
+                    [contents.records(each), contents.bytes(each)]
+                        .map(|count| or_dash(count.map(grouped))),
+                );
             }
             row
         });
@@ -125,7 +135,12 @@ impl Description {
         if let Some(records) = self.total(|each| contents.records(each)) {
             let bytes = self.total(|each| contents.bytes(each));
             let bytes = bytes.map(|bytes| format!(", in {}", counted(bytes, "byte")));
-            writeln!(out, "It holds up to {}{}.", counted(records, "record"), bytes.unwrap_or_default())?;
+            writeln!(
+                out,
+                "It holds up to {}{}.",
+                counted(records, "record"),
+                bytes.unwrap_or_default()
+            )?;
         }
         for (key, value) in contents.configs.iter().flatten() {
             let line = format!("{key}={}", or_dash(value.as_deref()));
@@ -151,7 +166,10 @@ impl Contents {
 fn known<T>(what: &str, results: Result<ByPartition<T>, Error>) -> BTreeMap<u32, T> {
     let mut figures = BTreeMap::new();
     let mut failure = None;
-    for (id, result) in results.map_err(|error| failure = Some(error)).unwrap_or_default() {
+    for (id, result) in results
+        .map_err(|error| failure = Some(error))
+        .unwrap_or_default()
+    {
         match result {
             Ok(figure) => drop(figures.insert(id.partition, figure)),
             Err(error) => failure = failure.or(Some(error)),

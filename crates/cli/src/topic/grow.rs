@@ -53,7 +53,11 @@ struct GroupBehind {
 }
 
 pub fn run(client: &Client, arguments: Arguments, json: bool) -> Result<()> {
-    let Arguments { name, partitions: to, .. } = &arguments;
+    let Arguments {
+        name,
+        partitions: to,
+        ..
+    } = &arguments;
     let before = Description::of_replicas(client, name)?;
     let from = before.partition_count();
     // A count or a right that is wrong should fail before any wait.
@@ -72,7 +76,13 @@ pub fn run(client: &Client, arguments: Arguments, json: bool) -> Result<()> {
         obstacles.print(&mut out)?;
     }
     let is_allowed = obstacles.is_empty() || arguments.force;
-    let report = |has_grown: bool| [("grown", has_grown.into()), ("keys", json!(moved)), ("lag", json!(obstacles))];
+    let report = |has_grown: bool| {
+        [
+            ("grown", has_grown.into()),
+            ("keys", json!(moved)),
+            ("lag", json!(obstacles)),
+        ]
+    };
     if is_allowed && !arguments.dry_run {
         client.grow_topic(name, *to).wait()?;
         return Description::of_replicas(client, name)?.print(json, report(true));
@@ -90,7 +100,11 @@ pub fn run(client: &Client, arguments: Arguments, json: bool) -> Result<()> {
 }
 
 fn print_moves(out: &mut impl Write, moved: &MovedKeys, from: u32, to: u32) -> io::Result<()> {
-    let sample = if moved.made_up_keys { "made-up keys" } else { "of the topic's keys" };
+    let sample = if moved.made_up_keys {
+        "made-up keys"
+    } else {
+        "of the topic's keys"
+    };
     writeln!(
         out,
         "From {from} to {to} partitions, {} moves {} of the keys (judged by {} {sample}).",
@@ -118,7 +132,11 @@ impl Obstacles {
             if found.is_empty() || started.elapsed() >= longest_wait {
                 return found;
             }
-            let records = found.groups_behind.iter().map(|behind| behind.records).sum();
+            let records = found
+                .groups_behind
+                .iter()
+                .map(|behind| behind.records)
+                .sum();
             progress.show(|| format!("waiting for {} to be finished", counted(records, "record")));
             std::thread::sleep(LOOK_INTERVAL);
         }
@@ -133,15 +151,23 @@ impl Obstacles {
                 return found;
             }
         };
-        found.errors.extend(list.failures.iter().map(ToString::to_string));
-        let groups = list.groups.into_iter().filter(|group| group.is_consumer_group());
+        found
+            .errors
+            .extend(list.failures.iter().map(ToString::to_string));
+        let groups = list
+            .groups
+            .into_iter()
+            .filter(|group| group.is_consumer_group());
         let groups: Vec<_> = groups.map(|group| group.id).collect();
         for (group, lags) in lags_of(client, &groups, Some(topic)) {
             let lags = lags.and_then(|lags| lags.into_values().collect::<Result<Vec<_>, _>>());
             match lags {
                 Ok(lags) if lags.iter().any(|lag| lag.is_behind()) => {
                     let behind = lags.iter().filter(|lag| lag.is_behind());
-                    let left = behind.map(|lag| lag.records().unwrap_or(lag.log().start.abs_diff(lag.log().end)));
+                    let left = behind.map(|lag| {
+                        lag.records()
+                            .unwrap_or(lag.log().start.abs_diff(lag.log().end))
+                    });
                     let records = left.fold(0, u64::saturating_add);
                     let group = group.to_owned();
                     found.groups_behind.push(GroupBehind { group, records });
@@ -164,7 +190,12 @@ impl Obstacles {
             return writeln!(out, "No group is behind.");
         }
         for GroupBehind { group, records } in &self.groups_behind {
-            writeln!(out, "Group {} is {} behind.", Shown(group.as_bytes()), counted(*records, "record"))?;
+            writeln!(
+                out,
+                "Group {} is {} behind.",
+                Shown(group.as_bytes()),
+                counted(*records, "record")
+            )?;
         }
         for error in &self.errors {
             writeln!(out, "A group may be behind: {}", Shown(error.as_bytes()))?;

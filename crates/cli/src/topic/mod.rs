@@ -98,29 +98,54 @@ fn list(client: &Client, includes_internal: bool, json: bool) -> Result<()> {
                 "internal": topic.is_internal(),
             })
         });
-        return Ok(json_line(&mut out, &json!({ "topics": Vec::from_iter(entries) }))?);
+        return Ok(json_line(
+            &mut out,
+            &json!({ "topics": Vec::from_iter(entries) }),
+        )?);
     }
     let rows = topics.iter().map(|topic| {
-        vec![topic.name().to_owned(), topic.partitions().len().to_string(), replicas(topic).to_string()]
+        vec![
+            topic.name().to_owned(),
+            topic.partitions().len().to_string(),
+            replicas(topic).to_string(),
+        ]
     });
-    Ok(table(&mut out, &["topic", "partitions", "replicas"], 1, rows)?)
+    Ok(table(
+        &mut out,
+        &["topic", "partitions", "replicas"],
+        1,
+        rows,
+    )?)
 }
 
 fn create(client: &Client, wanted: Create, json: bool) -> Result<()> {
     let mut topic = NewTopic::new(&wanted.name);
-    topic = wanted.partitions.into_iter().fold(topic, NewTopic::partitions);
-    topic = wanted.replication_factor.into_iter().fold(topic, NewTopic::replication_factor);
+    topic = wanted
+        .partitions
+        .into_iter()
+        .fold(topic, NewTopic::partitions);
+    topic = wanted
+        .replication_factor
+        .into_iter()
+        .fold(topic, NewTopic::replication_factor);
     for (key, value) in wanted.config {
         topic = topic.config(key, value);
     }
     let was_created = match client.create_topic(topic).wait() {
-        Err(error) if wanted.if_not_exists && error.code() == Some(ErrorCode::TOPIC_ALREADY_EXISTS) => false,
+        Err(error)
+            if wanted.if_not_exists && error.code() == Some(ErrorCode::TOPIC_ALREADY_EXISTS) =>
+        {
+            false
+        }
         result => result.map(|()| true)?,
     };
     let description = Description::of_replicas(client, &wanted.name)?;
     let count = description.partition_count();
     if !was_created && wanted.partitions.is_some_and(|wanted| wanted != count) {
-        tracing::warn!("the topic exists with {}, and is left as it is", counted(count.into(), "partition"));
+        tracing::warn!(
+            "the topic exists with {}, and is left as it is",
+            counted(count.into(), "partition")
+        );
     }
     description.print(json, [("created", was_created.into())])
 }
@@ -134,7 +159,10 @@ fn delete(client: &Client, name: &str, confirmation: &Confirmation, json: bool) 
     client.delete_topic(name).wait()?;
     let mut out = io::stdout().lock();
     if json {
-        return Ok(json_line(&mut out, &json!({ "topic": name, "deleted": true }))?);
+        return Ok(json_line(
+            &mut out,
+            &json!({ "topic": name, "deleted": true }),
+        )?);
     }
     Ok(writeln!(out, "Deleted topic {name}.")?)
 }

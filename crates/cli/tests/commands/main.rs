@@ -4,6 +4,10 @@ mod endings;
 mod groups;
 mod key_files;
 mod keys;
+mod loading;
+mod login_gate;
+mod logins;
+mod operating;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Output, Stdio};
@@ -289,7 +293,7 @@ fn topic_commands_print_the_topic() {
     assert_eq!(count(topic("create u --partitions 2")), 2);
     assert_eq!(count(topic("grow u --partitions 5")), 5);
     assert_eq!(count(topic("describe u")), 5);
-    assert_eq!(topic("delete u").status, Some(0));
+    assert_eq!(topic("delete u --yes").status, Some(0));
     assert_eq!(topic("describe u").status, Some(1));
 }
 

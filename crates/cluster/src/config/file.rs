@@ -38,7 +38,8 @@ fn apply_all<C: Configurable>(
     dialect: Dialect,
 ) -> Result<(), BadLine> {
     // Wherever they stand, providers serve every key, and a partitioner's class wins over the others.
-    properties.sort_by_key(|Property { key, .. }| (!Providers::is_key(key), key == "partitioner.class"));
+    properties
+        .sort_by_key(|Property { key, .. }| (!Providers::is_key(key), key == "partitioner.class"));
 
     let mut previous: Option<&Property> = None;
     for property in &properties {

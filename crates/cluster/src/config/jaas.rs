@@ -119,7 +119,11 @@ fn no_options_but(known: &str) -> BadValue {
 }
 
 /// Adds an extension, in place of any that has the same name.
-pub(super) fn set_extension(sasl: &mut SaslSettings, name: &str, value: &str) -> Result<(), BadValue> {
+pub(super) fn set_extension(
+    sasl: &mut SaslSettings,
+    name: &str,
+    value: &str,
+) -> Result<(), BadValue> {
     kurier_auth::check_extension(name, value).map_err(|why| BadValue::Because(why.to_owned()))?;
     sasl.extensions.retain(|(earlier, _)| earlier != name);
     sasl.extensions.push((name.to_owned(), value.to_owned()));

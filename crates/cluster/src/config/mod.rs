@@ -93,7 +93,10 @@ pub struct ClientConfig {
 impl ClientConfig {
     /// Whether the cluster is an Azure Event Hubs namespace.
     pub fn is_event_hubs(&self) -> bool {
-        let mut hosts = self.bootstrap.iter().map(|address| address.host.to_ascii_lowercase());
+        let mut hosts = self
+            .bootstrap
+            .iter()
+            .map(|address| address.host.to_ascii_lowercase());
         hosts.any(|host| host.contains(".servicebus."))
     }
 

@@ -76,7 +76,9 @@ impl Providers {
         self.enabled = aliases.items().map(str::to_owned).collect();
         let mut enabled = self.enabled.iter();
         match enabled.find(|&alias| self.used_too_early.contains(alias)) {
-            Some(alias) => Err(format!("set {PREFIX} before the keys that use ${{{alias}:…}}")),
+            Some(alias) => Err(format!(
+                "set {PREFIX} before the keys that use ${{{alias}:…}}"
+            )),
             None => Ok(()),
         }
     }
@@ -90,7 +92,8 @@ impl Providers {
             let Some((reference, _)) = text[start + "${".len()..].split_once('}') else {
                 break;
             };
-            let Some((alias, place)) = reference.split_once(':').filter(|_| start >= copied_to) else {
+            let Some((alias, place)) = reference.split_once(':').filter(|_| start >= copied_to)
+            else {
                 continue;
             };
             if !self.enabled.iter().any(|enabled| enabled == alias) {
@@ -126,14 +129,17 @@ impl Provider {
     fn set(&mut self, property: &str, value: Value<'_>) -> Result<(), BadValue> {
         match property {
             "class" => self.kind = Some(kind_of_class(value.text())?),
-            "param.allowed.paths" => self.allowed_paths = value.items().map(PathBuf::from).collect(),
+            "param.allowed.paths" => {
+                self.allowed_paths = value.items().map(PathBuf::from).collect()
+            }
             "param.allowlist.pattern" => {
                 let pattern = Regex::new(&format!("^(?:{})$", value.text()));
                 let pattern = pattern.map_err(|_| BadValue::expected("a regular expression"))?;
                 self.allowed_variables = Some(pattern);
             }
             _ => {
-                let why = "a provider has only class, param.allowed.paths and param.allowlist.pattern";
+                let why =
+                    "a provider has only class, param.allowed.paths and param.allowlist.pattern";
                 return Err(BadValue::Because(why.to_owned()));
             }
         }
@@ -145,7 +151,9 @@ impl Provider {
         // The last colon divides them, since a Windows path has one too.
         let path_and_key = place.rsplit_once(':');
         match (self.kind, path_and_key) {
-            (None, _) => Err(format!("the provider has no class; set {PREFIX}.ALIAS.class")),
+            (None, _) => Err(format!(
+                "the provider has no class; set {PREFIX}.ALIAS.class"
+            )),
             (Some(Kind::Environment), _) => self.variable(place.trim_start_matches(':')),
             (Some(Kind::File), Some((path, key))) => {
                 let path = Path::new(path);
@@ -178,7 +186,10 @@ impl Provider {
         }
         let real = path.canonicalize();
         let real = real.map_err(|error| format!("cannot read {path:?}: {error}"))?;
-        let mut allowed = self.allowed_paths.iter().flat_map(|path| path.canonicalize());
+        let mut allowed = self
+            .allowed_paths
+            .iter()
+            .flat_map(|path| path.canonicalize());
         if !allowed.any(|folder| real.starts_with(folder)) {
             return Err("param.allowed.paths does not allow this path".to_owned());
         }

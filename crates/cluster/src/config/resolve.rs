@@ -28,7 +28,9 @@ impl ClientConfig {
             tracing::warn!("{key} is ignored. {why}");
         }
         for alias in self.given.providers.forgotten() {
-            tracing::warn!("${{{alias}:…}} is left as it stands, since config.providers does not list {alias}");
+            tracing::warn!(
+                "${{{alias}:…}} is left as it stands, since config.providers does not list {alias}"
+            );
         }
         let keys = &self.given.application_keys;
         if keys.is_empty() {

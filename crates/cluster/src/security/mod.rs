@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use kurier_auth::{FetchingToken, Secret, Token, TokenSource};
-pub use sasl::{SaslMechanism, SaslSettings, TokenMethod};
 pub(crate) use sasl::{Login, SaslChannel};
+pub use sasl::{SaslMechanism, SaslSettings, TokenMethod};
 #[cfg(feature = "tls")]
 pub(crate) use tls::{Tls, explain_tls};
 pub use tls_settings::{Material, TlsSettings};

@@ -266,7 +266,9 @@ fn advice(code: ErrorCode) -> Option<&'static str> {
         }
         ErrorCode::TOPIC_AUTHORIZATION_FAILED => "the topic's ACLs do not allow this principal",
         ErrorCode::SASL_AUTHENTICATION_FAILED => "check the credentials",
-        ErrorCode::SECURITY_DISABLED => "the brokers have no authorizer.class.name, so they keep no ACLs",
+        ErrorCode::SECURITY_DISABLED => {
+            "the brokers have no authorizer.class.name, so they keep no ACLs"
+        }
         ErrorCode::GROUP_AUTHORIZATION_FAILED => "the group's ACLs do not allow this principal",
         ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED => {
             "the transactional id's ACLs do not allow this principal"

@@ -73,14 +73,26 @@ fn the_first_format_is_read_and_written_and_other_text_is_no_mark() {
     };
     for (text, wait) in [
         ("kurier-growth 1 partitions=12;", None),
-        ("kurier-growth 1 partitions=12 waits-for=6 seconds=240;", Some(wait)),
+        (
+            "kurier-growth 1 partitions=12 waits-for=6 seconds=240;",
+            Some(wait),
+        ),
     ] {
-        let mark = GrowthMark { partitions: 12, wait };
+        let mark = GrowthMark {
+            partitions: 12,
+            wait,
+        };
         assert_eq!(mark.to_string(), text);
-        assert_eq!(GrowthMark::split_off(&format!("{text}rest;")), (Some(mark), "rest;"));
+        assert_eq!(
+            GrowthMark::split_off(&format!("{text}rest;")),
+            (Some(mark), "rest;")
+        );
         for len in 0..text.len() {
             assert_eq!(GrowthMark::split_off(&text[..len]), (None, &text[..len]));
         }
     }
-    assert_eq!(GrowthMark::split_off("kurier-growth 2 partitions=12;").0, None);
+    assert_eq!(
+        GrowthMark::split_off("kurier-growth 2 partitions=12;").0,
+        None
+    );
 }

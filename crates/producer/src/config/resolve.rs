@@ -141,7 +141,8 @@ impl Config {
                 "buffer.memory must be at least {MIN_BUFFER_MEMORY} bytes"
             ));
         }
-        if self.client.is_event_hubs() && self.max_request_size == Self::default().max_request_size {
+        if self.client.is_event_hubs() && self.max_request_size == Self::default().max_request_size
+        {
             self.max_request_size = EVENT_HUBS_REQUEST_SIZE;
         }
         // A batch that grows holds its old memory and its new at once, so it gets half the buffer.

@@ -71,7 +71,9 @@ impl<C: ClientContext> Client<C> {
         timeout: T,
     ) -> KafkaResult<GroupList> {
         refuse_nul(group.unwrap_or_default())?;
-        let groups = self.ask(timeout.into(), |client| client.describe_classic_groups(group));
+        let groups = self.ask(timeout.into(), |client| {
+            client.describe_classic_groups(group)
+        });
         groups
             .map(GroupList::new)
             .map_err(|error| KafkaError::GroupListFetch(timeout_code(&error)))

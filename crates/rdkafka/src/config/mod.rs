@@ -96,15 +96,17 @@ impl ClientConfig {
         let (of_providers, others): (Vec<_>, Vec<_>) =
             settings.partition(|(key, _)| Providers::is_key(key));
         for (key, value) in of_providers {
-            providers.set(key, value).map_err(KafkaError::ClientCreation)?;
+            providers
+                .set(key, value)
+                .map_err(KafkaError::ClientCreation)?;
         }
         for (key, value) in others {
             let failed = |why| KafkaError::ClientCreation(format!("{key}: {why}"));
             match providers.replace(value).map_err(failed)? {
                 // The usual error repeats the value, which may now be a secret.
-                Some(provided) => native
-                    .set(key, provided.trim())
-                    .map_err(|_| failed("the key, or the value that its provider gave, is not valid".to_owned()))?,
+                Some(provided) => native.set(key, provided.trim()).map_err(|_| {
+                    failed("the key, or the value that its provider gave, is not valid".to_owned())
+                })?,
                 None => native.set(key, value)?,
             }
         }

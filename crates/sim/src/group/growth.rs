@@ -46,10 +46,15 @@ impl KeyedLoad {
         if self.switches_at.is_empty() && self.grows_from <= now && is_marked(&net.brokers.model)? {
             let grown = net.brokers.model.grow_topic(TOPIC, NEW_COUNT);
             grown.map_err(|(_, why)| anyhow!(why))?;
-            self.switches_at = (0..KEYS).map(|_| net.scheduler.within(LONGEST_SWITCH)).collect();
+            self.switches_at = (0..KEYS)
+                .map(|_| net.scheduler.within(LONGEST_SWITCH))
+                .collect();
         }
         let key = net.scheduler.random.u8(..KEYS);
-        let has_switched = self.switches_at.get(usize::from(key)).is_some_and(|&at| at <= now);
+        let has_switched = self
+            .switches_at
+            .get(usize::from(key))
+            .is_some_and(|&at| at <= now);
         let count = if has_switched { NEW_COUNT } else { OLD_COUNT };
         let id = PartitionId {
             topic: TOPIC,

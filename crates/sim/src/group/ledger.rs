@@ -87,14 +87,24 @@ impl Ledger {
         self.check_next_in_order(id, message.offset(), net)?;
         self.check_repeat(id, message.offset(), net)?;
         if let Some(load) = &self.keyed_load {
-            load.check_delivery((partition, message.offset()), |id| self.first_undone(id), net)?;
+            load.check_delivery(
+                (partition, message.offset()),
+                |id| self.first_undone(id),
+                net,
+            )?;
         }
         Ok(id)
     }
 
     fn first_undone(&self, id: PartitionId) -> i64 {
-        let done = self.partitions.get(&id).into_iter().flat_map(|known| known.done.keys());
-        done.zip(0..).take_while(|&(&offset, expected)| offset == expected).count() as i64
+        let done = self
+            .partitions
+            .get(&id)
+            .into_iter()
+            .flat_map(|known| known.done.keys());
+        done.zip(0..)
+            .take_while(|&(&offset, expected)| offset == expected)
+            .count() as i64
     }
 
     /// Work that is finished too late to count is finished all the same.

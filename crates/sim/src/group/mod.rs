@@ -143,7 +143,10 @@ impl Group {
     /// and each partition has one owner.
     fn identities_if_settled(&self, net: &Net) -> Option<Vec<GroupMember>> {
         let model = &net.brokers.model;
-        let is_waiting = |id: PartitionId| id.stored(model).is_ok_and(|stored| stored.is_some_and(|stored| stored.waits));
+        let is_waiting = |id: PartitionId| {
+            id.stored(model)
+                .is_ok_and(|stored| stored.is_some_and(|stored| stored.waits))
+        };
         if !self.ledger.has_stored_all(model) || PartitionId::all(model).any(is_waiting) {
             return None;
         }

@@ -23,6 +23,8 @@ pub struct Layout {
     pub settings: Vec<String>,
     /// More arguments for the storage tool.
     pub format: Vec<String>,
+    /// More options for the nodes' Java.
+    pub java_options: Vec<String>,
 }
 
 impl Layout {
@@ -34,6 +36,7 @@ impl Layout {
             version: version.to_owned(),
             settings: Vec::new(),
             format: Vec::new(),
+            java_options: Vec::new(),
         }
     }
 
@@ -166,7 +169,11 @@ impl Cluster {
                 server.config(),
                 format!("dataDir={data}\nclientPort={port}\nclientPortAddress=127.0.0.1\n"),
             )?;
-            server.start(classpath, "org.apache.zookeeper.server.ZooKeeperServerMain")?;
+            server.start(
+                classpath,
+                &[],
+                "org.apache.zookeeper.server.ZooKeeperServerMain",
+            )?;
         }
         for node in 1..=layout.nodes {
             let server = layout.server(node);
@@ -205,7 +212,7 @@ impl Cluster {
     pub fn start_node(&self, node: u16) -> Result<()> {
         self.layout
             .server(node)
-            .start(&self.classpath, "kafka.Kafka")
+            .start(&self.classpath, &self.layout.java_options, "kafka.Kafka")
     }
 
     /// An open port is not enough: the node must list every other.

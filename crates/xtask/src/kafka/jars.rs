@@ -1,7 +1,7 @@
 //! Kafka's own jars, from Maven.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -77,15 +77,9 @@ pub fn message_specs(version: &str) -> Result<PathBuf> {
         let partial = folder.with_file_name(format!("{version}-partial"));
         fs::create_dir_all(&partial)?;
         eprintln!("Fetching the client of Kafka {version}");
-        crate::run(
-            Command::new("mvn")
-                .args(["--batch-mode", "--quiet", "dependency:copy"])
-                .arg(format!(
-                    "-Dartifact=org.apache.kafka:kafka-clients:{version}"
-                ))
-                .arg("-DoutputDirectory=.")
-                .current_dir(&partial)
-                .stdout(std::io::stderr()),
+        fetch_jar(
+            &format!("org.apache.kafka:kafka-clients:{version}"),
+            &partial,
         )?;
         crate::run(
             Command::new("jar")
@@ -99,4 +93,34 @@ pub fn message_specs(version: &str) -> Result<PathBuf> {
         fs::rename(partial, &folder)?;
     }
     Ok(folder.join("common/message"))
+}
+
+/// The classpath of Amazon's own library for MSK's IAM login. The first call fetches it.
+pub fn msk_signer() -> Result<PathBuf> {
+    let folder = crate::root().join("target/kafka/jars/msk");
+    if !folder.exists() {
+        let partial = folder.with_file_name("msk-partial");
+        fs::create_dir_all(&partial)?;
+        fetch_jar(
+            "software.amazon.msk:aws-msk-iam-auth:2.3.5:jar:all",
+            &partial,
+        )?;
+        fs::rename(partial, &folder)?;
+    }
+    Ok(folder.join("*"))
+}
+
+fn fetch_jar(artifact: &str, folder: &Path) -> Result<()> {
+    crate::run(
+        Command::new("mvn")
+            .args([
+                "--batch-mode",
+                "--quiet",
+                "dependency:copy",
+                "-DoutputDirectory=.",
+            ])
+            .arg(format!("-Dartifact={artifact}"))
+            .current_dir(folder)
+            .stdout(std::io::stderr()),
+    )
 }

@@ -95,6 +95,7 @@ fn test(version: &str, short: bool, arguments: &[String]) -> Result<()> {
             .env("KURIER_KAFKA", cluster.bootstrap())
             .env("KURIER_KAFKA_VERSION", version)
             .env("KURIER_KAFKA_CLASSPATH", jars::classpath(NEWEST)?)
+            .env("KURIER_MSK_CLASSPATH", jars::msk_signer()?)
             .env("KURIER_RECORDS", if short { "50000" } else { "1000000" }),
     )
 }

@@ -33,8 +33,13 @@ impl Server {
         Ok(java)
     }
 
-    pub fn start(&self, classpath: &Path, class: &str) -> Result<()> {
-        let started = self.java(classpath)?.arg(class).arg(self.config()).spawn();
+    pub fn start(&self, classpath: &Path, options: &[String], class: &str) -> Result<()> {
+        let started = self
+            .java(classpath)?
+            .args(options)
+            .arg(class)
+            .arg(self.config())
+            .spawn();
         let mut child = started.context("cannot run java; is Java 17 or later installed?")?;
         fs::write(self.folder.join("pid"), child.id().to_string())?;
         thread::spawn(move || child.wait());

@@ -11,12 +11,13 @@ use super::{Cluster, Layout};
 const MODULES: &str = "org.apache.kafka.common.security";
 /// Each listener's name and protocol. Their ports follow in this order, from the node's own plus 2.
 /// The test suite has the same list.
-const LISTENERS: [(&str, &str); 5] = [
+const LISTENERS: [(&str, &str); 6] = [
     ("SSL", "SSL"),
     ("MUTUAL", "SSL"),
     ("SASL", "SASL_PLAINTEXT"),
     ("SASL_SSL", "SASL_SSL"),
     ("EXPIRED", "SSL"),
+    ("OIDC", "SASL_SSL"),
 ];
 
 /// The cluster, and the folder of its certificates.
@@ -56,6 +57,12 @@ pub fn start(version: &str) -> Result<(Cluster, PathBuf)> {
         listener.name.expired.ssl.keystore.location={files}/expired.pem
         sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
         listener.name.sasl.sasl.enabled.mechanisms=PLAIN
+        listener.name.oidc.sasl.enabled.mechanisms=OAUTHBEARER
+        listener.name.oidc.oauthbearer.sasl.server.callback.handler.class={MODULES}.oauthbearer.OAuthBearerValidatorCallbackHandler
+        listener.name.oidc.sasl.oauthbearer.jwks.endpoint.url=file:{files}/jwks.json
+        listener.name.oidc.sasl.oauthbearer.expected.audience=kafka
+        listener.name.oidc.sasl.oauthbearer.expected.issuer=kurier-tests
+        listener.name.oidc.sasl.oauthbearer.clock.skew.seconds=0
         connections.max.reauth.ms=2000
         authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
         allow.everyone.if.no.acl.found=true
@@ -71,11 +78,15 @@ pub fn start(version: &str) -> Result<(Cluster, PathBuf)> {
         ("sasl_ssl.scram-sha-256", scram),
         ("sasl_ssl.scram-sha-512", scram),
         ("sasl_ssl.oauthbearer", bearer),
+        ("oidc.oauthbearer", bearer),
     ] {
         layout.settings.push(format!(
             "listener.name.{mechanism}.sasl.jaas.config={MODULES}.{module};"
         ));
     }
+    layout.java_options.push(format!(
+        "-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls=file:{files}/jwks.json"
+    ));
     for bits in [256, 512] {
         layout.format.push(format!(
             "--add-scram=SCRAM-SHA-{bits}=[name=alice,password=open-sesame]"

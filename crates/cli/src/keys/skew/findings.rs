@@ -119,7 +119,9 @@ impl Findings {
         let hashed_load = with_keyless_spread(&hashed.load, records);
         let group = asked.source.group.clone();
         if let Some(group) = &group {
-            notes.push(format!("These are the records that group {group:?} has yet to finish."));
+            notes.push(format!(
+                "These are the records that group {group:?} has yet to finish."
+            ));
         }
         // The partitions that were there first hold more, which says nothing of the keys. A lag,
         // though, is wherever its records are.
@@ -144,7 +146,9 @@ impl Findings {
             .map(|key| {
                 let partition = match stored_as_judged {
                     Some(_) => (!key.split).then_some(key.partition),
-                    None if stored.is_some() && key.bytes.len() < KEY_BYTES => hash.partition(Some(&key.bytes), partitions),
+                    None if stored.is_some() && key.bytes.len() < KEY_BYTES => {
+                        hash.partition(Some(&key.bytes), partitions)
+                    }
                     None => (hash.places(Some(&key.bytes)) && !key.split).then_some(key.partition),
                 };
                 HotKey::new(key, partition, census, encoding)

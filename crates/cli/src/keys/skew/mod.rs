@@ -81,7 +81,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let notes = source.read(&mut |key, partition| census.add(key, partition))?;
     if let (Some(group), 0) = (&source.group, census.records) {
         let page = Document::new(format!("Group {group:?} has no record left to finish"));
-        return destination.deliver(&page, &json!({ "group": group, "records": 0, "hot_keys": [] }));
+        return destination.deliver(
+            &page,
+            &json!({ "group": group, "records": 0, "hot_keys": [] }),
+        );
     }
     ensure!(census.records > 0, "there are no records to count");
 

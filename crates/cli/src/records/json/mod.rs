@@ -35,7 +35,8 @@ pub(super) fn read(
         }
         let value = find(line.bytes, field)?;
         has_field |= value.is_some();
-        has_numbers |= value.is_some_and(|value| value.starts_with(|c: char| c == '-' || c.is_ascii_digit()));
+        has_numbers |=
+            value.is_some_and(|value| value.starts_with(|c: char| c == '-' || c.is_ascii_digit()));
         let key = text_of(value, field)?;
         let sub_key = match sub_key_field {
             Some(field) => text_of(find(line.bytes, field)?, field)?,

@@ -10,8 +10,8 @@ use serde::de::{self, SeqAccess, Visitor};
 use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
-use crate::records::{MAX_RECORD_BYTES, for_each_line};
 use crate::lines::{self, Line, LineEnd, UTF8_MARK};
+use crate::records::{MAX_RECORD_BYTES, for_each_line};
 
 /// The input's form is told from at most this much of its start.
 const HEAD_BYTES: u64 = 4096;
@@ -55,8 +55,17 @@ pub fn for_each(mut input: impl BufRead, each: impl FnMut(Line<'_>) -> Result<()
 fn read_first_line(input: &mut impl BufRead) -> Result<Vec<u8>> {
     let mut head = Vec::new();
     let mut input = input.take(HEAD_BYTES);
-    while head.strip_prefix(UTF8_MARK).unwrap_or(&head).trim_ascii().is_empty() {
-        if input.read_until(b'\n', &mut head).context("cannot read the input")? == 0 {
+    while head
+        .strip_prefix(UTF8_MARK)
+        .unwrap_or(&head)
+        .trim_ascii()
+        .is_empty()
+    {
+        if input
+            .read_until(b'\n', &mut head)
+            .context("cannot read the input")?
+            == 0
+        {
             break;
         }
     }

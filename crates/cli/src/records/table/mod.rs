@@ -10,8 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::WrongCall;
 use crate::lines;
-use crate::records::{FileRecord, HeldRecord};
 use crate::output::{counted, grouped};
+use crate::records::{FileRecord, HeldRecord};
 use layout::Layout;
 use rows::{Rows, bare};
 
@@ -38,7 +38,10 @@ pub(super) fn read(
     let head = lines::read_start(&mut input, HEAD_BYTES)?;
     let layout = layout::find(&head, column, separators, has_header)?;
     let find_beside = |column| layout::find(&head, column, &[layout.separator], has_header);
-    let sub_key_column = sub_key_column.map(find_beside).transpose()?.map(|found| found.column);
+    let sub_key_column = sub_key_column
+        .map(find_beside)
+        .transpose()?
+        .map(|found| found.column);
 
     let mut rows = Rows::new(head.chain(input), layout.separator);
     let mut notes = Vec::new();
@@ -142,7 +145,10 @@ impl<F: FnMut(FileRecord<'_>) -> Result<()>> Records<F> {
         let record = FileRecord {
             line: rows.line(),
             key: Some(key).filter(|key| !key.is_empty()),
-            sub_key: self.sub_key_column.map(text_in).filter(|text| !text.is_empty()),
+            sub_key: self
+                .sub_key_column
+                .map(text_in)
+                .filter(|text| !text.is_empty()),
         };
         if annotations::looks_like_totals(rows.row()) {
             if bare(key).is_empty() {

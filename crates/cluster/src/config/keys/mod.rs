@@ -5,8 +5,8 @@ mod security;
 mod tokens;
 mod unhonoured;
 
-use super::{ClientConfig, providers};
 use super::setting::{Role, Section};
+use super::{ClientConfig, providers};
 
 pub(super) const SECURITY: &str = "Security";
 pub(super) const TOKENS: &str = "Tokens";

@@ -55,7 +55,8 @@ pub(super) fn read(path: &Path, dialect: Dialect) -> Result<Vec<Property>, Strin
 
 /// One value of a config provider's file, which Java reads as UTF-8.
 pub(super) fn value_in_file(path: &Path, key: &str) -> Result<String, String> {
-    let properties = parse(&read_utf8(path)?, Dialect::Java).map_err(|fault| fault.in_file(path))?;
+    let properties =
+        parse(&read_utf8(path)?, Dialect::Java).map_err(|fault| fault.in_file(path))?;
     let found = properties.into_iter().find(|property| property.key == key);
     let found = found.ok_or("the file has no such key")?;
     Ok(found.value)

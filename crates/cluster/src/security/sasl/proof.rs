@@ -25,7 +25,9 @@ impl Proof {
     ) -> Result<Self, Error> {
         let tokens = match (mechanism, &settings.token_source, settings.method()) {
             (SaslMechanism::OAuthBearer, Some(source), _) => source.clone(),
-            (_, Some(_), _) => return Err(invalid("a token source needs sasl.mechanism=OAUTHBEARER")),
+            (_, Some(_), _) => {
+                return Err(invalid("a token source needs sasl.mechanism=OAUTHBEARER"));
+            }
             (SaslMechanism::AwsMskIam, ..)
             | (SaslMechanism::OAuthBearer, _, Some(TokenMethod::AwsMskIam)) => {
                 return aws_keys(settings, timeout);
@@ -79,9 +81,12 @@ fn needs_feature(what: &str, feature: &str) -> Error {
 }
 
 fn password(mechanism: SaslMechanism, settings: &SaslSettings) -> Result<Proof, Error> {
-    let is_unusable = |secret: &Secret| secret.expose().is_empty() || secret.expose().contains('\0');
+    let is_unusable =
+        |secret: &Secret| secret.expose().is_empty() || secret.expose().contains('\0');
     if is_unusable(&settings.user) || is_unusable(&settings.password) {
-        return Err(invalid("set sasl.username and sasl.password, or sasl.jaas.config"));
+        return Err(invalid(
+            "set sasl.username and sasl.password, or sasl.jaas.config",
+        ));
     }
     if mechanism != SaslMechanism::Plain && !cfg!(feature = "scram") {
         return Err(needs_feature("SCRAM", "scram"));

@@ -103,7 +103,8 @@ impl SaslSettings {
     /// The built-in way to get tokens that the settings ask for, if they ask for one.
     pub(super) fn method(&self) -> Option<TokenMethod> {
         let has_endpoint = self.oidc.endpoint != Secret::default();
-        self.token_method.or(has_endpoint.then_some(TokenMethod::Oidc))
+        self.token_method
+            .or(has_endpoint.then_some(TokenMethod::Oidc))
     }
 
     pub(in crate::security) fn is_set(&self) -> bool {

@@ -78,7 +78,11 @@ impl GrowthOrder {
 
     pub(super) fn timers(&self, now: Time) -> [Time; 3] {
         let steps = self.rounds.values().map(|round| round.next_step_at);
-        [super::earliest(steps, now), self.calls.retry_at(), self.next_end_at]
+        [
+            super::earliest(steps, now),
+            self.calls.retry_at(),
+            self.next_end_at,
+        ]
     }
 
     /// Takes on a partition whose stored offset has just been fetched. `old_count` is given if the
@@ -109,18 +113,29 @@ impl GrowthOrder {
         if let Some((old_count, _)) = wait
             && let Some(state) = parts.assignment.get_mut(id)
         {
-            tracing::info!("{id} is new, so it is read in step with partitions 0 to {}", old_count.saturating_sub(1));
+            tracing::info!(
+                "{id} is new, so it is read in step with partitions 0 to {}",
+                old_count.saturating_sub(1)
+            );
             state.hold_from(Some(0));
             self.waiting.insert(id.clone());
         }
     }
 
-    pub(super) fn run(&mut self, ownership: &mut Ownership, commits: &mut Commits, parts: &mut Parts<'_>) {
+    pub(super) fn run(
+        &mut self,
+        ownership: &mut Ownership,
+        commits: &mut Commits,
+        parts: &mut Parts<'_>,
+    ) {
         if self.asking.is_some() || self.waiting.is_empty() && self.rounds.is_empty() {
             return;
         }
         self.start_rounds(ownership, parts);
-        let due = self.rounds.iter().filter(|(_, round)| round.next_step_at <= parts.now);
+        let due = self
+            .rounds
+            .iter()
+            .filter(|(_, round)| round.next_step_at <= parts.now);
         let due: Vec<_> = due.map(|(growth, _)| growth.clone()).collect();
         for growth in due {
             let was_sent = if self.rounds[&growth].unasked.is_empty() {
@@ -140,7 +155,12 @@ impl GrowthOrder {
         self.waiting.retain(|id| wait_of(id).is_some());
         self.rounds.retain(|_, round| {
             let mut releases = round.releases.iter();
-            releases.any(|(id, buffer, _)| ownership.owned.get(id).is_some_and(|owned| owned.buffer == *buffer))
+            releases.any(|(id, buffer, _)| {
+                ownership
+                    .owned
+                    .get(id)
+                    .is_some_and(|owned| owned.buffer == *buffer)
+            })
         });
         self.next_end_at = Time::NEVER;
         let mut releases = BTreeMap::<Growth, Vec<_>>::new();
@@ -161,9 +181,15 @@ impl GrowthOrder {
                 needed.insert(growth.clone());
             }
             let limit = (!is_last).then(|| state.high_watermark.unwrap_or(0));
-            releases.entry(growth).or_default().push((id.clone(), state.buffer, limit));
+            releases
+                .entry(growth)
+                .or_default()
+                .push((id.clone(), state.buffer, limit));
         }
-        for (growth, releases) in releases.into_iter().filter(|(growth, _)| needed.contains(growth)) {
+        for (growth, releases) in releases
+            .into_iter()
+            .filter(|(growth, _)| needed.contains(growth))
+        {
             let round = Round {
                 releases,
                 unasked: (0..growth.1).collect(),
@@ -185,12 +211,15 @@ impl GrowthOrder {
         if let Some(found) = parts.cluster.metadata().topic(topic) {
             for &partition in &round.unasked {
                 let leader = found.leader(partition);
-                by_leader.entry(leader.broker).or_default().push(OffsetQuery {
-                    topic,
-                    partition,
-                    point: LogPoint::End,
-                    leader_epoch: leader.epoch,
-                });
+                by_leader
+                    .entry(leader.broker)
+                    .or_default()
+                    .push(OffsetQuery {
+                        topic,
+                        partition,
+                        point: LogPoint::End,
+                        leader_epoch: leader.epoch,
+                    });
             }
         }
         let mut is_connecting = false;
@@ -202,7 +231,13 @@ impl GrowthOrder {
                 // An open transaction's records count too, so this asks for the high watermark.
                 let request = list_offsets::request(queries, IsolationLevel::ReadUncommitted);
                 let on_reply = |reply| Completed::Growth(GrowthReply::Ends(reply));
-                parts.cluster.send(peer, &request, RequestOptions::default(), parts.now, on_reply);
+                parts.cluster.send(
+                    peer,
+                    &request,
+                    RequestOptions::default(),
+                    parts.now,
+                    on_reply,
+                );
                 return true;
             }
             is_connecting |= parts.cluster.last_error(peer).is_none();
@@ -241,19 +276,31 @@ impl GrowthOrder {
         let request = query.request(version.unwrap_or(0));
         let options = CoordinatorCalls::prompt(parts);
         let on_reply = |reply| Completed::Growth(GrowthReply::Stored(reply));
-        parts.cluster.send(peer, &request, options, parts.now, on_reply);
+        parts
+            .cluster
+            .send(peer, &request, options, parts.now, on_reply);
         true
     }
 
     /// A failure only means asking again. The member's other requests report one that lasts.
-    pub(super) fn take_reply(&mut self, reply: GrowthReply, ownership: &mut Ownership, parts: &mut Parts<'_>) {
-        let Some((growth, mut round)) = self.asking.take().and_then(|growth| self.rounds.remove_entry(&growth)) else {
+    pub(super) fn take_reply(
+        &mut self,
+        reply: GrowthReply,
+        ownership: &mut Ownership,
+        parts: &mut Parts<'_>,
+    ) {
+        let Some((growth, mut round)) = self
+            .asking
+            .take()
+            .and_then(|growth| self.rounds.remove_entry(&growth))
+        else {
             return;
         };
         let topic = &growth.0;
         let has_learned_ends = match reply {
             GrowthReply::Ends(reply) => {
-                let has_learned = reply.is_ok_and(|answer| round.take_ends(topic, &answer.response));
+                let has_learned =
+                    reply.is_ok_and(|answer| round.take_ends(topic, &answer.response));
                 if !has_learned {
                     parts.cluster.refresh(topic, false);
                 }
@@ -315,7 +362,10 @@ impl Round {
 
     fn release(self, ownership: &mut Ownership, parts: &mut Parts<'_>) {
         for (id, buffer, limit) in self.releases {
-            let owned = ownership.owned.get_mut(&id).filter(|owned| owned.buffer == buffer);
+            let owned = ownership
+                .owned
+                .get_mut(&id)
+                .filter(|owned| owned.buffer == buffer);
             let Some(growth) = owned.and_then(|owned| owned.growth.as_mut()) else {
                 continue;
             };

@@ -318,7 +318,9 @@ impl Group for ManagedGroup {
         if let Some(offsets) = &mut self.offsets {
             if let Some(member) = &identity {
                 offsets.stored.send(member, &self.topics, parts);
-                offsets.growth.run(&mut self.ownership, &mut offsets.commits, parts);
+                offsets
+                    .growth
+                    .run(&mut self.ownership, &mut offsets.commits, parts);
                 offsets.commits.send(member, &mut self.ownership, parts);
             }
             offsets.commits.answer_waiters(&self.ownership, parts);

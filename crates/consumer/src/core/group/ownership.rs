@@ -71,11 +71,17 @@ impl Owned {
     }
 
     /// The mark for the partition's next commit.
-    pub(super) fn growth_mark(&mut self, id: &TopicPartition, parts: &Parts<'_>) -> Option<GrowthMark> {
+    pub(super) fn growth_mark(
+        &mut self,
+        id: &TopicPartition,
+        parts: &Parts<'_>,
+    ) -> Option<GrowthMark> {
         let growth = self.growth.as_mut()?;
         let topic = parts.cluster.metadata().topic(&id.topic);
         let count = topic.map(|topic| topic.partition_count());
-        growth.first_count = growth.first_count.or(count.filter(|&count| count > id.partition));
+        growth.first_count = growth
+            .first_count
+            .or(count.filter(|&count| count > id.partition));
         let wait = growth.wait.map(|wait| StoredWait {
             old_count: wait.old_count,
             seconds: (wait.until - parts.now).as_secs_f64().ceil() as u32,

@@ -84,10 +84,7 @@ impl StartingOffsets {
         let query = OffsetsQuery {
             group: &member.group_id,
             member: is_known_by_epoch.then_some((&member.member_id, member.generation)),
-            partitions: asked
-                .iter()
-                .map(|id| (&*id.topic, id.partition))
-                .collect(),
+            partitions: asked.iter().map(|id| (&*id.topic, id.partition)).collect(),
             requires_stable: true,
         };
         let request = query.request(version);
@@ -131,7 +128,8 @@ impl StartingOffsets {
             match answer {
                 Ok(stored) => {
                     let marked = counts.get(&id.topic).filter(|_| stored.is_none());
-                    let old_count = marked.and_then(|counts| counts.range(..=id.partition).next_back());
+                    let old_count =
+                        marked.and_then(|counts| counts.range(..=id.partition).next_back());
                     starts.push(Answer {
                         old_count: old_count.copied(),
                         id,
@@ -181,7 +179,10 @@ fn with_lower_partitions(partitions: &[TopicPartition]) -> Vec<TopicPartition> {
         let numbers = 0..id.partition.min(MAX_PARTITIONS);
         numbers.map(move |partition| TopicPartition::new(topic.clone(), partition))
     };
-    let all: BTreeSet<_> = highest.flat_map(up_to).chain(partitions.iter().cloned()).collect();
+    let all: BTreeSet<_> = highest
+        .flat_map(up_to)
+        .chain(partitions.iter().cloned())
+        .collect();
     all.into_iter().collect()
 }
 
@@ -194,7 +195,10 @@ fn marked_counts(answers: &Answers) -> BTreeMap<Arc<str>, BTreeSet<u32>> {
         if let Ok(Some(stored)) = answer
             && let (Some(mark), _) = GrowthMark::split_off(&stored.metadata)
         {
-            counts.entry(id.topic.clone()).or_default().insert(mark.partitions);
+            counts
+                .entry(id.topic.clone())
+                .or_default()
+                .insert(mark.partitions);
         }
     }
     counts

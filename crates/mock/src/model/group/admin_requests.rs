@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use kurier_protocol::messages::consumer_group_describe_response as broker_side;
 use kurier_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kurier_protocol::messages::describe_groups_response::DescribedGroup;
 use kurier_protocol::messages::list_groups_response::ListedGroup;
 use kurier_protocol::messages::*;
-use kurier_protocol::messages::consumer_group_describe_response as broker_side;
 use kurier_protocol::{ErrorCode, StrBytes, wire_topic_name};
 
 use super::broker_side::BrokerSideGroup;
@@ -36,7 +36,10 @@ impl Model {
                     Group::Classic(_) => "classic",
                     Group::BrokerSide(_) => "consumer",
                 };
-                groups.insert(id, listed.with_group_state(state).with_group_type(kind.into()));
+                groups.insert(
+                    id,
+                    listed.with_group_state(state).with_group_type(kind.into()),
+                );
             }
         }
         let groups = groups
@@ -87,8 +90,14 @@ impl Model {
                 (Err(code), _) => described.with_error_code(code.number()),
                 (Ok(()), Some(Group::BrokerSide(group))) => {
                     let members = self.describe_members(group);
-                    let state = if members.is_empty() { "Empty" } else { "Stable" };
-                    described.with_group_state(state.into()).with_members(members)
+                    let state = if members.is_empty() {
+                        "Empty"
+                    } else {
+                        "Stable"
+                    };
+                    described
+                        .with_group_state(state.into())
+                        .with_members(members)
                 }
                 (Ok(()), _) => described.with_error_code(ErrorCode::GROUP_ID_NOT_FOUND.number()),
             }
@@ -104,13 +113,17 @@ impl Model {
                 let topic_id = of_topic[0].0;
                 broker_side::TopicPartitions::default()
                     .with_topic_id(topic_id)
-                    .with_topic_name(wire_topic_name(self.topic_name(topic_id).unwrap_or_default()))
+                    .with_topic_name(wire_topic_name(
+                        self.topic_name(topic_id).unwrap_or_default(),
+                    ))
                     .with_partitions(of_topic.iter().map(|(_, number)| *number).collect())
             });
             broker_side::Member::default()
                 .with_member_id(id.to_owned().into())
                 .with_instance_id(instance_id.map(|id| id.to_owned().into()))
-                .with_assignment(broker_side::Assignment::default().with_topic_partitions(topics.collect()))
+                .with_assignment(
+                    broker_side::Assignment::default().with_topic_partitions(topics.collect()),
+                )
         });
         members.collect()
     }

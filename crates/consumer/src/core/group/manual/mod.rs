@@ -169,7 +169,9 @@ impl ManualGroup {
                 self.with_member(parts, |member, context| member.take_reply(reply, context))
             }
             Completed::OffsetFetch(reply) => {
-                for stored_offsets::Answer { id, stored, .. } in self.starts.take_reply(reply, parts)? {
+                for stored_offsets::Answer { id, stored, .. } in
+                    self.starts.take_reply(reply, parts)?
+                {
                     // The metadata is the caller's own, and records that it lists as done are read again.
                     let point = stored.map(|stored| CommitPoint {
                         position: LogPosition::of(&stored),
