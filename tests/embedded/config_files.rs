@@ -96,6 +96,11 @@ fn what_cannot_be_honoured_is_refused_by_line_and_no_secret_is_repeated() {
         (
             false,
             "sasl.oauthbearer.client.secret=hunter2".into(),
+            "security.protocol is not",
+        ),
+        (
+            false,
+            "sasl.oauthbearer.assertion.private.key.pem=hunter2".into(),
             "token_source",
         ),
         (false, "ssl.crl.location=x".into(), "not supported"),

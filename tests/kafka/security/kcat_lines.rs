@@ -110,7 +110,7 @@ const READING: [(&str, i32); 38] = [
     ("$K -b $B -t $T -C -e -q | sort", 0),
     ("$K -Ceq -b $B -t $T -p1 -K: -Z", 0),
     (r"$K -C -b $B -t $T -p 0 -e -K '\t' -D '|'", 0),
-    (r"$K -C -b $B -t $T -p 0 -e -D '\x00' -u", 0),
+    (r"$K -C -b $B -t $T -p 0 -e -D '\x1e' -u", 0),
     ("$K -C -b $B -t $T -p 0 -e -D ''", 0),
     (
         r"$K -C -b $B -t $T -p 0 -e -f '%t %p %o %T %K %S [%k] [%s] %h 100%%\n'",

@@ -1,4 +1,4 @@
-use kurier_cluster::ClientConfig;
+use kurier_cluster::{ClientConfig, Security};
 use kurier_cluster::config::{Given, honoured_keys, is_known_key, set};
 use kurier_protocol::Compression;
 
@@ -13,7 +13,8 @@ fn values(mut config: Config) -> String {
     config.zstd_level = config.zstd_level.or(Compression::Zstd.default_level());
     // Setting `batch.size` moves this by design, even to the default size.
     config.sticky_window = 0;
-    format!("{config:?} {:?}", config.client.security.tls)
+    let Security { tls, sasl, .. } = &config.client.security;
+    format!("{config:?} {tls:?} {:?} {:?}", sasl.token_method, sasl.oidc)
 }
 
 /// The values after this key is set, or `None` if the value is refused.
@@ -26,7 +27,8 @@ fn values_with(key: &str, value: &str) -> Option<String> {
 #[test]
 fn each_documented_default_is_the_real_one() {
     let defaults = values(Config::default());
-    let other_values = "7 0 1 none gzip crc32 round-robin hold read_uncommitted";
+    let other_values = "7 0 1 none gzip crc32 round-robin hold read_uncommitted oidc \
+                        urn:ietf:params:oauth:grant-type:jwt-bearer";
     for (key, default) in honoured_keys::<Config>() {
         if default.is_empty() {
             continue;

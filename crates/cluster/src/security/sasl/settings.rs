@@ -110,6 +110,7 @@ impl SaslSettings {
     pub(in crate::security) fn is_set(&self) -> bool {
         self.mechanism.is_some()
             || self.method().is_some()
+            || self.oidc.client_secret != Secret::default()
             || self.user != Secret::default()
             || self.password != Secret::default()
     }
