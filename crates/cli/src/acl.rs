@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::WrongCall;
 use crate::confirm::Confirmation;
 use crate::connection::Connection;
-use crate::output::{counted, json_line, table};
+use crate::output::{counted, json_line, print_then_fail, table};
 use crate::values::one_of;
 
 #[derive(clap::Args)]
@@ -193,7 +193,7 @@ fn report_changes(
     verb: &str,
     json: bool,
 ) -> Result<()> {
-    let mut out = io::stdout().lock();
+    let mut out = Vec::new();
     if json {
         let entries = acls.iter().zip(results).map(|(acl, result)| {
             let mut entry = to_json(acl);
@@ -210,7 +210,10 @@ fn report_changes(
         writeln!(out, "{verb} {}.", counted(done.len() as u64, "rule"))?;
         print_table(&mut out, &done)?;
     }
-    crate::output::fail_if_any(results.iter().filter_map(|result| result.as_ref().err()))
+    print_then_fail(
+        &out,
+        results.iter().filter_map(|result| result.as_ref().err()),
+    )
 }
 
 const FIELDS: [&str; 7] = [

@@ -91,6 +91,17 @@ pub fn table(
     Ok(())
 }
 
+/// Prints a change's report, and then fails with its errors. Those win over a reader that has gone,
+/// which alone would count as success.
+pub fn print_then_fail(
+    report: &[u8],
+    errors: impl IntoIterator<Item: Display>,
+) -> anyhow::Result<()> {
+    let printed = io::stdout().write_all(report);
+    fail_if_any(errors)?;
+    Ok(printed?)
+}
+
 /// Fails with the errors of the items that failed, once the others have been printed.
 pub fn fail_if_any(errors: impl IntoIterator<Item: Display>) -> anyhow::Result<()> {
     const MOST_SHOWN: usize = 10;

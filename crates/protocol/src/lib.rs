@@ -13,6 +13,7 @@ mod error;
 mod error_code;
 mod fetched;
 pub mod frame;
+pub mod growth_mark;
 mod header;
 mod legacy;
 pub mod list_offsets;

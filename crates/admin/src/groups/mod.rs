@@ -2,6 +2,7 @@
 
 mod coordinator;
 pub(crate) mod description;
+mod growth_marks;
 pub(crate) mod lag;
 pub(crate) mod listing;
 pub(crate) mod offsets;

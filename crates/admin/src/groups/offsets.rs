@@ -12,6 +12,7 @@ use kurier_protocol::offset_fetch::{self, OffsetsQuery, StoredOffset};
 use kurier_protocol::{ErrorCode, wire_topic_name};
 
 use super::coordinator::{ask_coordinator, check, wire_id};
+use super::growth_marks;
 use crate::core::Requester;
 use crate::leaders::{ByPartition, refusal};
 
@@ -70,12 +71,16 @@ pub(crate) async fn store(
     group: Arc<str>,
     offsets: BTreeMap<TopicPartition, i64>,
 ) -> Result<ByPartition<()>, Error> {
+    let stored = fetch(&mut requester, &group, None, false).await?;
+    let marks = growth_marks::for_new_offsets(&mut requester, stored, &offsets).await?;
     let entries = Vec::from_iter(&offsets);
     let topics = entries
         .chunk_by(|a, b| a.0.topic == b.0.topic)
         .map(|of_topic| {
             let partitions = of_topic.iter().map(|&(id, &offset)| {
+                let mark = marks.get(id).map(ToString::to_string).unwrap_or_default();
                 OffsetCommitRequestPartition::default()
+                    .with_committed_metadata(Some(mark.into()))
                     .with_partition_index(id.partition as i32)
                     .with_committed_offset(offset)
             });

@@ -54,6 +54,7 @@ fn own_identity(settings: &AwsSettings) -> DefaultCredentialProvider {
         // A mistyped profile must not log in as the machine, or as whoever the environment names.
         Some(profile) => chain
             .no_env()
+            .no_web_identity()
             .no_ecs()
             .no_imds()
             .with_profile(profile)

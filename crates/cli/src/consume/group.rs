@@ -1,5 +1,6 @@
 //! `kurier consume -G`: printing a group's share of its topics, and committing what has been printed.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -7,7 +8,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use kurier::{Batch, Consumer, Message, PartitionStream, Position};
+use kurier::{Batch, Consumer, Message, PartitionStream, Position, TopicPartition};
 
 use crate::interrupt::Interrupt;
 use crate::output::{Output, buffered_output};
@@ -50,6 +51,7 @@ impl GroupRun {
         let mut context = Context::from_waker(&waker);
         let mut streams = Vec::new();
         let mut start = self.start;
+        let mut ends = HashMap::new();
         let mut idle_since = None;
         let mut left = self.count;
         while left > 0 {
@@ -80,7 +82,7 @@ impl GroupRun {
                 out.flush()?;
                 batch.done();
                 left -= batch.len() as u64;
-            } else if self.exits_at_end && (has_no_share || self.is_at_end(&streams)) {
+            } else if self.exits_at_end && (has_no_share || self.is_at_end(&streams, &mut ends)) {
                 break;
             } else {
                 thread::park_timeout(END_POLL_INTERVAL);
@@ -89,11 +91,24 @@ impl GroupRun {
         Ok(())
     }
 
-    fn is_at_end(&self, streams: &[PartitionStream]) -> bool {
+    /// A partition is at its end once it has reached the end that was first seen for it. The latest
+    /// end would not do: after a growth, the new partitions always trail it.
+    fn is_at_end(
+        &self,
+        streams: &[PartitionStream],
+        ends: &mut HashMap<TopicPartition, i64>,
+    ) -> bool {
         let partitions = self.consumer.lag();
-        !streams.is_empty()
-            && partitions.len() == streams.len()
-            && partitions.iter().all(|each| each.records() == Some(0))
+        let mut is_at_end = !streams.is_empty() && partitions.len() == streams.len();
+        for each in &partitions {
+            let id = TopicPartition::new(each.topic(), each.partition());
+            let first_end = each
+                .end()
+                .map(|end| end.min(*ends.entry(id).or_insert(end)));
+            is_at_end &= each.records() == Some(0)
+                || first_end.is_some_and(|end| each.done_before() >= Some(end));
+        }
+        is_at_end
     }
 }
 

@@ -15,7 +15,7 @@ pub use lag::lags_of;
 
 use crate::confirm::Confirmation;
 use crate::connection::Connection;
-use crate::output::{counted, fail_if_any, json_line, listed, or_dash, table};
+use crate::output::{counted, fail_if_any, json_line, listed, or_dash, print_then_fail, table};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -163,7 +163,7 @@ fn delete(client: &Client, groups: &[String], json: bool) -> Result<()> {
         .iter()
         .map(|group| client.delete_group(group).wait().err())
         .collect();
-    let mut out = io::stdout().lock();
+    let mut out = Vec::new();
     if json {
         let results = groups.iter().zip(&errors).map(|(group, error)| {
             json!({ "group": group, "deleted": error.is_none(), "error": error.as_ref().map(Error::to_string) })
@@ -178,5 +178,5 @@ fn delete(client: &Client, groups: &[String], json: bool) -> Result<()> {
             writeln!(out, "Deleted group {}.", Shown(group.as_bytes()))?;
         }
     }
-    fail_if_any(errors.iter().flatten())
+    print_then_fail(&out, errors.iter().flatten())
 }

@@ -9,7 +9,7 @@ use kurier::admin::{ByPartition, OffsetChange, ResetTo};
 use kurier::{Client, ErrorCode, TopicPartition};
 use serde_json::json;
 
-use crate::output::{counted, fail_if_any, json_line, or_dash, table};
+use crate::output::{counted, json_line, or_dash, print_then_fail, table};
 use crate::values;
 
 #[derive(clap::Args)]
@@ -158,8 +158,12 @@ pub fn run(client: &Client, arguments: &Arguments, json: bool) -> Result<()> {
             }
         }
     }
-    print(&mut io::stdout().lock(), group, &plan, is_executed, json)?;
-    fail_if_any(plan.values().filter_map(|change| change.as_ref().err()))
+    let mut report = Vec::new();
+    print(&mut report, group, &plan, is_executed, json)?;
+    print_then_fail(
+        &report,
+        plan.values().filter_map(|change| change.as_ref().err()),
+    )
 }
 
 fn print(

@@ -4,13 +4,15 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use kurier::{Error, ErrorKind, Producer};
+use kurier::{Error, ErrorKind, Producer, TopicDescription};
 
 /// How long a cluster may take to show that it is there.
 const FIRST_CONTACT: Duration = Duration::from_secs(3);
 
 pub enum Contact {
-    TopicExists,
+    TopicExists {
+        partitions: u32,
+    },
     /// The first send creates the topic, if the brokers allow that.
     TopicMissing,
     /// Nothing is known of the topic, and sending will show whether it can be written to.
@@ -30,7 +32,7 @@ pub fn look_up(producer: &Producer, topic: &str) -> Result<Contact, Error> {
     if config.delivery_timeout_is_set {
         let description = client.describe_topic(topic);
         let (sender, receiver) = mpsc::channel();
-        thread::spawn(move || sender.send(description.wait().map(drop)));
+        thread::spawn(move || sender.send(description.wait()));
         let answer = receiver.recv_timeout(FIRST_CONTACT.min(config.delivery_timeout));
         return match answer.map(interpret) {
             Ok(Ok(Contact::Unreachable(_))) | Err(_) => Ok(Contact::Undecided),
@@ -45,14 +47,18 @@ pub fn look_up(producer: &Producer, topic: &str) -> Result<Contact, Error> {
             {
                 thread::sleep(FIRST_CONTACT / 10);
             }
-            answer => return interpret(answer.map(drop)),
+            answer => return interpret(answer),
         }
     }
 }
 
-fn interpret(answer: Result<(), Error>) -> Result<Contact, Error> {
-    let Err(error) = answer else {
-        return Ok(Contact::TopicExists);
+fn interpret(answer: Result<TopicDescription, Error>) -> Result<Contact, Error> {
+    let error = match answer {
+        Ok(topic) => {
+            let partitions = topic.partitions().len() as u32;
+            return Ok(Contact::TopicExists { partitions });
+        }
+        Err(error) => error,
     };
     match error.kind() {
         ErrorKind::InvalidTopic => Err(error),

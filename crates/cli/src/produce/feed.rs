@@ -2,6 +2,7 @@
 
 use std::io::BufRead;
 use std::pin::pin;
+use std::sync::Once;
 use std::sync::mpsc::SyncSender;
 use std::task::{Context, Waker};
 
@@ -23,6 +24,8 @@ pub struct Feed<'a> {
     pub shaper: &'a Shaper<'a>,
     /// Why every line is refused, if no broker could be reached.
     pub unreachable: Option<String>,
+    /// `None` if the topic could not be described.
+    pub partition_count: Option<u32>,
     pub stop: &'a Stop,
 }
 
@@ -63,6 +66,9 @@ impl Feed<'_> {
     }
 
     fn send(&self, record: Record<'_>) -> Result<Receipt, String> {
+        if self.shaper.keeps_partitions() {
+            self.warn_if_misplaced(&record);
+        }
         let sent = match self.transaction {
             Some(transaction) => transaction.send_blocking(self.topic, record),
             None => self.topic.send_blocking(record),
@@ -75,6 +81,26 @@ impl Feed<'_> {
             }
             error.to_string()
         })
+    }
+
+    /// A copy in a topic with more partitions succeeds, and later writes of its keys then go elsewhere.
+    fn warn_if_misplaced(&self, record: &Record<'_>) {
+        static WARNED: Once = Once::new();
+        let hash = self.producer.config().key_hash;
+        let hashed = self
+            .partition_count
+            .and_then(|count| hash.partition(record.key_bytes(), count));
+        if hashed
+            .zip(record.explicit_partition())
+            .is_some_and(|(hashed, kept)| hashed != kept)
+        {
+            WARNED.call_once(|| {
+                tracing::warn!(
+                    "records keep their partitions, and {hash} would put some of their keys in others; if the \
+                     two topics differ in partition count, copy with --repartition"
+                );
+            });
+        }
     }
 
     fn check_may_send(&self, line: &Line<'_>) -> Result<(), String> {

@@ -127,6 +127,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
         transaction: transaction.as_ref(),
         shaper: &shaper,
         unreachable,
+        partition_count: match contact {
+            Contact::TopicExists { partitions } => Some(partitions),
+            _ => None,
+        },
         stop: &stop,
     };
     arguments.send_lines(source, feed, &mut tally, &mut report);

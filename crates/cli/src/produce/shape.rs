@@ -88,6 +88,11 @@ impl<'a> Shaper<'a> {
         })
     }
 
+    /// Whether records go to the partitions that their lines name.
+    pub fn keeps_partitions(&self) -> bool {
+        self.shape.from_json && self.shape.partition.is_none() && !self.shape.repartition
+    }
+
     pub fn read(&self, input: impl BufRead, sink: &mut Sink<'_>) -> Result<()> {
         match &self.shape.kcat {
             Some(kcat) if !kcat.whole_files.is_empty() => {
@@ -204,7 +209,7 @@ impl<'a> Shaper<'a> {
             let record = record.map(|mut record| {
                 // A key that has been salted belongs elsewhere.
                 let is_same_key = record.key_bytes() == printed.key.as_deref();
-                if self.shape.partition.is_none() && !self.shape.repartition && is_same_key {
+                if self.keeps_partitions() && is_same_key {
                     record = record.partition(printed.partition);
                 }
                 printed

@@ -68,12 +68,13 @@ pub fn run(client: &Client, arguments: Arguments, json: bool) -> Result<()> {
     client.grow_topic_with(name, *to, trial).wait()?;
     let moved = moved_keys(client, name, from, *to, arguments.hash)?;
     let mut out = io::stdout();
+    // A reader that has gone, as `head` does, must change neither the outcome nor the exit status.
     if !json {
-        print_moves(&mut out, &moved, from, *to)?;
+        let _ = print_moves(&mut out, &moved, from, *to);
     }
     let obstacles = Obstacles::after_wait(client, name, arguments.wait.unwrap_or_default());
     if !json {
-        obstacles.print(&mut out)?;
+        let _ = obstacles.print(&mut out);
     }
     let is_allowed = obstacles.is_empty() || arguments.force;
     let report = |has_grown: bool| {
@@ -88,7 +89,7 @@ pub fn run(client: &Client, arguments: Arguments, json: bool) -> Result<()> {
         return Description::of_replicas(client, name)?.print(json, report(true));
     }
     if json {
-        before.print(json, report(false))?;
+        let _ = before.print(json, report(false));
     }
     if !is_allowed {
         bail!(

@@ -316,6 +316,11 @@ fn aws_keys_come_from_profiles_web_identity_containers_instances_and_roles() {
         &["403"],
     );
 
+    msk.assert_fails(
+        &msk_file(r#"awsProfileName="mistyped""#),
+        &web_identity,
+        &["AWS keys"],
+    );
     msk.save(
         ".aws/credentials",
         "[orders]\naws_access_key_id=LASTING\naws_secret_access_key=LASTING-s3cr3t\n",

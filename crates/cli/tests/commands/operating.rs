@@ -215,3 +215,60 @@ fn completions_know_the_commands() {
         &["--to-earliest", "--if-not-exists"],
     );
 }
+
+#[test]
+fn a_reset_and_a_replay_keep_the_order_across_a_growth() {
+    let cluster = Operated::new();
+    let consume = || {
+        cluster.run("consume -G billing -t t -e -K : -X auto.offset.reset=latest -X group.growth.order.ms=1", "").out
+    };
+    assert_eq!(consume(), "");
+    cluster.json("group reset billing --to-earliest --execute");
+    cluster.json("topic grow t --partitions 12 --force");
+    let later: String = (0..300)
+        .map(|number| format!("key-{number}:later\n"))
+        .collect();
+    cluster.run("produce -t t -K :", &later);
+    for _replay in [false, true] {
+        let printed = consume();
+        let place = |line: String| printed.find(&line).expect(&line);
+        assert!(
+            (0..300)
+                .all(|number| place(format!("key-{number}:x"))
+                    < place(format!("key-{number}:later")))
+        );
+        cluster.json("group reset billing --to-earliest --execute");
+    }
+}
+
+#[test]
+fn a_closed_pipe_neither_stops_a_growth_nor_hides_a_refusal() {
+    let cluster = Operated::new();
+    let grow = |count: u32| {
+        let mut child = start(&format!(
+            "topic grow t --partitions {count} -b {}",
+            cluster.0.bootstrap()
+        ));
+        drop(child.stdout.take());
+        child.wait().unwrap().code()
+    };
+    assert_eq!((grow(12), cluster.partition_count()), (Some(0), json!(12)));
+    cluster.json("group reset billing -t t --to-earliest --execute");
+    assert_eq!((grow(24), cluster.partition_count()), (Some(1), json!(12)));
+}
+
+#[test]
+fn a_copy_into_more_partitions_warns_that_its_keys_are_misplaced() {
+    let cluster = Operated::new();
+    let printed = cluster.run("consume -t t -e -J", "").out;
+    for (name, partitions) in [("same", 6), ("wider", 7)] {
+        cluster.json(&format!("topic create {name} --partitions {partitions}"));
+        let copied = cluster.run(&format!("produce -t {name} -J"), &printed);
+        assert_eq!(
+            copied.err.contains("--repartition"),
+            partitions == 7,
+            "{}",
+            copied.err
+        );
+    }
+}

@@ -1,16 +1,15 @@
 //! Which of a partition's records are done, and so what may be committed.
 
 mod flags;
-mod growth_mark;
 mod metadata;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use kurier_protocol::growth_mark::GrowthMark;
 use kurier_protocol::offset_fetch::StoredOffset;
 
 pub(crate) use flags::DoneFlags;
-pub(crate) use growth_mark::{GrowthMark, StoredWait};
 pub(crate) use metadata::DoneRanges;
 
 use crate::position::LogPosition;

@@ -1,5 +1,5 @@
-use kurier_cluster::{ClientConfig, Security};
 use kurier_cluster::config::{Given, honoured_keys, is_known_key, set};
+use kurier_cluster::{ClientConfig, Security};
 use kurier_protocol::Compression;
 
 use super::Config;

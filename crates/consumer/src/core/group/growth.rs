@@ -32,7 +32,8 @@ use crate::notice::{Notice, NoticeKind};
 /// The pause between a round's questions. It also comes before the first, for a writer that still had
 /// a record for an old partition on its way when it began on the new ones.
 const PAUSE: Duration = Duration::from_millis(500);
-/// A round that gets no further for this long is reported and begun again, in case a log was cut back.
+/// A round that gets no further for this long is reported. It then asks for the ends again, in case a
+/// log was cut back.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 /// The leader's connection may have a Fetch on it.
 const MAX_IN_FLIGHT: usize = 2;
@@ -319,11 +320,14 @@ impl GrowthOrder {
         }
         if round.unasked.is_empty() && round.unfinished.is_empty() {
             round.release(ownership, parts);
-        } else if round.progress.1 + STUCK_AFTER <= parts.now {
-            round.report_stuck(topic, parts);
-        } else {
-            self.rounds.insert(growth, round);
+            return;
         }
+        if round.progress.1 + STUCK_AFTER <= parts.now {
+            round.report_stuck(topic, parts);
+            round.progress.1 = parts.now;
+            round.unasked.extend(round.unfinished.keys());
+        }
+        self.rounds.insert(growth, round);
     }
 }
 
@@ -334,9 +338,12 @@ impl Round {
         for answer in list_offsets::answers(response).filter(|answer| answer.topic == topic) {
             if let Ok(Some(end)) = answer.offset
                 && self.unasked.remove(&answer.partition)
-                && end > 0
             {
-                self.unfinished.insert(answer.partition, end);
+                // An end that is asked for again must not move out, or a slow group would never reach it.
+                let earlier = self.unfinished.remove(&answer.partition);
+                let end = earlier.map_or(end, |earlier| earlier.min(end));
+                self.unfinished
+                    .extend((end > 0).then_some((answer.partition, end)));
             }
         }
         self.unasked.len() < count_before

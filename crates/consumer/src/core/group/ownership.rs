@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use kurier_cluster::{Error, Time, TopicPartition};
+use kurier_protocol::growth_mark::{GrowthMark, StoredWait};
 
 use super::Parts;
 use super::member::Owner;
@@ -12,7 +13,7 @@ use crate::buffer::{BufferId, State};
 use crate::core::partition::PartitionState;
 use crate::notice::{Notice, NoticeKind};
 use crate::position::LogPosition;
-use crate::progress::{CommitPoint, GrowthMark, StoredWait};
+use crate::progress::CommitPoint;
 use crate::report::Undone;
 
 /// Marking a message done wakes nobody, so a revoke looks this often, at first and at most.

@@ -7,6 +7,7 @@ use kurier_cluster::machine::Reply;
 use kurier_cluster::state::MAX_PARTITIONS;
 use kurier_cluster::{Error, ErrorKind, Stage, Time, TopicPartition};
 use kurier_protocol::ErrorCode;
+use kurier_protocol::growth_mark::{GrowthMark, count_before};
 use kurier_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use kurier_protocol::offset_fetch::{self, OffsetsQuery, StoredOffset};
 
@@ -18,7 +19,7 @@ use crate::core::partition::Start;
 use crate::core::request::Completed;
 use crate::notice::{Notice, NoticeKind};
 use crate::position::{LogPosition, Position};
-use crate::progress::{CommitPoint, GrowthMark};
+use crate::progress::CommitPoint;
 use crate::report::GroupMember;
 
 /// What the group has stored for a partition that can now start.
@@ -128,10 +129,8 @@ impl StartingOffsets {
             match answer {
                 Ok(stored) => {
                     let marked = counts.get(&id.topic).filter(|_| stored.is_none());
-                    let old_count =
-                        marked.and_then(|counts| counts.range(..=id.partition).next_back());
                     starts.push(Answer {
-                        old_count: old_count.copied(),
+                        old_count: marked.and_then(|counts| count_before(id.partition, counts)),
                         id,
                         stored,
                     });

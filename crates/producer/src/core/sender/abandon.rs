@@ -179,6 +179,7 @@ impl Sender {
 
     fn diagnose(&mut self, partition: PartitionId, now: Time) -> Diagnosis {
         let metadata_error = self.why_no_metadata(partition.topic);
+        let awaits_old_batches = self.awaits_old_batches(partition);
         let Some(queue) = self.topics.queue(partition) else {
             return Diagnosis {
                 state: String::new(),
@@ -192,6 +193,12 @@ impl Sender {
                 cause: metadata_error.or(own_error),
             };
         };
+        if queue.is_parked && awaits_old_batches {
+            return Diagnosis {
+                state: "the topic has grown, and this new partition waits for an old one's earlier records".to_owned(),
+                cause: self.last_batch_error.clone(),
+            };
+        }
         if queue.is_parked {
             let connection_error = self.cluster.last_error(Peer::AnyBroker);
             return Diagnosis {

@@ -6,30 +6,39 @@
 //! kurier-growth 1 partitions=12 waits-for=6 seconds=240;
 //! ```
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 /// The first words of the mark. The number is the version of the format.
 const FORMAT: &str = "kurier-growth 1";
 
+/// The start of a commit's metadata.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) struct GrowthMark {
+pub struct GrowthMark {
     /// The topic's count when the group first marked this partition. It never changes.
-    pub(crate) partitions: u32,
-    pub(crate) wait: Option<StoredWait>,
+    pub partitions: u32,
+    /// `None` unless the partition is read in step with older ones.
+    pub wait: Option<StoredWait>,
 }
 
 /// A new partition's wait for the older ones.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) struct StoredWait {
+pub struct StoredWait {
     /// How many partitions the topic had before.
-    pub(crate) old_count: u32,
+    pub old_count: u32,
     /// For how much longer writers may still be using that count.
-    pub(crate) seconds: u32,
+    pub seconds: u32,
+}
+
+/// The count that a topic had before `partition` was added, going by the counts in its marks. It is
+/// `None` for a partition that was there from the group's start.
+pub fn count_before(partition: u32, marked_counts: &BTreeSet<u32>) -> Option<u32> {
+    marked_counts.range(..=partition).next_back().copied()
 }
 
 impl GrowthMark {
     /// The mark that `metadata` starts with, if it has one, and the rest of it.
-    pub(crate) fn split_off(metadata: &str) -> (Option<Self>, &str) {
+    pub fn split_off(metadata: &str) -> (Option<Self>, &str) {
         let parsed = metadata.split_once(';');
         match parsed.and_then(|(text, rest)| Some((Self::parse(text)?, rest))) {
             Some((mark, rest)) => (Some(mark), rest),
