@@ -204,13 +204,12 @@ fn what_is_not_offered_is_refused_by_name_and_secrets_stay_out() {
         .set("sasl.oauthbearer.assertion.algorithm", "ES256")
         .create::<BaseProducer>()
         .unwrap();
-    assert!(
-        refusal(&[sasl, bearer, ("sasl.oauthbearer.method", "oidc")])
-            .contains("sasl.oauthbearer.method")
+    let (oidc, secret) = (
+        ("sasl.oauthbearer.method", "oidc"),
+        ("sasl.oauthbearer.client.secret", "hunter2"),
     );
-    assert!(
-        refusal(&[sasl, bearer, ("sasl.oauthbearer.client.secret", "hunter2")]).contains("OIDC")
-    );
+    assert!(refusal(&[sasl, bearer, oidc, secret]).contains("sasl.oauthbearer.token.endpoint.url"));
+    assert!(refusal(&[sasl, bearer, secret]).contains("sasl.oauthbearer.method"));
     assert!(
         refusal(&[("security.protocol", "ssl"), ("ssl.crl.location", "a")])
             .contains("ssl.crl.location")
