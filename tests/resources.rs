@@ -39,6 +39,12 @@ fn threads_and_sockets() -> [usize; 2] {
     ["task", "fd"].map(|of| fs::read_dir(format!("/proc/self/{of}")).unwrap().count())
 }
 
+/// With its `signal` feature, Tokio's first runtime opens a socket pair that the process keeps.
+fn start_tokio_once() {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    drop(runtime.enable_all().build().unwrap());
+}
+
 fn cluster(partitions: u32) -> MockCluster {
     let cluster = MockCluster::builder()
         .brokers(3)
@@ -140,6 +146,7 @@ fn a_thousand_producers_leave_no_thread_or_socket() {
     alone(
         || cluster(3),
         |bootstrap| {
+            start_tokio_once();
             let before = threads_and_sockets();
             for n in 0..1000 {
                 let builder = Producer::builder(bootstrap).linger(millis(0));
