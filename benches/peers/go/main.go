@@ -37,6 +37,16 @@ func pool(size string, count int) [][]byte {
 	return all
 }
 
+func topicNames() (names []string) {
+	if number("topics") == 1 {
+		return []string{flags["topic"]}
+	}
+	for n := range int(number("topics")) {
+		names = append(names, fmt.Sprintf("%s-%d", flags["topic"], n))
+	}
+	return
+}
+
 func cpuSeconds() float64 {
 	var usage syscall.Rusage
 	syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
@@ -48,15 +58,18 @@ func main() {
 		name, value, _ := strings.Cut(argument[2:], "=")
 		flags[name] = value
 	}
-	client, err := kgo.NewClient(
-		kgo.SeedBrokers(strings.Split(flags["bootstrap"], ",")...),
-		kgo.DefaultProduceTopic(flags["topic"]),
-		kgo.ProducerLinger(time.Duration(number("linger-ms"))*time.Millisecond),
-		kgo.ProducerBatchMaxBytes(int32(number("batch-size"))),
-		kgo.ProducerBatchCompression(kgo.NoCompression()),
-		kgo.MaxBufferedBytes(32<<20),
-		kgo.MaxBufferedRecords(int(number("way"))),
-	)
+	options := []kgo.Opt{kgo.SeedBrokers(strings.Split(flags["bootstrap"], ",")...)}
+	if flags["defaults"] != "true" {
+		options = append(options,
+			kgo.ProducerLinger(time.Duration(number("linger-ms"))*time.Millisecond),
+			kgo.ProducerBatchMaxBytes(int32(number("batch-size"))),
+			kgo.ProducerBatchCompression(kgo.NoCompression()),
+			kgo.MaxBufferedBytes(32<<20),
+			kgo.MaxBufferedRecords(int(number("way"))),
+		)
+	}
+	topics := topicNames()
+	client, err := kgo.NewClient(options...)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -73,7 +86,7 @@ func main() {
 		for start, seconds := time.Now(), number(length); time.Since(start).Seconds() < seconds; {
 			for range 256 {
 				record := records.Get().(*kgo.Record)
-				*record = kgo.Record{Key: keys[sent%len(keys)], Value: values[sent%len(values)]}
+				*record = kgo.Record{Topic: topics[sent%len(topics)], Key: keys[sent%len(keys)], Value: values[sent%len(values)]}
 				client.Produce(context.Background(), record, count)
 				sent++
 			}

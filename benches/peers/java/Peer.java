@@ -22,6 +22,7 @@ public class Peer {
             "linger.ms", flags.get("linger-ms"),
             "batch.size", flags.get("batch-size"),
             "partitioner.adaptive.partitioning.enable", !flags.get("way").equals("uniform-sticky")));
+        if (flags.get("defaults").equals("true")) settings.keySet().retainAll(Set.of("bootstrap.servers"));
         if (flags.get("way").equals("round-robin")) settings.put("partitioner.class", RoundRobinPartitioner.class);
         byte[][] keys = pool("key-bytes", 1 << 16), values = pool("value-bytes", 1 << 14);
 

@@ -20,6 +20,13 @@ pub enum Destination {
     Kafka(kurier::Client, u32),
 }
 
+/// What a destination has been sent.
+pub struct Received {
+    pub records: u64,
+    /// Only the counting broker tells this.
+    pub batch_bytes: Option<u64>,
+}
+
 impl Destination {
     /// Points `job` at the new topic.
     pub fn open(kafka: Option<&str>, workload: Workload, job: &mut Job) -> Result<Self> {
@@ -27,8 +34,8 @@ impl Destination {
         let partitions = workload.partitions();
         if let Some(bootstrap) = kafka {
             anyhow::ensure!(
-                job.ca_file.is_none(),
-                "the TLS workloads need the counting broker"
+                job.ca_file.is_none() && job.topics == 1,
+                "the workloads with TLS or many topics need the counting broker"
             );
             job.bootstrap = bootstrap.to_owned();
             let client = Builder::new(bootstrap).build_client()?;
@@ -49,7 +56,9 @@ impl Destination {
             .brokers(BROKERS as _)
             .discard_records(true)
             .start()?;
-        cluster.create_topic(&job.topic, partitions)?;
+        for topic in job.topic_names() {
+            cluster.create_topic(&topic, partitions)?;
+        }
         for broker in 1..=BROKERS {
             cluster.set_latency(broker, workload.reply_delay())?;
         }
@@ -62,16 +71,19 @@ impl Destination {
         Ok(Self::Counting(cluster, tls))
     }
 
-    pub fn finish(self, job: &Job) -> Result<u64> {
+    pub fn finish(self, job: &Job) -> Result<Received> {
         let (client, partitions) = match self {
             Self::Kafka(client, partitions) => (client, partitions),
             Self::Counting(cluster, _tls) => {
                 job.ca_file.iter().try_for_each(std::fs::remove_file)?;
-                return Ok(cluster
-                    .stats(&job.topic)?
-                    .iter()
-                    .map(|stats| stats.records())
-                    .sum());
+                let mut all = Vec::new();
+                for topic in job.topic_names() {
+                    all.extend(cluster.stats(&topic)?);
+                }
+                return Ok(Received {
+                    records: all.iter().map(|stats| stats.records()).sum(),
+                    batch_bytes: Some(all.iter().map(|stats| stats.bytes()).sum()),
+                });
             }
         };
         // Counted by another client than the one under test.
@@ -85,6 +97,9 @@ impl Destination {
                 .1;
         }
         client.delete_topic(&job.topic).wait()?;
-        Ok(received as u64)
+        Ok(Received {
+            records: received as u64,
+            batch_bytes: None,
+        })
     }
 }

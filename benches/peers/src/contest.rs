@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use crate::broker::Destination;
+use crate::broker::{Destination, Received};
 use crate::job::{Job, Measured};
 use crate::peer::{Peer, name_of};
 use crate::report::{self, Entry};
@@ -18,7 +18,7 @@ pub struct Options {
     /// All of them by default.
     #[arg(long, value_delimiter = ',')]
     workloads: Vec<Workload>,
-    /// The Rust clients by default, and with `--kafka` Java and franz-go too.
+    /// By default, every client that can run the workload.
     #[arg(long, value_delimiter = ',')]
     peers: Vec<Peer>,
     #[arg(long, default_value = "apart")]
@@ -30,6 +30,12 @@ pub struct Options {
     seconds: f64,
     #[arg(long, default_value_t = 16384)]
     batch_size: usize,
+    /// Leaves each client's settings at its own defaults.
+    #[arg(long, conflicts_with = "batch_size")]
+    defaults: bool,
+    /// Leaves the heading out, for rows that continue an earlier table.
+    #[arg(long)]
+    no_heading: bool,
     /// A running Kafka, in place of the broker that only counts. Pin it to core 0.
     #[arg(long, value_name = "HOSTS")]
     kafka: Option<String>,
@@ -61,17 +67,20 @@ pub fn chosen<T: Copy>(asked: &[T], usual: &[T]) -> Vec<T> {
 
 pub fn run(options: &Options) -> Result<()> {
     ensure!(options.rounds > 0, "--rounds must be at least 1");
+    let peers = chosen(&options.peers, &Peer::USUAL);
+    if !options.no_heading {
+        report::print_heading(&peers);
+    }
     let mut entries = Vec::new();
     for workload in chosen(&options.workloads, Workload::value_variants()) {
         let job = Job {
             batch_size: options.batch_size,
+            defaults: options.defaults,
             ..workload.job()
         };
         let mut field = Vec::new();
-        for peer in chosen(&options.peers, &Peer::usual(options.kafka.is_some()))
-            .into_iter()
-            .filter(|peer| peer.can_run(&job))
-        {
+        let on_kafka = options.kafka.is_some();
+        for &peer in peers.iter().filter(|peer| peer.can_run(&job, on_kafka)) {
             let job = options.best_way(peer, workload, &job)?;
             field.push(Entry {
                 workload,
@@ -91,7 +100,7 @@ pub fn run(options: &Options) -> Result<()> {
                 runs.push(options.measure(*peer, workload, job.clone(), options.seconds)?);
             }
         }
-        report::print(&field, entries.is_empty());
+        report::print_row(&options.label(workload), &peers, &field);
         entries.extend(field);
     }
     if let Some(path) = &options.json {
@@ -101,6 +110,20 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 impl Options {
+    fn label(&self, workload: Workload) -> String {
+        let cores = match self.cores {
+            Cores::Apart => "",
+            Cores::Together => ", on the broker's core",
+            Cores::Both => ", on two cores",
+        };
+        let broker = match (&self.kafka, self.defaults) {
+            (None, _) => String::new(),
+            (Some(_), true) => ", Kafka, defaults".to_owned(),
+            (Some(_), false) => format!(", Kafka, `batch.size` {}", self.batch_size),
+        };
+        format!("{}{cores}{broker}", name_of(workload))
+    }
+
     fn best_way(&self, peer: Peer, workload: Workload, job: &Job) -> Result<Job> {
         let ways = peer.ways(job);
         let mut tried = Vec::new();
@@ -151,7 +174,10 @@ impl Options {
             .args(job.flags())
             .stderr(Stdio::inherit())
             .output()?;
-        let received = destination.finish(&job)?;
+        let Received {
+            records: received,
+            batch_bytes,
+        } = destination.finish(&job)?;
         ensure!(
             output.status.success(),
             "{name} ended with {}",
@@ -171,6 +197,6 @@ impl Options {
             run.rate(),
             run.cpu_nanos_per_record(),
         );
-        Ok(run)
+        Ok(Measured { batch_bytes, ..run })
     }
 }

@@ -19,6 +19,12 @@ pub struct Job {
     pub bootstrap: String,
     #[arg(long)]
     pub topic: String,
+    /// Above 1, records go in turn to this many topics, named `TOPIC-0` and so on.
+    #[arg(long, default_value_t = 1)]
+    pub topics: usize,
+    /// Whether the client keeps its own defaults, in place of the settings that all clients share.
+    #[arg(long, action = clap::ArgAction::Set, default_value_t = false)]
+    pub defaults: bool,
     /// 0 for no key.
     #[arg(long, default_value_t = 0)]
     pub key_bytes: usize,
@@ -54,6 +60,13 @@ impl Job {
         self.linger_ms == 0
     }
 
+    pub fn topic_names(&self) -> Vec<String> {
+        match self.topics {
+            1 => vec![self.topic.clone()],
+            topics => Vec::from_iter((0..topics).map(|n| format!("{}-{n}", self.topic))),
+        }
+    }
+
     pub fn flags(&self) -> Vec<String> {
         let serde_json::Value::Object(fields) = serde_json::json!(self) else {
             return Vec::new();
@@ -78,6 +91,8 @@ pub struct Measured {
     pub cpu_seconds: f64,
     /// Of one record at a time: the median and the 99th percentile.
     pub latency_micros: Option<(f64, f64)>,
+    /// The bytes of all batches, which the counting broker adds.
+    pub batch_bytes: Option<u64>,
 }
 
 impl Measured {

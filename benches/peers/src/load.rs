@@ -13,6 +13,7 @@ pub struct Load {
     values: Vec<u8>,
     key_bytes: usize,
     value_bytes: usize,
+    topics: usize,
 }
 
 impl Load {
@@ -30,6 +31,7 @@ impl Load {
             values,
             key_bytes: job.key_bytes,
             value_bytes: job.value_bytes,
+            topics: job.topics,
         }
     }
 
@@ -38,6 +40,7 @@ impl Load {
             load: self,
             key_at: 0,
             value_at: 0,
+            topic: 0,
         }
     }
 }
@@ -79,9 +82,20 @@ pub struct Cursor {
     load: &'static Load,
     key_at: usize,
     value_at: usize,
+    topic: usize,
 }
 
 impl Cursor {
+    /// The index of the topic whose turn it is.
+    #[inline]
+    pub fn next_topic(&mut self) -> usize {
+        self.topic += 1;
+        if self.topic == self.load.topics {
+            self.topic = 0;
+        }
+        self.topic
+    }
+
     #[inline]
     pub fn next(&mut self) -> Item {
         fn take(pool: &'static [u8], at: &mut usize, len: usize) -> &'static [u8] {
@@ -94,6 +108,7 @@ impl Cursor {
             values,
             key_bytes,
             value_bytes,
+            ..
         } = self.load;
         Item {
             key: (*key_bytes > 0).then(|| take(keys, &mut self.key_at, *key_bytes)),

@@ -11,6 +11,7 @@ mod load;
 mod peer;
 mod reading;
 mod report;
+mod service;
 mod tls;
 mod workload;
 
@@ -42,6 +43,15 @@ enum Command {
         #[command(flatten)]
         task: reading::Task,
     },
+    /// The contest of quiet services.
+    Service(service::Options),
+    /// One run of one Rust service, for that contest or for a profiler.
+    Serve {
+        #[arg(long)]
+        service: service::Service,
+        #[command(flatten)]
+        plan: service::Plan,
+    },
     /// One run of one Rust producer, for the contest or for a profiler.
     Client {
         #[arg(long)]
@@ -59,6 +69,11 @@ fn main() -> Result<()> {
         Some(Command::Reading(options)) => reading::run(&options),
         Some(Command::Reader { reader, task }) => {
             println!("{}", serde_json::to_string(&reader.read(&task)?)?);
+            Ok(())
+        }
+        Some(Command::Service(options)) => service::run(&options),
+        Some(Command::Serve { service, plan }) => {
+            println!("{}", serde_json::to_string(&service.serve(&plan)?)?);
             Ok(())
         }
         Some(Command::Client { peer, job }) => {

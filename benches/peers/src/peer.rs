@@ -13,14 +13,18 @@ use crate::job::Job;
 pub enum Peer {
     /// Encodes, checksums and writes. It keeps nothing for a retry and gives no results.
     Floor,
+    /// `send`, with the default I/O thread.
     Kurier,
+    /// `send`, with I/O on the caller's runtime.
+    KurierOnRuntime,
+    /// `send_all`, with the default I/O thread.
     KurierSendAll,
     ConfluentKafka,
     Rdkafka,
     Krafka,
     /// It needs `--kafka`, and Kafka's jars in `KURIER_KAFKA_CLASSPATH`.
     Java,
-    /// It needs `--kafka`, and Go.
+    /// It needs Go.
     FranzGo,
     /// These four run only when they are named. They set kurier-rdkafka beside rdkafka.
     RdkafkaThreaded,
@@ -40,39 +44,43 @@ impl Peer {
     /// Whether kurier is judged against it.
     pub fn is_rival(self) -> bool {
         use Peer::*;
-        !matches!(
+        self.is_rust_rival() || matches!(self, Java | FranzGo)
+    }
+
+    pub fn is_rust_rival(self) -> bool {
+        use Peer::*;
+        matches!(
             self,
-            Floor | Kurier | KurierSendAll | DropInThreaded | DropInFutures
+            ConfluentKafka | Rdkafka | Krafka | RdkafkaThreaded | RdkafkaFutures
         )
     }
 
-    pub fn usual(on_kafka: bool) -> Vec<Self> {
-        use Peer::*;
-        let rust = [
-            Floor,
-            Kurier,
-            KurierSendAll,
-            ConfluentKafka,
-            Rdkafka,
-            Krafka,
-        ];
-        rust.into_iter()
-            .chain([Java, FranzGo].into_iter().filter(|_| on_kafka))
-            .collect()
-    }
+    pub const USUAL: [Self; 9] = [
+        Self::Kurier,
+        Self::KurierOnRuntime,
+        Self::KurierSendAll,
+        Self::ConfluentKafka,
+        Self::Rdkafka,
+        Self::Krafka,
+        Self::FranzGo,
+        Self::Java,
+        Self::Floor,
+    ];
 
     /// The JIT compiler needs long.
     pub fn warm_up_seconds(self) -> f64 {
         if self == Self::Java { 8.0 } else { 0.3 }
     }
 
-    pub fn can_run(self, job: &Job) -> bool {
+    pub fn can_run(self, job: &Job, on_kafka: bool) -> bool {
+        let is_one_plain_sender = job.tasks == 1 && job.ca_file.is_none();
+        let is_plain_stream = is_one_plain_sender && job.codec == "none" && !job.one_at_a_time();
         match self {
-            Self::Floor => job.tasks == 1 && job.ca_file.is_none(),
-            Self::KurierSendAll => job.tasks == 1 && !job.one_at_a_time(),
-            Self::Java | Self::FranzGo => {
-                job.tasks == 1 && job.codec == "none" && !job.one_at_a_time()
-            }
+            Self::Floor => is_one_plain_sender && !job.defaults,
+            Self::KurierOnRuntime => !job.defaults,
+            Self::KurierSendAll => job.tasks == 1 && job.topics == 1 && !job.one_at_a_time(),
+            Self::FranzGo => is_plain_stream,
+            Self::Java => is_plain_stream && on_kafka && job.topics == 1,
             _ => true,
         }
     }
@@ -81,14 +89,13 @@ impl Peer {
     pub fn ways(self, job: &Job) -> Vec<(&'static str, u64)> {
         const YIELDS: &[u64] = &[0, 256, 4096];
         let ways: &[(&str, &[u64])] = match self {
-            Self::Floor | Self::Java => &[("", &[0])],
+            Self::Floor | Self::Java | Self::Kurier | Self::KurierSendAll => &[("", &[0])],
+            Self::KurierOnRuntime => &[("callers-runtime", &[256, 4096])],
+            Self::FranzGo if job.defaults => &[("", &[0])],
             // Its limit on buffered records.
             Self::FranzGo => &[("10000", &[0]), ("50000", &[0]), ("1000000", &[0])],
             Self::RdkafkaThreaded | Self::DropInThreaded => &[("threaded", &[0])],
             Self::RdkafkaFutures | Self::DropInFutures => &[("futures", &[0])],
-            Self::Kurier | Self::KurierSendAll => {
-                &[("own-thread", &[0]), ("callers-runtime", &[256, 4096])]
-            }
             Self::Rdkafka if job.one_at_a_time() => &[("futures", &[0])],
             Self::Rdkafka => &[("threaded", &[0]), ("polled", &[0])],
             Self::ConfluentKafka | Self::Krafka => &[("", YIELDS)],

@@ -13,6 +13,10 @@ pub enum Workload {
     Keyed,
     /// Keyed, over 1,000 partitions.
     Wide,
+    /// Keyed, over 10,000 partitions.
+    Widest,
+    /// Keyed, over 1,000 topics of 10 partitions.
+    Topics,
     /// Small, from 64 tasks.
     Tasks,
     /// Small, with replies 2 ms late.
@@ -32,8 +36,14 @@ pub enum Workload {
 }
 
 impl Workload {
+    /// Of each topic.
     pub fn partitions(self) -> u32 {
-        if self == Self::Wide { 1000 } else { 12 }
+        match self {
+            Self::Wide => 1000,
+            Self::Widest => 10_000,
+            Self::Topics => 10,
+            _ => 12,
+        }
     }
 
     pub fn reply_delay(self) -> Duration {
@@ -47,10 +57,10 @@ impl Workload {
             _ => "none",
         };
         Job {
-            key_bytes: if matches!(self, Self::Keyed | Self::Wide) {
-                16
-            } else {
-                0
+            topics: if self == Self::Topics { 1000 } else { 1 },
+            key_bytes: match self {
+                Self::Keyed | Self::Wide | Self::Widest | Self::Topics => 16,
+                _ => 0,
             },
             value_bytes: match self {
                 Self::Lz4 | Self::Zstd => 1 << 10,

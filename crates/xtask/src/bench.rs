@@ -1,6 +1,6 @@
 //! `cargo xtask bench`: every published figure. Nothing else should run meanwhile.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -9,14 +9,14 @@ use crate::kafka::{Cluster, Layout, NEWEST, classpath};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Part {
-    /// The Rust clients, against a broker that only counts
-    Peers,
+    /// Every producer, against a broker that only counts and against Kafka. It needs Go
+    Producing,
     /// kurier-rdkafka against rdkafka
     DropIn,
-    /// Every producer, against Kafka. It needs Go
-    Kafka,
     /// Every consumer, against Kafka. It needs Go
     Reading,
+    /// A service that sends and reads at a steady pace, and then idles. It needs Go
+    Service,
     /// Round-robin against sticky. It redraws the charts in docs/charts
     Partitioners,
 }
@@ -62,38 +62,47 @@ pub fn run(arguments: Arguments) -> Result<()> {
         seconds,
     } = arguments;
     let wants = |part| parts.is_empty() || parts.contains(&part);
-    let contest = |flags: &str| {
-        println!("\n## {flags}\n");
-        peers(&format!("--rounds={rounds} --seconds={seconds} {flags}"))
-    };
-    if wants(Part::Peers) {
-        contest("--cores=apart")?;
-        contest("--cores=both --workloads=tasks")?;
-        contest("--cores=together --workloads=small,keyed")?;
+    let contest =
+        |rounds, flags: &str| peers(&format!("--rounds={rounds} --seconds={seconds} {flags}"));
+    if wants(Part::Producing) {
+        println!("\n## Producing\n");
+        contest(rounds, "--cores=apart")?;
+        // Contention comes and goes between runs, so this row takes more of them.
+        contest(10, "--no-heading --cores=both --workloads=tasks")?;
+        contest(
+            rounds,
+            "--no-heading --cores=together --workloads=small,keyed",
+        )?;
+        let cluster = kafka_on_core_0()?;
+        let kafka = format!("--kafka={} --workloads=small,keyed", cluster.bootstrap());
+        warm_up(&format!("{kafka} --peers=floor --rounds=1 --seconds=8"))?;
+        for settings in ["--defaults", "--batch-size=1000000", "--batch-size=16384"] {
+            contest(rounds, &format!("--no-heading {kafka} {settings}"))?;
+        }
     }
     if wants(Part::DropIn) {
         for way in ["threaded", "futures"] {
-            contest(&format!(
-                "--workloads=small,keyed --peers=rdkafka-{way},drop-in-{way}"
-            ))?;
-        }
-    }
-    if wants(Part::Kafka) {
-        let cluster = kafka_on_core_0()?;
-        let kafka = format!("--kafka={} --workloads=small,keyed", cluster.bootstrap());
-        // The broker's JIT compiler must not be paid for by whoever goes first.
-        peers(&format!("{kafka} --peers=floor --rounds=1 --seconds=8"))?;
-        for bytes in [1_000_000, 16_384] {
-            contest(&format!("{kafka} --batch-size={bytes}"))?;
+            println!("\n## kurier-rdkafka, {way}\n");
+            contest(
+                rounds,
+                &format!("--workloads=small,keyed --peers=rdkafka-{way},drop-in-{way}"),
+            )?;
         }
     }
     if wants(Part::Reading) {
         let cluster = kafka_on_core_0()?;
         let reading = format!("reading --kafka={}", cluster.bootstrap());
-        // This fills the topics, and warms the broker up. Its figures are not kept.
-        peers(&format!("{reading} --readers=floor,kurier --rounds=1"))?;
+        // This also fills the topics.
+        warm_up(&format!("{reading} --readers=floor,kurier --rounds=1"))?;
         println!("\n## Reading\n");
         peers(&format!("{reading} --rounds={rounds}"))?;
+    }
+    if wants(Part::Service) {
+        let cluster = kafka_on_core_0()?;
+        let service = format!("service --kafka={}", cluster.bootstrap());
+        warm_up(&format!("{service} --services=kurier --rounds=4"))?;
+        println!("\n## A quiet service\n");
+        peers(&format!("{service} --rounds={rounds}"))?;
     }
     if wants(Part::Partitioners) {
         for (name, flags) in STUDIES {
@@ -134,11 +143,20 @@ fn release(folder: &str, flags: &str) -> Command {
 }
 
 fn peers(flags: &str) -> Result<()> {
+    crate::run(&mut peers_command(flags)?)
+}
+
+/// A run whose table is not kept, so that whoever goes first does not pay for the broker's JIT compiler.
+fn warm_up(flags: &str) -> Result<()> {
+    crate::run(peers_command(flags)?.stdout(Stdio::null()))
+}
+
+fn peers_command(flags: &str) -> Result<Command> {
     let mut command = release("benches/peers", flags);
     if flags.contains("--kafka") {
         command.env("KURIER_KAFKA_CLASSPATH", classpath(NEWEST)?);
     }
-    crate::run(&mut command)
+    Ok(command)
 }
 
 fn study(name: &str, flags: &str) -> Result<()> {

@@ -55,6 +55,7 @@ func main() {
 	topic := flag.String("topic", "", "")
 	wanted := flag.Int("records", 0, "")
 	way := flag.String("way", "", "")
+	output := flag.String("output", "", "")
 	flag.Parse()
 	options := []kgo.Opt{kgo.SeedBrokers(*bootstrap), kgo.ConsumerGroup(rand.Text()), kgo.ConsumeTopics(*topic)}
 	if strings.HasSuffix(*way, "small-fetches") {
@@ -64,30 +65,53 @@ func main() {
 	if isPooled {
 		options = append(options, kgo.WithPools(new(pools)))
 	}
-	client, err := kgo.NewClient(options...)
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer client.Close()
 	var records, sum int
 	var start time.Time
 	var cpu float64
+	tally := func(record *kgo.Record) {
+		if records == 0 {
+			start, cpu = time.Now(), cpuSeconds()
+		}
+		records++
+		sum += int(record.Offset) + len(record.Key) + len(record.Value)
+	}
+	finish := func() {
+		fmt.Printf(`{"records":%d,"sum":%d,"seconds":%f,"cpu_seconds":%f}`+"\n",
+			records, sum, time.Since(start).Seconds(), cpuSeconds()-cpu)
+	}
+	if *output != "" {
+		transformer := newTransformer(options, *output)
+		defer transformer.session.Close()
+		for records < *wanted {
+			transformer.transact(func(record *kgo.Record) {
+				tally(record)
+				transformer.send(record)
+				if isPooled {
+					record.Recycle()
+				}
+			}, func() bool { return records < *wanted })
+		}
+		finish()
+		return
+	}
+	client, err := kgo.NewClient(options...)
+	check(err)
+	defer client.Close()
 	for records < *wanted {
 		fetches := client.PollFetches(context.Background())
-		if err := fetches.Err(); err != nil {
-			log.Fatal(err)
-		}
+		check(fetches.Err())
 		fetches.EachRecord(func(record *kgo.Record) {
-			if records == 0 {
-				start, cpu = time.Now(), cpuSeconds()
-			}
-			records++
-			sum += int(record.Offset) + len(record.Key) + len(record.Value)
+			tally(record)
 			if isPooled {
 				record.Recycle()
 			}
 		})
 	}
-	fmt.Printf(`{"records":%d,"sum":%d,"seconds":%f,"cpu_seconds":%f}`+"\n",
-		records, sum, time.Since(start).Seconds(), cpuSeconds()-cpu)
+	finish()
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
 }

@@ -10,7 +10,7 @@ use super::{Client, count_success};
 use crate::job::{BUFFER_BYTES, IN_FLIGHT, Job, MAX_REQUEST_BYTES, ZSTD_LEVEL};
 use crate::load::Cursor;
 
-pub struct Confluent(KafkaProducer<Vec<u8>, Vec<u8>>, String);
+pub struct Confluent(KafkaProducer<Vec<u8>, Vec<u8>>, Vec<String>);
 
 impl Confluent {
     pub fn new(job: &Job) -> Result<Self> {
@@ -29,6 +29,9 @@ impl Confluent {
             ("compression.type", job.codec.clone()),
             ("compression.zstd.level", ZSTD_LEVEL.to_string()),
         ];
+        if job.defaults {
+            settings.truncate(1);
+        }
         if let Some(ca) = &job.ca_file {
             settings.extend([
                 ("security.protocol", "SSL".into()),
@@ -46,12 +49,16 @@ impl Confluent {
             ByteArraySerializer::new(),
             ByteArraySerializer::new(),
         )?;
-        Ok(Self(producer, job.topic.clone()))
+        Ok(Self(producer, job.topic_names()))
     }
 
     fn next(&self, load: &mut Cursor) -> ProducerRecord<&'static [u8], &'static [u8]> {
         let item = load.next();
-        ProducerRecord::with_key(self.1.clone(), item.key, Some(item.value))
+        ProducerRecord::with_key(
+            self.1[load.next_topic()].clone(),
+            item.key,
+            Some(item.value),
+        )
     }
 }
 

@@ -9,10 +9,14 @@ use super::{Client, peek};
 use crate::job::{BUFFER_BYTES, IN_FLIGHT, Job, MAX_REQUEST_BYTES, ZSTD_LEVEL};
 use crate::load::Cursor;
 
-pub struct Krafka(Producer, String);
+pub struct Krafka(Producer, Vec<String>);
 
 impl Krafka {
     pub async fn new(job: &Job) -> Result<Self> {
+        if job.defaults {
+            let kafka = Kafka::builder(&job.bootstrap).connect().await?;
+            return Ok(Self(kafka.producer().build().await?, job.topic_names()));
+        }
         let mut builder = Kafka::builder(&job.bootstrap).max_in_flight_requests(IN_FLIGHT);
         if let Some(ca) = &job.ca_file {
             let tls = TlsConfig::new().with_ca_cert(ca.to_string_lossy());
@@ -31,7 +35,7 @@ impl Krafka {
                 "zstd" => Compression::Zstd,
                 _ => Compression::None,
             });
-        Ok(Self(producer.build().await?, job.topic.clone()))
+        Ok(Self(producer.build().await?, job.topic_names()))
     }
 }
 
@@ -40,7 +44,7 @@ impl Client for Krafka {
 
     async fn send(&self, load: &mut Cursor) -> Result<DeliveryHandle> {
         let (key, value) = load.next().shared();
-        let record = Record::new(self.1.as_str(), value);
+        let record = Record::new(self.1[load.next_topic()].as_str(), value);
         let record = match key {
             Some(key) => record.key(key),
             None => record,

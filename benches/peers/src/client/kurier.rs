@@ -7,21 +7,24 @@ use super::{Client, peek};
 use crate::job::{BUFFER_BYTES, IN_FLIGHT, Job, MAX_REQUEST_BYTES};
 use crate::load::Cursor;
 
-pub struct OneByOne(Producer, Topic);
+pub struct OneByOne(Producer, Vec<Topic>);
 
 impl OneByOne {
     pub fn new(job: &Job) -> Result<Self> {
-        let mut builder = Producer::builder(&job.bootstrap)
-            .idempotence(true)
-            .linger(Duration::from_millis(job.linger_ms))
-            .batch_size(job.batch_size)
-            .buffer_memory(BUFFER_BYTES)
-            .max_request_size(MAX_REQUEST_BYTES)
-            .set(
-                "max.in.flight.requests.per.connection",
-                IN_FLIGHT.to_string(),
-            )
-            .set("compression.type", &job.codec);
+        let mut builder = Producer::builder(&job.bootstrap);
+        if !job.defaults {
+            builder = builder
+                .idempotence(true)
+                .linger(Duration::from_millis(job.linger_ms))
+                .batch_size(job.batch_size)
+                .buffer_memory(BUFFER_BYTES)
+                .max_request_size(MAX_REQUEST_BYTES)
+                .set(
+                    "max.in.flight.requests.per.connection",
+                    IN_FLIGHT.to_string(),
+                )
+                .set("compression.type", &job.codec);
+        }
         if job.way == "callers-runtime" {
             builder = builder.runtime(tokio::runtime::Handle::current());
         }
@@ -31,8 +34,10 @@ impl OneByOne {
                 .set("ssl.ca.location", ca.to_string_lossy());
         }
         let producer = builder.build()?;
-        let topic = producer.topic(&job.topic)?;
-        Ok(Self(producer, topic))
+        let names = job.topic_names();
+        let topics = names.iter().map(|name| producer.topic(name));
+        let topics = topics.collect::<Result<_, _>>()?;
+        Ok(Self(producer, topics))
     }
 }
 
@@ -46,7 +51,7 @@ impl Client for OneByOne {
     type Pending = Receipt;
 
     async fn send(&self, load: &mut Cursor) -> Result<Receipt> {
-        Ok(self.1.send(next(load)).await?)
+        Ok(self.1[load.next_topic()].send(next(load)).await?)
     }
 
     fn look(&self, receipt: &mut Receipt) -> Option<u64> {
@@ -77,7 +82,7 @@ impl Client for InBulk {
 
     async fn send(&self, load: &mut Cursor) -> Result<Receipts> {
         let records: [_; Self::RECORDS_PER_SEND as usize] = std::array::from_fn(|_| next(load));
-        Ok(self.0.1.send_all(&records).await?)
+        Ok(self.0.1[0].send_all(&records).await?)
     }
 
     fn look(&self, receipts: &mut Receipts) -> Option<u64> {

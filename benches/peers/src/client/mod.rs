@@ -68,7 +68,9 @@ pub fn run(peer: Peer, job: Job) -> Result<Measured> {
                 let mut floor = floor::Floor::connect(job, load)?;
                 measure(job, async |until| floor.run(until)).await
             }
-            Peer::Kurier => drive(kurier::OneByOne::new(job)?, job, load).await,
+            Peer::Kurier | Peer::KurierOnRuntime => {
+                drive(kurier::OneByOne::new(job)?, job, load).await
+            }
             Peer::KurierSendAll => drive(kurier::InBulk::new(job)?, job, load).await,
             Peer::ConfluentKafka => drive(confluent::Confluent::new(job)?, job, load).await,
             Peer::Krafka => drive(krafka::Krafka::new(job).await?, job, load).await,
@@ -106,6 +108,7 @@ async fn measure(
         seconds,
         cpu_seconds,
         latency_micros: micros(50).zip(micros(99)),
+        batch_bytes: None,
     })
 }
 

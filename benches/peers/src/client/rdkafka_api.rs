@@ -27,8 +27,11 @@ pub async fn run(job: &'static Job, load: &'static Load) -> Result<Measured> {
 
 fn config(job: &Job) -> ClientConfig {
     let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", &job.bootstrap);
+    if job.defaults {
+        return config;
+    }
     config
-        .set("bootstrap.servers", &job.bootstrap)
         .set("acks", "all")
         .set("enable.idempotence", "true")
         .set("linger.ms", job.linger_ms.to_string())
@@ -63,19 +66,19 @@ impl ProducerContext for Counting {
     }
 }
 
-fn next<'a>(topic: &'a str, load: &mut Cursor) -> BaseRecord<'a, [u8], [u8]> {
-    let item = load.next();
+fn next<'a>(topics: &'a [String], load: &mut Cursor) -> BaseRecord<'a, [u8], [u8]> {
+    let (topic, item) = (&topics[load.next_topic()], load.next());
     BaseRecord { key: item.key, ..BaseRecord::to(topic).payload(item.value) }
 }
 
 /// A producer whose results go to a callback; `$when_full` makes room.
 macro_rules! with_callback {
     ($name:ident, $producer:ident, $when_full:expr) => {
-        pub struct $name($producer<Counting>, String);
+        pub struct $name($producer<Counting>, Vec<String>);
 
         impl $name {
             pub fn new(job: &Job) -> Result<Self> {
-                Ok(Self(config(job).create_with_context(Counting)?, job.topic.clone()))
+                Ok(Self(config(job).create_with_context(Counting)?, job.topic_names()))
             }
         }
 
@@ -118,11 +121,11 @@ with_callback!(Polled, BaseProducer, |producer: &BaseProducer<Counting>| {
     producer.poll(Duration::from_millis(2))
 });
 
-pub struct Futures(FutureProducer, String);
+pub struct Futures(FutureProducer, Vec<String>);
 
 impl Futures {
     pub fn new(job: &Job) -> Result<Self> {
-        Ok(Self(config(job).create()?, job.topic.clone()))
+        Ok(Self(config(job).create()?, job.topic_names()))
     }
 }
 
@@ -130,9 +133,9 @@ impl Client for Futures {
     type Pending = DeliveryFuture;
 
     async fn send(&self, load: &mut Cursor) -> Result<DeliveryFuture> {
-        let item = load.next();
+        let (topic, item) = (&self.1[load.next_topic()], load.next());
         let mut record =
-            FutureRecord { key: item.key, ..FutureRecord::to(&self.1).payload(item.value) };
+            FutureRecord { key: item.key, ..FutureRecord::to(topic).payload(item.value) };
         loop {
             match self.0.send_result(record) {
                 Err((FULL, refused)) => record = refused,

@@ -1,9 +1,10 @@
+use std::cell::RefCell;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kurier::Consumer;
+use kurier::{Consumer, ExactlyOnce, Message, Producer, Record, Transaction};
 
-use super::tally::{Reading, Tally, Task, new_group};
+use super::tally::{Reading, Tally, Task, capitalize, new_group};
 
 fn consumer(task: &Task) -> Result<Consumer> {
     let builder = Consumer::builder(&task.bootstrap).group(new_group());
@@ -38,4 +39,33 @@ pub async fn by_batch(task: &Task) -> Result<Reading> {
         batch.done();
     }
     finish(tally, consumer).await
+}
+
+pub async fn exactly_once(task: &Task) -> Result<Reading> {
+    let producer = Producer::builder(&task.bootstrap).transactional_id(new_group());
+    let producer = producer.build()?;
+    let output = producer.topic(&task.output)?;
+    let input = Consumer::builder(&task.bootstrap).group(new_group());
+    let transformer = ExactlyOnce::new(input.subscribe([&task.topic]), producer)?;
+    let consumer = transformer.consumer().clone();
+    let tally = RefCell::new(Tally::new(task));
+    let mut capitals = Vec::new();
+    let running = transformer.run(async |message: &Message, transaction: &Transaction| {
+        let (key, value) = (message.key(), message.value());
+        tally.borrow_mut().add(message.offset(), key, value);
+        capitalize(value, &mut capitals);
+        let record = Record::from_parts(key, Some(&capitals));
+        transaction.send(&output, record).await.map(drop)
+    });
+    let is_committed = || consumer.lag().iter().all(|lag| lag.records() == Some(0));
+    let committed = async {
+        while tally.borrow().wants_more() || !is_committed() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::select! {
+        ended = running => anyhow::bail!("the loop ended early: {ended:?}"),
+        () = committed => {}
+    }
+    finish(tally.into_inner(), consumer).await
 }

@@ -3,6 +3,7 @@
 mod confluent;
 mod floor;
 mod kurier;
+mod output;
 mod reader;
 mod tally;
 mod topic;
@@ -21,7 +22,8 @@ use clap::ValueEnum;
 
 use crate::contest::{chosen, pin};
 use crate::peer::name_of;
-use crate::report::typical;
+use crate::report::{cost_cell, gain_cell, print_cells, print_columns, typical};
+use output::Output;
 pub use reader::Reader;
 use tally::Reading;
 pub use tally::Task;
@@ -55,15 +57,13 @@ struct Entry {
 pub fn run(options: &Options) -> Result<()> {
     ensure!(options.rounds > 0, "--rounds must be at least 1");
     pin(&[1])?;
-    println!(
-        "| Workload | Client | Thousand records a second | CPU ns a record \
-         | Records per CPU-second, against the best peer |"
-    );
-    println!("|---|---|--:|--:|--:|");
+    let readers = chosen(&options.readers, Reader::value_variants());
+    let gains = ["Gain by message", "Gain by batch"].map(str::to_owned);
+    print_columns(readers.iter().copied().map(name_of).chain(gains).collect());
     for workload in chosen(&options.workloads, Workload::value_variants()) {
         let task = workload.fill(&options.kafka)?;
         let mut entries = Vec::new();
-        for reader in chosen(&options.readers, Reader::value_variants()) {
+        for &reader in readers.iter().filter(|reader| reader.can_run(&task)) {
             entries.push(Entry {
                 reader,
                 task: best_way(reader, &task)?,
@@ -78,7 +78,7 @@ pub fn run(options: &Options) -> Result<()> {
             }
         }
         check_agreement(&entries)?;
-        print(workload, &entries);
+        print(workload, &readers, &entries);
     }
     Ok(())
 }
@@ -100,6 +100,9 @@ fn best_way(reader: Reader, task: &Task) -> Result<Task> {
 
 fn measure(reader: Reader, task: &Task) -> Result<Reading> {
     let name = format!("{} on {}", name_of(reader), task.topic);
+    let mut task = task.clone();
+    let written = task.is_exactly_once().then(|| Output::create(&mut task));
+    let written = written.transpose()?;
     let mut command = reader.command()?;
     let output = command
         .args(task.flags())
@@ -111,6 +114,14 @@ fn measure(reader: Reader, task: &Task) -> Result<Reading> {
         output.status
     );
     let run: Reading = serde_json::from_slice(&output.stdout)?;
+    if let Some(written) = written {
+        let stored = written.count_and_delete()?;
+        ensure!(
+            stored == run.records,
+            "{name} read {}, and committed {stored}",
+            run.records
+        );
+    }
     eprintln!(
         "{name} {}: {:.0} a second, {:.0} ns each",
         task.way,
@@ -134,21 +145,18 @@ fn check_agreement(entries: &[Entry]) -> Result<()> {
     Ok(())
 }
 
-fn print(workload: Workload, entries: &[Entry]) {
-    let cpu_of = |entry: &Entry| typical(entry.runs.iter().map(Reading::cpu_nanos_per_record));
-    let rivals = entries.iter().filter(|entry| entry.reader.is_rival());
-    let best = rivals.map(|entry| cpu_of(entry).0).reduce(f64::min);
-    for entry in entries {
-        let (rate, rate_range) = typical(entry.runs.iter().map(Reading::rate));
-        let (cpu, cpu_range) = cpu_of(entry);
-        let gain = best.map(|best| format!("{:.2}×", best / cpu));
-        println!(
-            "| {} | {}, {} | {:.0} ({rate_range:.0}%) | {cpu:.0} ({cpu_range:.0}%) | {} |",
-            name_of(workload),
-            name_of(entry.reader),
-            entry.task.way,
-            rate / 1000.0,
-            gain.unwrap_or_default(),
-        );
-    }
+fn print(workload: Workload, readers: &[Reader], entries: &[Entry]) {
+    let entry_of = |reader| entries.iter().find(|entry| entry.reader == reader);
+    let cpu = |entry: &Entry| typical(entry.runs.iter().map(Reading::cpu_nanos_per_record));
+    let rate = |entry: &Entry| typical(entry.runs.iter().map(Reading::rate)).0;
+    let cells = readers.iter().map(|&reader| {
+        let cell = entry_of(reader).map(|entry| cost_cell(cpu(entry), rate(entry)));
+        cell.unwrap_or_default()
+    });
+    let gains = [Reader::Kurier, Reader::KurierBatch].map(|own| {
+        let rivals = entries.iter().filter(|entry| entry.reader.is_rival());
+        let own = entry_of(own).map(|entry| cpu(entry).0);
+        gain_cell(own, rivals.map(|entry| cpu(entry).0))
+    });
+    print_cells(&name_of(workload), cells.chain(gains));
 }

@@ -10,8 +10,6 @@ use crate::peer::{go_program, java_program, name_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Reader {
-    /// Fetches into one buffer, checks each batch and walks its records, with no group.
-    Floor,
     /// `recv` and `done`.
     Kurier,
     /// `recv_batch` and `done`.
@@ -27,6 +25,8 @@ pub enum Reader {
     Java,
     /// It needs Go.
     FranzGo,
+    /// Fetches into one buffer, checks each batch and walks its records, with no group.
+    Floor,
 }
 
 impl Reader {
@@ -36,6 +36,12 @@ impl Reader {
             self,
             Self::Floor | Self::Kurier | Self::KurierBatch | Self::DropInPoll | Self::DropInStream
         )
+    }
+
+    pub(super) fn can_run(self, task: &Task) -> bool {
+        use Reader::*;
+        !task.is_exactly_once()
+            || matches!(self, Kurier | RdkafkaPoll | DropInPoll | Java | FranzGo)
     }
 
     /// kurier is measured only with its defaults.
@@ -64,6 +70,10 @@ impl Reader {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().build()?;
         match self {
+            _ if !self.can_run(task) => bail!("that client has no exactly-once program"),
+            Self::Kurier if task.is_exactly_once() => runtime.block_on(kurier::exactly_once(task)),
+            Self::RdkafkaPoll if task.is_exactly_once() => with_rdkafka::exactly_once(task),
+            Self::DropInPoll if task.is_exactly_once() => with_drop_in::exactly_once(task),
             Self::Floor => floor::read(task),
             Self::Kurier => runtime.block_on(kurier::by_message(task)),
             Self::KurierBatch => runtime.block_on(kurier::by_batch(task)),

@@ -1,12 +1,15 @@
 //! What a reader is asked to do, and what it answers. The Java and Go readers follow the same form.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cpu_time::ProcessTime;
 use serde::{Deserialize, Serialize};
 
 /// The `fetch.max.bytes` of the way named `small-fetches`. It is kurier's default.
 pub const SMALL_FETCH_BYTES: usize = 4 << 20;
+
+/// How long each transaction takes records. It is kurier's default.
+pub const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Task {
@@ -20,6 +23,9 @@ pub struct Task {
     /// Which of its ways of working the client uses: see `Reader::ways`.
     #[arg(long, default_value = "defaults")]
     pub way: String,
+    /// If this is given, each record goes there in capitals, in a transaction with its offset.
+    #[arg(long, default_value = "")]
+    pub output: String,
 }
 
 impl Task {
@@ -34,12 +40,17 @@ impl Task {
         self.way.ends_with("small-fetches")
     }
 
-    pub fn flags(&self) -> [String; 4] {
+    pub fn is_exactly_once(&self) -> bool {
+        !self.output.is_empty()
+    }
+
+    pub fn flags(&self) -> [String; 5] {
         [
             format!("--bootstrap={}", self.bootstrap),
             format!("--topic={}", self.topic),
             format!("--records={}", self.records),
             format!("--way={}", self.way),
+            format!("--output={}", self.output),
         ]
     }
 }
@@ -66,6 +77,13 @@ impl Reading {
     pub fn cpu_nanos_per_record(&self) -> f64 {
         self.cpu_seconds * 1e9 / self.records as f64
     }
+}
+
+/// The transform of the exactly-once workload.
+#[inline]
+pub fn capitalize(value: Option<&[u8]>, capitals: &mut Vec<u8>) {
+    capitals.clear();
+    capitals.extend(value.unwrap_or_default().iter().map(u8::to_ascii_uppercase));
 }
 
 /// A reading that is under way.

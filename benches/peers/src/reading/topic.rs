@@ -20,6 +20,8 @@ pub enum Workload {
     Sparse,
     /// 1.5 million records of 1 KiB of JSON, with lz4.
     Lz4,
+    /// 3 million keyed records, which are transformed and written to another topic exactly once.
+    ExactlyOnce,
 }
 
 impl Workload {
@@ -27,6 +29,7 @@ impl Workload {
         match self {
             Self::Keyed => 10_000_000,
             Self::Wide => 6_000_000,
+            Self::ExactlyOnce => 3_000_000,
             Self::Sparse | Self::Lz4 => 1_500_000,
         }
     }
@@ -34,7 +37,7 @@ impl Workload {
     /// The producing workload whose records and partitions the topic has.
     fn written_as(self) -> crate::workload::Workload {
         match self {
-            Self::Keyed | Self::Sparse => crate::workload::Workload::Keyed,
+            Self::Keyed | Self::Sparse | Self::ExactlyOnce => crate::workload::Workload::Keyed,
             Self::Wide => crate::workload::Workload::Wide,
             Self::Lz4 => crate::workload::Workload::Lz4,
         }
@@ -47,6 +50,10 @@ impl Workload {
             topic: format!("peers-reading-{}", name_of(self)),
             records: self.records(),
             way: String::new(),
+            output: match self {
+                Self::ExactlyOnce => "peers-output".to_owned(),
+                _ => String::new(),
+            },
         };
         let partitions = self.written_as().partitions();
         let client = Builder::new(bootstrap).build_client()?;
