@@ -262,3 +262,50 @@ fn input_is_not_copied_twice_when_its_partition_is_lost_and_comes_back_in_the_sa
     runtime.block_on(run).unwrap().unwrap();
     assert_eq!(mock.committed_records("copies").unwrap().len(), 3);
 }
+
+#[tokio::test]
+async fn an_exactly_once_transform_that_turns_slow_still_commits_often_and_skips_nothing() {
+    const QUICK: i64 = 600;
+    const SLOW: i64 = 40;
+    let cluster = kurier_mock::MockCluster::builder()
+        .auto_create_topics(1)
+        .start()
+        .unwrap();
+    let builder = || kurier::Producer::builder(cluster.bootstrap());
+    let filler = builder().linger(PATIENCE).build().unwrap();
+    let input = filler.topic("in").unwrap();
+    for number in 0..QUICK + SLOW {
+        input.try_send(Record::new(&number.to_be_bytes())).unwrap();
+    }
+    filler.flush().await.unwrap();
+
+    let producer = builder().transactional_id("copier").build().unwrap();
+    let output = producer.topic("out").unwrap();
+    let reading = kurier::Consumer::builder(cluster.bootstrap()).group("copiers");
+    let copier = ExactlyOnce::new(reading.subscribe(["in"]), producer).unwrap();
+    let committed = || cluster.committed_records("out").unwrap_or_default();
+    let running = copier.run(async |message: &Message, transaction: &Transaction| {
+        if message.offset() >= QUICK {
+            // A transaction ends within 200 ms, which is time for five of these records.
+            let first_uncommitted = (committed().len() as i64).max(QUICK);
+            assert!(message.offset() - first_uncommitted <= 5);
+            tokio::time::sleep(millis(40)).await;
+        }
+        let record = Record::from_parts(None, message.value());
+        transaction.send(&output, record).await.map(drop)
+    });
+    let copied = async {
+        while (committed().len() as i64) < QUICK + SLOW {
+            tokio::time::sleep(millis(10)).await;
+        }
+    };
+    tokio::select! {
+        ended = running => panic!("the loop ended: {ended:?}"),
+        copied = timeout(PATIENCE, copied) => copied.unwrap(),
+    }
+    let number_of = |value: &[u8]| i64::from_be_bytes(value.try_into().unwrap());
+    let numbers = committed()
+        .into_iter()
+        .map(|record| number_of(record.value().unwrap()));
+    assert_eq!(Vec::from_iter(numbers), Vec::from_iter(0..QUICK + SLOW));
+}

@@ -16,6 +16,13 @@ use crate::running::{CLOSE_TIMEOUT, require_tokio};
 
 /// How often a member that is joining is asked whether it has its new generation.
 const JOIN_POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// Records are taken several at a time while they are transformed within [`QUICK_RUN`], so that
+/// they share the cost of the taking.
+const MAX_RUN_RECORDS: usize = 512;
+const QUICK_RUN: Duration = Duration::from_millis(1);
+/// A transform that has turned slow may run this far past the commit interval to finish the records
+/// that were taken. The rest are then read again.
+const MAX_OVERRUN: Duration = Duration::from_millis(100);
 
 /// Turns a group's records into other records, so that readers of committed records see the output
 /// of each input exactly once.
@@ -30,6 +37,13 @@ pub struct ExactlyOnce {
     producer: Producer,
     commit_interval: Duration,
     max_attempts: u32,
+}
+
+/// The records that one transaction has taken from the consumer.
+struct Input {
+    batches: Vec<Batch>,
+    /// Those that it had no time left for. They follow the last of `batches`.
+    left_over: Option<Batch>,
 }
 
 /// Why a transaction did not commit.
@@ -145,15 +159,13 @@ impl ExactlyOnce {
         let mut random = fastrand::Rng::new();
         let mut failures = 0;
         while let Some(first) = poll_fn(|cx| self.consumer.poll_recv_up_to(1, cx)).await? {
-            let mut input = vec![first];
+            let mut input = Input {
+                batches: vec![first],
+                left_over: None,
+            };
             let cause = match self.transact(&mut input, transform).await {
                 Ok(()) => {
-                    for batch in input {
-                        batch.done();
-                        if !batch.is_current() {
-                            self.consumer.note_committed(&batch);
-                        }
-                    }
+                    self.finish(input);
                     failures = 0;
                     continue;
                 }
@@ -166,7 +178,7 @@ impl ExactlyOnce {
                 return Err(cause.retold(message));
             }
             tracing::warn!(%cause, "a transaction was aborted, so its input is read again");
-            for batch in input {
+            for batch in input.batches {
                 self.consumer.rewind(&batch);
             }
             tokio::time::sleep(backoff.after(failures, &mut random)).await;
@@ -174,35 +186,67 @@ impl ExactlyOnce {
         Ok(())
     }
 
+    /// The input's transaction has committed.
+    fn finish(&self, input: Input) {
+        for batch in input.batches {
+            batch.done();
+            if !batch.is_current() {
+                self.consumer.note_committed(&batch);
+            }
+        }
+        if let Some(left_over) = input.left_over {
+            self.consumer.rewind(&left_over);
+        }
+    }
+
     /// `input` starts with one record, and gains each further one that is taken from the consumer.
     async fn transact<E: fmt::Display>(
         &self,
-        input: &mut Vec<Batch>,
+        input: &mut Input,
         transform: &mut impl AsyncFnMut(&Message, &Transaction) -> Result<(), E>,
     ) -> Result<(), Failure> {
         let transaction = self.producer.transaction().await?;
         let begun_at = Instant::now();
-        let mut transformed = 0;
-        while let Some(batch) = input.get(transformed) {
+        let give_up_after = self.commit_interval.saturating_add(MAX_OVERRUN);
+        let mut elapsed = Duration::ZERO;
+        let mut run_records = 1;
+        while let Some(batch) = input.batches.last_mut() {
+            let run_began = elapsed;
+            let mut transformed = 0;
             for message in batch.messages() {
                 let outcome = transform(&message, &transaction).await;
                 outcome.map_err(|error| transform_failure(&message, &error))?;
+                transformed += 1;
+                elapsed = begun_at.elapsed();
+                if elapsed >= give_up_after {
+                    break;
+                }
             }
-            transformed += 1;
-            if begun_at.elapsed() < self.commit_interval {
-                input.extend(self.take_if_waiting()?);
+            input.left_over = batch.split_off(transformed);
+            if elapsed >= self.commit_interval {
+                break;
+            }
+            let was_quick = elapsed - run_began < QUICK_RUN;
+            run_records = if was_quick {
+                MAX_RUN_RECORDS.min(2 * run_records)
+            } else {
+                1
+            };
+            match self.take_if_waiting(run_records)? {
+                Some(next) => input.batches.push(next),
+                None => break,
             }
         }
-        let member = self.owner_of(input).await?;
+        let member = self.owner_of(&input.batches).await?;
         transaction
-            .send_offsets(offsets_after(input, &member))
+            .send_offsets(offsets_after(&input.batches, &member))
             .await?;
         self.commit(transaction).await
     }
 
-    fn take_if_waiting(&self) -> Result<Option<Batch>, Failure> {
+    fn take_if_waiting(&self, most: usize) -> Result<Option<Batch>, Failure> {
         let mut context = Context::from_waker(Waker::noop());
-        match self.consumer.poll_recv_up_to(1, &mut context) {
+        match self.consumer.poll_recv_up_to(most, &mut context) {
             Poll::Ready(next) => next.map_err(Failure::Fatal),
             Poll::Pending => Ok(None),
         }

@@ -197,6 +197,20 @@ impl Batch {
         self.set.bytes.capacity() + self.set.spans.capacity() * size_of::<RecordSpan>()
     }
 
+    /// Keeps the first `len` records, of which there must be one, and returns any that are left.
+    #[doc(hidden)]
+    pub fn split_off(&mut self, len: usize) -> Option<Self> {
+        let rest = self.indexes.start + len..self.indexes.end;
+        if rest.is_empty() {
+            return None;
+        }
+        self.indexes.end = rest.start;
+        Some(Self {
+            set: self.set.clone(),
+            indexes: rest,
+        })
+    }
+
     pub(crate) fn first_offset(&self) -> i64 {
         self.set.position_of(self.indexes.start).offset
     }
