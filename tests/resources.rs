@@ -94,7 +94,7 @@ fn memory_is_bounded(partitions: u32, metadata_delay: u64, codec: Compression) {
         eprintln!(
             "{partitions} partitions, {codec}: resident memory grew by {grown} KiB, {code} of it code"
         );
-        assert!((16 << 10..(32 + 16) << 10).contains(&(grown - code)));
+        assert!((16 << 10..(32 + 4) << 10).contains(&(grown - code)));
     });
 }
 

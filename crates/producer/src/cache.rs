@@ -5,7 +5,7 @@
 
 use prefetch_index::prefetch_index;
 
-const LINE: usize = 64;
+pub(crate) const LINE: usize = 64;
 
 /// Asks the CPU for `len` bytes from `start`. That is only a hint, so any address is harmless.
 #[inline(always)]

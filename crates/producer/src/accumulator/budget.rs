@@ -17,6 +17,9 @@ const BATCH_OVERHEAD: usize = 1024;
 /// Each is charged for those too.
 const HEAP_GAPS: usize = 512;
 const LARGE_BUDGET: usize = 8 << 20;
+/// A large budget leaves this much, or an eighth of itself if that is less, for the connections
+/// and for what the allocator keeps of the buffers that were outgrown.
+const HEADROOM: usize = 4 << 20;
 const MIN_CAPACITY: usize = 256;
 const SMALL_BUFFER: usize = 8 << 10;
 
@@ -50,6 +53,10 @@ pub(super) enum Shortage {
 pub(crate) struct Budget {
     limit: usize,
     overhead: usize,
+    /// The part of `limit` that batches never get.
+    headroom: usize,
+    /// The most of `limit` that partitions' own state can take from batches.
+    max_partition_state: usize,
     broker_limit: Option<usize>,
     /// Whether staged records have a cap. They need none if sends to a missing topic are refused.
     caps_staging: bool,
@@ -65,6 +72,8 @@ pub(crate) struct Budget {
 struct State {
     used: usize,
     staged: usize,
+    /// The sum of every [`PartitionStateCharge`].
+    partition_state: usize,
     /// The bytes that each account holds. Only accounts with a cap and some bytes are here.
     accounts: BTreeMap<Account, usize>,
     /// Empty buffers, by capacity.
@@ -77,13 +86,13 @@ struct State {
 
 impl Budget {
     pub(super) fn new(config: &Config) -> Self {
-        let mut overhead = BATCH_OVERHEAD;
-        if config.buffer_memory >= LARGE_BUDGET {
-            overhead += HEAP_GAPS;
-        }
+        let limit = config.buffer_memory;
+        let if_large = |bytes| if limit >= LARGE_BUDGET { bytes } else { 0 };
         Self {
-            limit: config.buffer_memory,
-            overhead,
+            limit,
+            overhead: BATCH_OVERHEAD + if_large(HEAP_GAPS),
+            headroom: if_large(HEADROOM.min(limit / 8)),
+            max_partition_state: if_large(limit / 4),
             broker_limit: config.buffer_memory_per_broker,
             caps_staging: !config.trusts_metadata,
             record_limit: config.max_buffered_records,
@@ -102,6 +111,20 @@ impl Budget {
     /// The records that count against the limit on their number, if there is one.
     pub(crate) fn records(&self) -> usize {
         self.records.load(SeqCst)
+    }
+
+    /// What batches and pooled buffers may hold together.
+    fn room(&self, state: &State) -> usize {
+        self.limit - self.headroom - state.partition_state.min(self.max_partition_state)
+    }
+
+    /// Keeps `bytes` from batches, for the state that a topic's partitions have with or without them.
+    pub(crate) fn charge_partition_state(self: &Arc<Self>, bytes: usize) -> PartitionStateCharge {
+        self.state.lock().partition_state += bytes;
+        PartitionStateCharge {
+            bytes,
+            budget: self.clone(),
+        }
     }
 
     /// One topic that does not exist may hold a quarter of the budget, and all of them half.
@@ -144,8 +167,8 @@ impl Budget {
                 return Err(Shortage::Account);
             }
             let limit = match need {
-                Need::Speculative => self.limit / 2,
-                _ => self.limit,
+                Need::Speculative => self.room(&state) / 2,
+                _ => self.room(&state),
             };
             if exceeds(state.used, limit) {
                 return Err(Shortage::Budget);
@@ -168,7 +191,8 @@ impl Budget {
 
     fn grant(self: &Arc<Self>, state: &mut State, len: usize, account: Account) -> Buffer {
         let mut capacity = self.capacity_for(len);
-        if state.used + state.pooled + capacity + self.overhead > self.limit {
+        let room = self.room(state);
+        if state.used + state.pooled + capacity + self.overhead > room {
             // A roomier buffer is better than freeing one to allocate another: allocators keep
             // freed memory for the thread that had it, so the process would outgrow the budget.
             let roomier = capacity..=(2 * capacity).max(SMALL_BUFFER);
@@ -190,7 +214,7 @@ impl Budget {
         if reused.is_some() {
             state.pooled -= charge;
         }
-        state.shrink_pool(self.limit.saturating_sub(state.used), self.overhead);
+        state.shrink_pool(room.saturating_sub(state.used), self.overhead);
         let bytes = reused.unwrap_or_else(|| Vec::with_capacity(capacity));
         Buffer {
             bytes,
@@ -213,7 +237,7 @@ impl Budget {
         if let Account::Staging(_) = account {
             state.staged -= charge;
         }
-        if !state.stopped && state.used + state.pooled + charge <= self.limit {
+        if !state.stopped && state.used + state.pooled + charge <= self.room(&state) {
             bytes.clear();
             state.pooled += charge;
             state.pool.entry(capacity).or_default().push(bytes);
@@ -293,6 +317,19 @@ impl State {
             }
         }
         self.pooled_low = self.pooled_low.min(self.pooled);
+    }
+}
+
+/// See [`Budget::charge_partition_state`]. Batches get the bytes back when this is dropped.
+pub(crate) struct PartitionStateCharge {
+    bytes: usize,
+    budget: Arc<Budget>,
+}
+
+impl Drop for PartitionStateCharge {
+    fn drop(&mut self) {
+        self.budget.state.lock().partition_state -= self.bytes;
+        self.budget.wait_queue.wake_heads();
     }
 }
 

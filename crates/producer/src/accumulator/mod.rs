@@ -33,7 +33,7 @@ use kurier_cluster::{BrokerId, Clock, Error, ErrorKind, Time};
 use tokio::runtime::Handle;
 
 pub(crate) use batch::{BatchId, SealedBatch};
-pub(crate) use budget::{Account, Budget};
+pub(crate) use budget::{Account, Budget, PartitionStateCharge};
 pub(crate) use callback::FailureCallback;
 pub use completion::CompletedBatch;
 pub(crate) use completion::CompletionHook;

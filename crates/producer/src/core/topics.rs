@@ -10,7 +10,9 @@ use kurier_cluster::{Error, Time};
 use super::partition_queue::PartitionQueue;
 use super::recovery_path::{RecoveryCounts, RecoveryPath};
 use super::sequencing::{SequenceState, Sequencing};
-use crate::accumulator::{PartitionId, STAGING, TopicBuffer};
+use crate::accumulator::{
+    Budget, PartitionBuffer, PartitionId, PartitionStateCharge, STAGING, TopicBuffer,
+};
 use crate::cache::prefetch_whole;
 
 /// A partition that is forgotten may come back under a new producer id, which would not fence off a
@@ -33,6 +35,7 @@ pub(super) struct TopicState {
     /// Why the latest metadata was of no use, and when the first such answer in a row was asked for.
     failure: Option<(Error, Time)>,
     used_at: Time,
+    charge: Option<PartitionStateCharge>,
 }
 
 impl TopicState {
@@ -78,6 +81,13 @@ impl TopicState {
             }
         }
         self.buffer.leaders_changed();
+    }
+
+    /// Counts the partitions' buffers and queues against the budget. Ten thousand take megabytes.
+    pub(super) fn charge_for_partitions(&mut self, partitions: u32, budget: &Arc<Budget>) {
+        let buffers = self.buffer.partition_buffers().count() * size_of::<PartitionBuffer>();
+        let queues = partitions as usize * size_of::<PartitionQueue>();
+        self.charge = Some(budget.charge_partition_state(buffers + queues));
     }
 
     fn is_idle(&self) -> bool {
@@ -136,6 +146,7 @@ impl Topics {
             incarnation: None,
             failure: None,
             used_at: now,
+            charge: None,
         }));
     }
 

@@ -62,6 +62,10 @@ pub(crate) struct OutcomeCell {
     pub(crate) deadlock_detector: Option<Arc<DeadlockDetector>>,
 }
 
+// Each receipt writes its cell's reference count, which lies just before the cell. At this size,
+// the counts of two partitions' cells are never in one cache line.
+const _: () = assert!(size_of::<OutcomeCell>() >= crate::cache::LINE);
+
 impl OutcomeCell {
     pub(crate) fn new(deadlock_detector: Option<Arc<DeadlockDetector>>) -> Arc<Self> {
         Arc::new(Self {

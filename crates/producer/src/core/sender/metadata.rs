@@ -144,6 +144,7 @@ impl Sender {
         };
         let partitions = metadata.partition_count();
         topic.take_leaders(metadata, &mut self.recoveries);
+        topic.charge_for_partitions(partitions, &self.accumulator.budget);
         topic.buffer.note_partition_count(partitions);
         if !topic.is_placing {
             match topic.buffer.partition_count() {
