@@ -57,6 +57,46 @@ async fn waiters_are_admitted_in_order_and_a_dropped_send_queues_nothing() {
     assert_eq!(test.values(), values);
 }
 
+/// A task waits for room with `own_sends` sends, ahead of another sender that is never polled again.
+/// Returns how many more records the task can send once its first has been admitted.
+async fn records_in_a_turn(own_sends: usize) -> usize {
+    const ROOM: usize = 2000;
+    let test = backend().topic(1);
+    let (producer, topic) =
+        test.informed_producer(|b| b.set("queue.buffering.max.messages", ROOM.to_string()));
+    let task = tokio::spawn(async move {
+        let record = Record::new("x");
+        let fill = || (0..).take_while(|_| topic.try_send(record).is_ok()).count();
+        test.mock().pause_broker(1).unwrap();
+        assert_eq!(fill(), ROOM);
+        let mut own = Vec::from_iter((0..own_sends).map(|_| Box::pin(topic.send(record))));
+        for send in &mut own {
+            assert!(!poll_once(send.as_mut()));
+        }
+        let mut other = pin!(topic.send(record));
+        std::thread::scope(|scope| {
+            scope.spawn(|| assert!(!poll_once(other.as_mut())));
+        });
+        test.mock().resume_broker(1).unwrap();
+        producer.flush().await.unwrap();
+        own.remove(0).await.unwrap();
+        fill()
+    });
+    task.await.unwrap()
+}
+
+#[tokio::test]
+async fn an_admitted_task_keeps_its_turn_for_a_limited_number_of_records() {
+    // A record that opens or grows a batch counts twice.
+    let records = records_in_a_turn(1).await;
+    assert!((500..=1024).contains(&records), "{records}");
+}
+
+#[tokio::test]
+async fn an_admitted_task_never_passes_a_waiting_send_of_its_own() {
+    assert_eq!(records_in_a_turn(2).await, 0);
+}
+
 #[test]
 fn a_wait_for_room_ends_with_its_cause() {
     let test = backend().topic(1);

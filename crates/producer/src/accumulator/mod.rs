@@ -23,6 +23,7 @@ mod snapshot;
 mod stops;
 mod topic;
 mod transaction;
+mod turns;
 mod wait_queue;
 
 use std::sync::atomic::AtomicU64;

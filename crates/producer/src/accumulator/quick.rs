@@ -73,7 +73,8 @@ impl RecordAccumulator {
         now_millis: i64,
     ) -> Option<Route<'t>> {
         let config = &self.config;
-        let must_wait = self.budget.wait_queue.is_busy() | (topic.staging.held.load(Relaxed) > 0);
+        let must_wait =
+            !self.budget.wait_queue.lets_pass() | (topic.staging.held.load(Relaxed) > 0);
         let is_invalid = record.timestamp_millis().is_some_and(i64::is_negative)
             || config.doubts_partition_of(record);
         if must_wait | config.partitioner.is_some() | is_invalid {
@@ -140,6 +141,8 @@ impl RecordAccumulator {
         let made = accepted(route.target.partition, &open.info.cell, open.count());
         let before = open.len();
         open.push(incoming);
+        // The CPU foresees the writes to only a few dozen buffers, so this asks for the next record's room.
+        open.prefetch_room();
         if let Reason::Sticky(caller) = route.reason {
             state.sticky_bytes = state.sticky_bytes.saturating_add(open.len() - before);
             state.last_caller = caller.id;

@@ -111,7 +111,7 @@ impl RecordAccumulator {
                 Ok(()) => {}
                 Err(Refusal::Invalid(error)) => return Err(error),
                 Err(Refusal::Budget | Refusal::Partition(_)) => {
-                    // A turn in the wait queue is good for one record.
+                    // A waiter sends one record. The rest go on as newcomers, in its turn if it keeps one.
                     let one_more = &records[..=receipts.len()];
                     let send = |origin| self.send_run(to, one_more, now_millis, origin, receipts);
                     self.wait_for_room(to, send).await?;
@@ -254,7 +254,7 @@ impl RecordAccumulator {
         if may_be_too_large || incoming.timestamp < 0 {
             self.check(incoming).map_err(Refusal::Invalid)?;
         }
-        if matches!(origin, Origin::Newcomer) && self.budget.wait_queue.is_busy() {
+        if matches!(origin, Origin::Newcomer) && !self.budget.wait_queue.lets_pass() {
             return Err(Refusal::Budget);
         }
         if !self.budget.take_record() {
@@ -327,7 +327,10 @@ impl RecordAccumulator {
                     Turn::Never(error) => return Poll::Ready(Err(error)),
                 };
                 match attempt(Origin::Waiter(held_at)) {
-                    Ok(done) => return Poll::Ready(Ok(done)),
+                    Ok(done) => {
+                        place.keep_turn();
+                        return Poll::Ready(Ok(done));
+                    }
                     Err(Refusal::Invalid(error)) => return Poll::Ready(Err(error)),
                     Err(Refusal::Budget) => {
                         place.await_budget();

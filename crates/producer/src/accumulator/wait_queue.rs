@@ -3,6 +3,9 @@
 //! Every sender joins the main queue, and only the head of that queue tries for memory. A sender that
 //! is held back only by a cap moves to its partition's own queue, where it blocks nobody but later
 //! senders to that partition.
+//!
+//! A Tokio task that is admitted keeps its turn for more records, until any waiter finds the budget
+//! short. It never passes a waiter of its own, so its records keep their order.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,6 +14,7 @@ use std::task::Waker;
 
 use kurier_cluster::{Error, Time};
 
+use super::turns::{Task, Turns};
 use super::{PartitionId, STAGING, TopicBuffer};
 use crate::sync::{AtomicBool, Mutex, MutexGuard};
 
@@ -21,6 +25,8 @@ pub(crate) struct WaitQueue {
     busy: AtomicBool,
     /// Whether any queue has anyone in it.
     occupied: AtomicBool,
+    /// Turns begin and end only under the lock of `state`.
+    turns: Turns,
 }
 
 type Ticket = u64;
@@ -30,6 +36,7 @@ struct State {
     next: Ticket,
     waiters: BTreeMap<Ticket, Waiter>,
     main: BTreeSet<Ticket>,
+    by_task: BTreeSet<(Task, Ticket)>,
     held: BTreeMap<PartitionId, BTreeSet<Ticket>>,
     /// Why each waiter that was sent away must give up. The reason is kept until it is next polled.
     dismissed: BTreeMap<Ticket, Error>,
@@ -37,6 +44,7 @@ struct State {
 
 struct Waiter {
     waker: Waker,
+    task: Option<Task>,
     deadline: Time,
     topic: Arc<TopicBuffer>,
     /// The partition in whose queue the waiter stands.
@@ -58,17 +66,24 @@ pub(super) struct Place<'a> {
 }
 
 impl WaitQueue {
+    /// Whether the caller's next record may go ahead without joining the queue.
     #[inline]
-    pub(super) fn is_busy(&self) -> bool {
-        self.busy.load(Relaxed)
+    pub(super) fn lets_pass(&self) -> bool {
+        !self.busy.load(Relaxed) || self.turns.take_record()
     }
 
     pub(super) fn join(&self, topic: &Arc<TopicBuffer>, deadline: Time) -> Place<'_> {
+        let task = Task::current();
         let mut state = self.state.lock();
         let ticket = state.next;
         state.next += 1;
+        if let Some(task) = task {
+            self.turns.end(task);
+            state.by_task.insert((task, ticket));
+        }
         let waiter = Waiter {
             waker: Waker::noop().clone(),
+            task,
             deadline,
             topic: topic.clone(),
             held_at: None,
@@ -174,7 +189,9 @@ impl State {
     fn remove(&mut self, ticket: Ticket, wakers: &mut Vec<Waker>) {
         self.leave_main(ticket, wakers);
         self.leave_held(ticket, wakers);
-        self.waiters.remove(&ticket);
+        if let Some(task) = self.waiters.remove(&ticket).and_then(|waiter| waiter.task) {
+            self.by_task.remove(&(task, ticket));
+        }
     }
 }
 
@@ -220,11 +237,26 @@ impl Place<'_> {
         }
     }
 
+    /// The waiter has been admitted. Its task keeps the turn, if the waiter heads the main queue and
+    /// the task has no other.
+    pub(super) fn keep_turn(&self) {
+        let state = self.wait_queue.state.lock();
+        if state.main.first() == Some(&self.ticket)
+            && let Some(task) = state.waiters[&self.ticket].task
+        {
+            let mut own_waiters = state.by_task.range((task, 0)..=(task, Ticket::MAX));
+            if own_waiters.all(|&(_, ticket)| ticket == self.ticket) {
+                self.wait_queue.turns.begin(task);
+            }
+        }
+    }
+
     /// The whole budget is short, so the waiter stands in the main queue, in order of arrival.
     pub(super) fn await_budget(&self) {
         let mut state = self.wait_queue.state.lock();
         if state.waiters.contains_key(&self.ticket) {
             state.main.insert(self.ticket);
+            self.wait_queue.turns.end_all();
             self.wait_queue.publish(&state);
         }
     }

@@ -115,6 +115,9 @@ impl Topic {
     /// Queues a record, waiting up to `max.block.ms` for room. Senders that wait are admitted in
     /// the order in which they were first polled. Dropped before it returns, it has queued nothing.
     ///
+    /// A Tokio task that has been admitted can send up to 1,024 more records in the same turn, while
+    /// no waiter is short of room. It never passes a waiting send of its own.
+    ///
     /// # Errors
     ///
     /// If the record is too large or invalid, no room came, or the producer is closed.
