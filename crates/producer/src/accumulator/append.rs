@@ -198,7 +198,7 @@ impl Append<'_, '_, '_> {
         target.queued.fetch_add(1, Relaxed);
         // Without a leader there is a request to make first, and that should not wait for linger.
         let due = match target.leader() {
-            Some(_) => created_at + accumulator.config.linger,
+            Some(_) => created_at + accumulator.config.linger_timer(),
             None => created_at,
         };
         let notice = self.notice(target, locked);

@@ -127,11 +127,16 @@ impl Budget {
         }
     }
 
-    /// One topic that does not exist may hold a quarter of the budget, and all of them half.
+    /// What the records of all topics that wait for metadata may hold together.
+    fn staging_limit(&self) -> usize {
+        (self.limit - self.headroom) / 2
+    }
+
+    /// One topic that does not exist may hold half of [`Budget::staging_limit`].
     fn cap(&self, account: Account) -> Option<usize> {
         match account {
             Account::Broker(_) => self.broker_limit,
-            Account::Staging(_) => self.caps_staging.then_some(self.limit / 4),
+            Account::Staging(_) => self.caps_staging.then_some(self.staging_limit() / 2),
         }
     }
 
@@ -162,7 +167,8 @@ impl Budget {
             let held = state.accounts.get(&account).copied().unwrap_or(0);
             let is_over_cap = self.cap(account).is_some_and(|cap| exceeds(held, cap));
             let is_staging = matches!(account, Account::Staging(_));
-            let stages_too_much = is_staging && held > 0 && exceeds(state.staged, self.limit / 2);
+            let stages_too_much =
+                is_staging && held > 0 && exceeds(state.staged, self.staging_limit());
             if is_over_cap || stages_too_much {
                 return Err(Shortage::Account);
             }

@@ -181,6 +181,12 @@ impl Config {
         self.delivery_timeout_is_set = true;
     }
 
+    /// What the timer is set to for a batch's linger. Tokio rounds a timer up to a millisecond
+    /// twice, so one set to `linger` itself would end a millisecond late on average.
+    pub(crate) fn linger_timer(&self) -> Duration {
+        self.linger - Duration::from_millis(1).min(self.linger / 5)
+    }
+
     pub(crate) fn compression_level(&self) -> Option<i32> {
         match self.compression {
             Compression::Gzip => self.gzip_level,

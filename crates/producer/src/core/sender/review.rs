@@ -139,7 +139,7 @@ impl Sender {
         match queue.next(config.max_in_flight, now) {
             Next::Queued(_) => self.ready.add(partition, queue, Time::ZERO),
             Next::Open(created_at) => {
-                let due = self.ready.linger_end(created_at, config.linger);
+                let due = self.ready.linger_end(created_at, config.linger_timer());
                 self.ready.add(partition, queue, due);
             }
             Next::BackingOff(until) => review_at = review_at.min(until),
