@@ -1,7 +1,6 @@
-use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::Instant;
 
 use super::Time;
 
@@ -28,35 +27,10 @@ impl Clock {
     #[inline(always)]
     pub fn wall_millis(&self) -> i64 {
         match self {
-            Self::System(_) => {
-                let (now, (start, end, millis)) = (SystemTime::now(), MILLISECOND.get());
-                if start <= now && now < end {
-                    millis
-                } else {
-                    enter_millisecond(now)
-                }
-            }
+            Self::System(_) => super::wall_clock::now_millis(),
             Self::Virtual(clock) => (clock.now().as_nanos() / 1_000_000) as i64,
         }
     }
-}
-
-thread_local! {
-    /// The start, the end and the number of the one that this thread last saw. Comparing times costs
-    /// less than converting one.
-    static MILLISECOND: Cell<(SystemTime, SystemTime, i64)> = const { Cell::new((UNIX_EPOCH, UNIX_EPOCH, 0)) };
-}
-
-#[cold]
-fn enter_millisecond(now: SystemTime) -> i64 {
-    let millis = now
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_millis() as u64;
-    let [start, end] =
-        [millis, millis + 1].map(|millis| UNIX_EPOCH + Duration::from_millis(millis));
-    MILLISECOND.set((start, end, millis as i64));
-    millis as i64
 }
 
 /// A clock that moves only when it is set.

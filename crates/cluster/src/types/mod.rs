@@ -8,6 +8,7 @@ mod error;
 mod ids;
 mod security_protocol;
 mod time;
+mod wall_clock;
 
 pub use address::Address;
 pub use backoff::Backoff;
