@@ -62,7 +62,8 @@ func main() {
 	if flags["defaults"] != "true" {
 		options = append(options,
 			kgo.ProducerLinger(time.Duration(number("linger-ms"))*time.Millisecond),
-			kgo.ProducerBatchMaxBytes(int32(number("batch-size"))),
+			// franz-go refuses a record that is larger than a batch.
+			kgo.ProducerBatchMaxBytes(int32(max(number("batch-size"), number("value-bytes")+1024))),
 			kgo.ProducerBatchCompression(kgo.NoCompression()),
 			kgo.MaxBufferedBytes(32<<20),
 			kgo.MaxBufferedRecords(int(number("way"))),
@@ -73,7 +74,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	keys, values := pool("key-bytes", 1<<16), pool("value-bytes", 1<<14)
+	keys, values := pool("key-bytes", 1<<16), pool("value-bytes", (2<<20)/int(number("value-bytes")))
 	records := sync.Pool{New: func() any { return new(kgo.Record) }}
 	var acknowledged atomic.Int64
 	count := func(record *kgo.Record, err error) {

@@ -7,12 +7,15 @@ use crate::job::Job;
 const KEYS: usize = 1 << 16;
 /// More than a batch holds, so that a codec never meets a value twice.
 const VALUE_POOL_BYTES: usize = 2 << 20;
+const PAGE: usize = 4096;
 
 pub struct Load {
     keys: Vec<u8>,
     values: Vec<u8>,
     key_bytes: usize,
     value_bytes: usize,
+    /// From one value's start to the next one's.
+    value_stride: usize,
     topics: usize,
 }
 
@@ -23,14 +26,23 @@ impl Load {
             .map(|_| rng.alphanumeric() as u8)
             .collect();
         let count = VALUE_POOL_BYTES.div_ceil(job.value_bytes);
+        // On some CPUs a long copy is many times slower at certain offsets within a page. If all
+        // values had one offset, a client's cost would depend on where its buffers happen to lie.
+        let gap = if job.value_bytes.is_multiple_of(PAGE) {
+            200
+        } else {
+            0
+        };
+        let value_stride = job.value_bytes + gap;
         let values = (0..count)
-            .flat_map(|_| order(&mut rng, job.value_bytes))
+            .flat_map(|_| order(&mut rng, value_stride))
             .collect();
         Self {
             keys,
             values,
             key_bytes: job.key_bytes,
             value_bytes: job.value_bytes,
+            value_stride,
             topics: job.topics,
         }
     }
@@ -108,11 +120,12 @@ impl Cursor {
             values,
             key_bytes,
             value_bytes,
+            value_stride,
             ..
         } = self.load;
         Item {
             key: (*key_bytes > 0).then(|| take(keys, &mut self.key_at, *key_bytes)),
-            value: take(values, &mut self.value_at, *value_bytes),
+            value: &take(values, &mut self.value_at, *value_stride)[..*value_bytes],
         }
     }
 }
