@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 use kurier_cluster::BrokerId;
+use kurier_protocol::Compression;
 
 use super::wait_queue::WaitQueue;
 use crate::config::Config;
@@ -17,9 +18,9 @@ const BATCH_OVERHEAD: usize = 1024;
 /// Each is charged for those too.
 const HEAP_GAPS: usize = 512;
 const LARGE_BUDGET: usize = 8 << 20;
-/// A large budget leaves this much, or an eighth of itself if that is less, for the connections
+/// A large budget leaves this much, or a sixth of itself if that is less, for the connections
 /// and for what the allocator keeps of the buffers that were outgrown.
-const HEADROOM: usize = 4 << 20;
+const HEADROOM: usize = 5 << 20;
 const MIN_CAPACITY: usize = 256;
 const SMALL_BUFFER: usize = 8 << 10;
 
@@ -88,10 +89,15 @@ impl Budget {
     pub(super) fn new(config: &Config) -> Self {
         let limit = config.buffer_memory;
         let if_large = |bytes| if limit >= LARGE_BUDGET { bytes } else { 0 };
+        let mut headroom = HEADROOM.min(limit / 6);
+        if config.compression != Compression::None {
+            // The threads that compress allocate too, and the allocator keeps freed memory for each.
+            headroom += headroom / 2;
+        }
         Self {
             limit,
             overhead: BATCH_OVERHEAD + if_large(HEAP_GAPS),
-            headroom: if_large(HEADROOM.min(limit / 8)),
+            headroom: if_large(headroom),
             max_partition_state: if_large(limit / 4),
             broker_limit: config.buffer_memory_per_broker,
             caps_staging: !config.trusts_metadata,
