@@ -65,10 +65,12 @@ impl Turns {
                 .is_ok()
     }
 
+    /// Takes the task out of its slot. If only its count were cleared, the task could still see itself
+    /// there while another task's turn begins, use that count, and pass its own waiting send.
     pub(super) fn end(&self, task: Task) {
         let slot = self.slot(task);
         if slot.task.load(Relaxed) == task.0 {
-            slot.records_left.store(0, Relaxed);
+            slot.task.store(0, Relaxed);
         }
     }
 

@@ -137,7 +137,7 @@ impl Topic {
             .map_err(|error| accumulator.note_refusal(self.destination(), error))?
     }
 
-    /// Queues a record if there is room now, and nobody is waiting for it.
+    /// Queues a record if there is room now, and it is not a waiting sender's turn.
     ///
     /// # Errors
     ///
